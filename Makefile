@@ -1,0 +1,60 @@
+PYTHON ?= python3
+ARGS ?= --quick
+FOLDERS := cli harness opinfos reports sharding suites
+
+# `make run` tests the torch that $(PYTHON) imports. Without one it shares the pinned environment.
+HAS_TORCH = $(shell $(PYTHON) -P -c 'import torch' 2>/dev/null && echo yes)
+
+.PHONY: run test lint benchmark clean
+
+run:
+	@$(MAKE) --no-print-directory run-in$(if $(HAS_TORCH),.venv-own,.venv)
+
+run-in%: %/installed
+	$*/bin/run_tests $(ARGS)
+
+test: .venv/developing
+	.venv/bin/pytest -n 2
+
+lint: .venv/developing build/stage/opgrid
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	PYTHONPATH=build/stage .venv/bin/lint-imports
+
+benchmark: .venv/developing
+	.venv/bin/python benchmarks/runner_speed.py
+
+.PRECIOUS: .venv/installed .venv-own/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/developing: .venv/installed
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# This environment sees the packages of $(PYTHON), which may be in a virtual environment itself,
+# and installs only what is missing there. It is made anew when $(PYTHON) is another one.
+.venv-own/installed: pyproject.toml build/own-path
+	$(PYTHON) -m venv --clear .venv-own
+	cp build/own-path "$$(.venv-own/bin/python -c 'import site; print(site.getsitepackages()[0])')/own.pth"
+	.venv-own/bin/pip install --quiet --editable .
+	touch $@
+
+build/own-path: FORCE
+	@mkdir -p build
+	@$(PYTHON) -P -c 'import sys; print("import site; list(map(site.addsitedir, %r))" % sys.path)' > $@.new
+	@cmp -s $@.new $@ || cp $@.new $@
+
+# mypy, import-linter and editors do not follow the import hook of an editable install.
+build/stage/opgrid: Makefile $(wildcard api/*.py)
+	rm -rf $@ && mkdir -p $@
+	for name in api/*.py api/py.typed $(FOLDERS); do ln -s ../../../$$name $@/; done
+
+clean:
+	rm -rf .venv .venv-own build test-reports
+
+FORCE:

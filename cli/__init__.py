@@ -1,0 +1,1 @@
+"""The `run_tests` and `opgrid` commands."""

@@ -1,0 +1,1 @@
+"""What an operator is: its record, its inputs and its reference."""

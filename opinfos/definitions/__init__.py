@@ -1,0 +1,1 @@
+"""The operators themselves, a file per family."""

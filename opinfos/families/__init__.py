@@ -1,0 +1,1 @@
+"""What the operators of a family share: samples, error inputs and accuracy."""

@@ -1,0 +1,151 @@
+"""The record of what is true of an operator. What is broken where belongs in expectations."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, TypeAlias
+
+import torch
+
+from opgrid.opinfos import promotion
+from opgrid.opinfos.accuracy import Accuracy
+from opgrid.opinfos.dtypes import Dtypes
+from opgrid.opinfos.recipes import ANYWHERE, Domain
+from opgrid.opinfos.samples import ErrorInput, SampleInput
+from opgrid.opinfos.sparse import Refusal
+
+Function = Callable[..., Any]
+Sampler: TypeAlias = "Callable[[OpInfo, torch.dtype], Iterable[SampleInput]]"
+ErrorSampler: TypeAlias = "Callable[[OpInfo, torch.dtype], Iterable[ErrorInput]]"
+SparseSampler: TypeAlias = "Callable[[OpInfo, torch.dtype, torch.layout], Iterable[SampleInput]]"
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """What operators that are called alike have in common."""
+
+    name: str
+    _: KW_ONLY
+    samples: Sampler  # small calls with ordinary values, fit for every check
+    edge_cases: "Sampler | None" = None  # special values, extreme magnitudes, long inputs
+    errors: "ErrorSampler | None" = None
+    sparse_samples: "SparseSampler | None" = None
+    operands: int = 1  # how many leading arguments are promoted to a common dtype
+    accuracy: Accuracy = field(default_factory=Accuracy)
+    takes_out: Callable[[SampleInput], bool] = lambda sample: True  # some overloads have no `out=`
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OpInfo:
+    """An operator, named by its path under `torch` or as a method of `Tensor`.
+
+    `samples`, `edge_cases` and `errors` add to those of the family.
+    """
+
+    name: str
+    _: KW_ONLY
+    family: Family
+    dtypes: Dtypes
+    # The same function on NumPy arrays of higher precision. It never calls the operator.
+    reference: Function | None = None
+    result: promotion.ResultRule = promotion.same
+    accuracy: Accuracy | None = None
+    domains: tuple[Domain, ...] = ()  # of each operand in turn
+    variant: str = ""  # tells apart entries of one name
+    kwargs: Mapping[str, Any] = field(default_factory=dict)  # given to every sample
+    function: Function | None = None  # for an operator that is not under `torch`
+    aliases: tuple[str, ...] = ()
+    supports_out: bool = True
+    samples: "Sampler | None" = None
+    edge_cases: "Sampler | None" = None
+    errors: "ErrorSampler | None" = None
+    layouts: tuple[torch.layout, ...] = ()  # the sparse ones; every operator takes strided input
+    refusals: tuple[Refusal, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtypes", frozenset(self.dtypes))
+        if self.layouts and not self.family.sparse_samples:
+            raise ValueError(f"{self.name}: the family {self.family.name} has no sparse samples")
+
+    def __repr__(self) -> str:
+        return f"OpInfo({self.full_name!r})"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.callable(*args, **kwargs)
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.name}.{self.variant}" if self.variant else self.name
+
+    @functools.cached_property
+    def callable(self) -> Function:
+        found = self.function or find_in_torch(self.name) or self.method
+        if found is None:
+            raise LookupError(f"torch {torch.__version__} has no {self.name}")
+        return found
+
+    @property
+    def method(self) -> Function | None:
+        return None if self.function else find_in_torch(f"Tensor.{self.name}")
+
+    @property
+    def inplace(self) -> Function | None:
+        if self.function:
+            return None
+        return find_in_torch(f"Tensor.{self.name}_") or find_in_torch(f"{self.name}_")
+
+    @property
+    def has_error_inputs(self) -> bool:
+        return bool(self.errors or self.family.errors)
+
+    @property
+    def bound(self) -> Accuracy:
+        return self.accuracy or self.family.accuracy
+
+    def domain(self, operand: int = 0) -> Domain:
+        return self.domains[operand] if operand < len(self.domains) else ANYWHERE
+
+    def sample_inputs(self, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+        """Small calls with ordinary values."""
+        return self._build_all(device, dtype, self.family.samples, self.samples)
+
+    def reference_inputs(self, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+        """The sample inputs, then the edge cases."""
+        edge_cases = self._build_all(device, dtype, self.family.edge_cases, self.edge_cases)
+        return itertools.chain(self.sample_inputs(device, dtype), edge_cases)
+
+    def error_inputs(self, device: str, dtype: torch.dtype) -> Iterator[ErrorInput]:
+        for errors in filter(None, (self.family.errors, self.errors)):
+            for error in errors(self, dtype):
+                yield replace(error, sample=self._build(error.sample, device, dtype))
+
+    def sparse_inputs(
+        self, device: str, dtype: torch.dtype, layout: torch.layout
+    ) -> Iterator[SampleInput | ErrorInput]:
+        """Calls with sparse operands. One that torch is known to refuse is an error input."""
+        if layout not in self.layouts or not self.family.sparse_samples:
+            return
+        for described in self.family.sparse_samples(self, dtype, layout):
+            sample = self._build(described, device, dtype)
+            rule = next((r for r in self.refusals if r.covers(sample.label, dtype, layout)), None)
+            yield ErrorInput(sample, rule.error, rule.message) if rule else sample
+
+    def _build_all(
+        self, device: str, dtype: torch.dtype, *samplers: "Sampler | None"
+    ) -> Iterator[SampleInput]:
+        for sampler in filter(None, samplers):
+            for sample in sampler(self, dtype):
+                yield self._build(sample, device, dtype)
+
+    def _build(self, sample: SampleInput, device: str, dtype: torch.dtype) -> SampleInput:
+        if self.kwargs:
+            sample = sample.with_kwargs(**{**self.kwargs, **sample.kwargs})
+        return sample.build(self.full_name, device, dtype)
+
+
+def find_in_torch(path: str) -> Function | None:
+    found: Any = torch
+    for part in path.split("."):
+        found = getattr(found, part, None)
+    return found if callable(found) else None

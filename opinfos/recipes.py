@@ -1,0 +1,85 @@
+"""Descriptions of tensors, which are built only when a test runs."""
+
+import contextlib
+import math
+import zlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from opgrid.opinfos.numerics import Array, as_complex, to_tensor
+
+_run_seed = ContextVar("opgrid_seed", default=0)
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Make `seed` the run's seed for the samples built inside."""
+    token = _run_seed.set(seed)
+    try:
+        yield
+    finally:
+        _run_seed.reset(token)
+
+
+def generator_for(op_name: str, label: str) -> np.random.Generator:
+    """Each sample has its own stream, so it is the same whichever other samples run."""
+    return np.random.default_rng([_run_seed.get(), zlib.crc32(f"{op_name}/{label}".encode())])
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Where the random values of an operand lie. Edge cases go beyond it."""
+
+    low: float = -9
+    high: float = 9
+    nonzero: bool = False  # for integer divisors; holds for edge cases too
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], dtype: torch.dtype) -> Array:
+        if dtype.is_floating_point:
+            return rng.uniform(self.low, self.high, shape)
+        if dtype.is_complex:
+            real, imag = rng.uniform(self.low, self.high, (2, *shape))
+            return as_complex(real, imag)
+        low = math.ceil(self.low if dtype.is_signed else max(self.low, 0))
+        high = max(low, math.floor(self.high))
+        if dtype == torch.bool:
+            low, high = 0, 1
+        drawn = rng.integers(low, high, shape, endpoint=True)
+        return np.where(drawn == 0, high or low, drawn) if self.nonzero else drawn
+
+
+ANYWHERE = Domain()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Stands for a tensor in a sample. `build` takes the generator, dtype and device."""
+
+    build: Callable[[np.random.Generator, torch.dtype, str], torch.Tensor]
+
+    def then(self, step: Callable[[torch.Tensor], torch.Tensor]) -> "Recipe":
+        return Recipe(lambda rng, dtype, device: step(self.build(rng, dtype, device)))
+
+    def of(self, dtype: torch.dtype) -> "Recipe":
+        """The same in a fixed dtype, whichever the test has: an index, a mask."""
+        return Recipe(lambda rng, _, device: self.build(rng, dtype, device))
+
+
+def computed(make: Callable[[np.random.Generator, torch.dtype], ArrayLike]) -> Recipe:
+    """A tensor of what `make` returns, rounded to the test's dtype."""
+    return Recipe(lambda rng, dtype, device: to_tensor(make(rng, dtype), dtype, device))
+
+
+def rand(*shape: int, domain: Domain = ANYWHERE) -> Recipe:
+    """A tensor of uniform random values."""
+    return computed(lambda rng, dtype: domain.draw(rng, shape, dtype))
+
+
+def values(numbers: ArrayLike) -> Recipe:
+    """A tensor of the given values."""
+    return computed(lambda rng, dtype: numbers)

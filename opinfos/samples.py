@@ -1,0 +1,93 @@
+"""The arguments of one call to an operator, and of one call that must be refused."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from opgrid.opinfos.dtypes import dtype_name
+from opgrid.opinfos.recipes import Recipe, generator_for
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class SampleInput:
+    """A label, then the arguments as the operator takes them.
+
+        SampleInput("alpha", rand(3, 4), rand(4), alpha=2)
+
+    The label names the sample in failures, expectations and `--sample`, and seeds its values.
+    """
+
+    label: str
+    input: Any
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+
+    def __init__(self, label: str, input: Any, /, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(label, str):
+            raise TypeError('a sample starts with its label: SampleInput("matrix", rand(3, 4))')
+        vars(self).update(label=label, input=input, args=args, kwargs=kwargs)
+
+    @property
+    def positional(self) -> tuple[Any, ...]:
+        return (self.input, *self.args)
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        found: list[torch.Tensor] = []
+        self.map(found.append)
+        return found
+
+    def map(self, change: Callable[[torch.Tensor], object]) -> "SampleInput":
+        """The same call with `change` applied to each tensor, those in lists included."""
+        return self._map(torch.Tensor, change)
+
+    def with_kwargs(self, **kwargs: Any) -> "SampleInput":
+        return SampleInput(self.label, *self.positional, **{**self.kwargs, **kwargs})
+
+    def build(self, op_name: str, device: str, dtype: torch.dtype) -> "SampleInput":
+        """The same call with a tensor in place of each recipe."""
+        rng = generator_for(op_name, self.label)
+        return self._map(Recipe, lambda recipe: recipe.build(rng, dtype, device))
+
+    def _map(self, kind: type[T], change: Callable[[T], object]) -> "SampleInput":
+        def visit(value: Any) -> Any:
+            if isinstance(value, kind):
+                return change(value)
+            return type(value)(map(visit, value)) if type(value) in (list, tuple) else value
+
+        positional = visit(self.positional)
+        return SampleInput(self.label, *positional, **{k: visit(v) for k, v in self.kwargs.items()})
+
+    def __repr__(self) -> str:
+        shown = self.map(_Summary)
+        keywords = (f"{name}={value!r}" for name, value in shown.kwargs.items())
+        return f"{self.label}({', '.join([*map(repr, shown.positional), *keywords])})"
+
+
+@dataclass(frozen=True, repr=False)
+class _Summary:
+    tensor: torch.Tensor
+
+    def __repr__(self) -> str:
+        tensor = self.tensor
+        text = f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"
+        if tensor.layout != torch.strided:
+            return f"{text} {str(tensor.layout).removeprefix('torch.')}"
+        return text if tensor.is_contiguous() else f"{text} strides {tensor.stride()}"
+
+
+@dataclass(frozen=True)
+class ErrorInput:
+    """A call that must raise `error`, with a message in which the regex `message` is found."""
+
+    sample: SampleInput
+    error: type[Exception]
+    message: str
+
+    @property
+    def label(self) -> str:
+        return self.sample.label

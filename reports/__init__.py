@@ -1,0 +1,1 @@
+"""What happened: the journal, and the reports that are views of it."""
