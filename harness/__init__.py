@@ -1,0 +1,1 @@
+"""How tests are made: decorators, generator, checks, expectations and the pytest plugin."""

@@ -1,0 +1,1 @@
+"""Checks: plain functions of an op and a sample that raise `WrongResult`."""

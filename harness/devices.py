@@ -1,0 +1,32 @@
+"""The devices that this build of torch can use here."""
+
+import torch
+
+from opgrid.opinfos.dtypes import Dtypes
+
+_MISSING_DTYPES = {"mps": frozenset({torch.float64, torch.complex128})}
+
+
+def present_devices() -> list[str]:
+    """Device types, CPU first. A PrivateUse1 backend appears under the name that it registered."""
+    accelerators = ("cuda", "mps", "xpu", private_backend_name())
+    return ["cpu", *(name for name in accelerators if _is_available(name))]
+
+
+def private_backend_name() -> str:
+    # torch has a public way to set this name, and none to read it.
+    return str(torch._C._get_privateuse1_backend_name())
+
+
+def device_argument(device_type: str) -> str:
+    """What a test receives as `device`: equal to `str(tensor.device)` of a tensor made with it."""
+    return device_type if device_type == "cpu" else f"{device_type}:0"
+
+
+def missing_dtypes(device_type: str) -> Dtypes:
+    return _MISSING_DTYPES.get(device_type, frozenset())
+
+
+def _is_available(device_type: str) -> bool:
+    is_available = getattr(getattr(torch, device_type, None), "is_available", None)
+    return bool(is_available and is_available())

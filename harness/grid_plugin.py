@@ -1,0 +1,145 @@
+"""The pytest hooks of a session that has generated tests. They touch no other test."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable, Generator
+from typing import Any
+
+import pytest
+
+from opgrid.harness.devices import present_devices
+from opgrid.harness.generator import Case, generate
+from opgrid.harness.ledger import current_ledger
+from opgrid.harness.plugin import CASE_ATTRIBUTE, EVIDENCE
+from opgrid.harness.trial import Trial, current_trial
+from opgrid.harness.verdicts import WrongResult
+from opgrid.opinfos.recipes import seeded
+
+_CASE = pytest.StashKey[Case]()
+_OUTCOME_PROPERTIES = ("failed_samples", "xfailed_samples", "expectations", "rerun_args", "retry")
+
+
+class GridPlugin:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._cases: dict[tuple[pytest.Collector, str], list[Case]] = {}
+        # Only `run_tests` has this hook. It adds its own rerun command, and judges staleness.
+        self._checkpoint = getattr(config.hook, "pytest_opgrid_checkpoint", None)
+
+    def prepare(self, collector: Any, name: str, test: Callable[..., Any]) -> list[Any] | None:
+        """Generate a function's cases. With none selected, pytest must not make a skipped test."""
+        if not collector.istestfunction(test, name):
+            return None
+        cases = self._cases[collector, name] = generate(test, name, present_devices())
+        return None if cases else []
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        definition = metafunc.definition
+        if cases := self._cases.pop((definition.parent, definition.name), None):  # type: ignore[arg-type]
+            rows = [
+                pytest.param(
+                    *case.arguments.values(),
+                    id="-".join(case.name_parts),
+                    marks=pytest.mark.opgrid_case(case),
+                )
+                for case in cases
+            ]
+            metafunc.parametrize(list(cases[0].arguments), rows)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        for item in items:
+            if case := _case_of(item):
+                item.stash[_CASE], at = case, case.coordinates
+                properties = {"op": at.full_op, "device": at.device, "dtype": at.dtype}
+                properties |= {"layout": at.layout, "check": at.check}
+                item.user_properties.extend(pair for pair in properties.items() if pair[1])
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Function) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        case = item.stash.get(_CASE, None)
+        if case is None:
+            return (yield)
+        ledger = current_ledger()
+        trial = Trial(
+            ledger.expectations.for_test(case.coordinates), ledger.selection.samples, item.funcargs
+        )
+        if self._checkpoint:
+            trial.on_sample = self._note_sample
+        else:
+            trial.rerun_command = lambda label: self._rerun_command(item, label)
+        token = current_trial.set(trial)
+        try:
+            with seeded(ledger.selection.seed):
+                return (yield)
+        finally:
+            current_trial.reset(token)
+            self._record(item, trial)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+        """A generated method does this for itself: unittest keeps its exceptions from hooks."""
+        __tracebackhide__ = True
+        trial = current_trial.get()
+        if trial is None or hasattr(pyfuncitem.function, CASE_ATTRIBUTE):
+            return (yield)
+        with trial.body():
+            return (yield)
+
+    def _note_sample(self, label: str) -> None:
+        if self._checkpoint:
+            self._checkpoint(properties=_blame([label]))
+
+    def _record(self, item: pytest.Item, trial: Trial) -> None:
+        properties = _blame(list(trial.failed)) if trial.failed else {}
+        if trial.xfailed:
+            properties["xfailed_samples"] = list(trial.xfailed)
+        if trial.entries and trial.concluded:
+            testimony = {entry.key: entry in trial.needed for entry in trial.entries}
+            properties["expectations"] = current_ledger().testimonies[item.nodeid] = testimony
+        if any(isinstance(error, WrongResult) for error in trial.failed.values()):
+            # A kernel that is right only sometimes is broken.
+            properties["retry"] = False
+            if self._config.pluginmanager.has_plugin("rerunfailures"):
+                item.add_marker(pytest.mark.flaky(reruns=0, condition=False), append=False)
+        kept = [pair for pair in item.user_properties if pair[0] not in _OUTCOME_PROPERTIES]
+        item.user_properties[:] = [*kept, *properties.items()]
+
+    def _rerun_command(self, item: pytest.Item, label: str) -> str:
+        option = self._config.option
+        path = os.path.relpath(item.path, self._config.invocation_params.dir)
+        words = [sys.executable, "-m", "pytest", f"{path}::{item.nodeid.partition('::')[2]}"]
+        words += [f"-p{plugin}" for plugin in option.plugins]
+        words += [f"--opgrid-import={module}" for module in option.opgrid_import or ()]
+        words += [f"--opgrid-expectations={file}" for file in option.opgrid_expectations or ()]
+        words += ["--opgrid-no-expectations"] if option.opgrid_no_expectations else []
+        words += [f"--opgrid-seed={option.opgrid_seed}"] if option.opgrid_seed else []
+        return shlex.join([*words, f"--opgrid-sample={label}"])
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_opgrid_suite_notes(self) -> dict[str, Any]:
+        return {"census": current_ledger().census()}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        ledger = current_ledger()
+        if ledger.expectations.entries and not self._checkpoint:
+            evidence = ledger.census(), list(ledger.testimonies.values())
+            if (to_controller := getattr(self._config, "workeroutput", None)) is not None:
+                to_controller["opgrid"] = evidence
+            else:
+                self._config.stash[EVIDENCE].append(evidence)
+
+
+def _case_of(item: pytest.Item) -> Case | None:
+    if case := getattr(getattr(item, "function", None), CASE_ATTRIBUTE, None):
+        return case  # type: ignore[no-any-return]
+    mark = item.get_closest_marker("opgrid_case")
+    return mark.args[0] if mark else None
+
+
+def _blame(labels: list[str]) -> dict[str, Any]:
+    return {"failed_samples": labels, "rerun_args": ["--sample", labels[0]]}

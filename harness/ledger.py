@@ -1,0 +1,64 @@
+"""A session's expectations, and what it has learnt about each of them."""
+
+from collections import Counter
+
+import torch
+
+from opgrid.harness import selection
+from opgrid.harness.devices import present_devices
+from opgrid.harness.expectations import Coordinates, Expectation, Expectations, load
+from opgrid.harness.selection import Selection
+from opgrid.harness.spelling import matches
+from opgrid.harness.staleness import Census, CensusEntry, Testimony
+
+
+class Ledger:
+    def __init__(self, chosen: Selection) -> None:
+        self.selection = chosen
+        self.expectations = Expectations([])
+        self.checks: set[str] = set()
+        self.testimonies: dict[str, Testimony] = {}  # by test, so that a rerun counts once
+        self._files_loaded = 0
+        self._covered: Counter[Expectation] = Counter()
+
+    def load_new_files(self) -> None:
+        """A conftest may add files after the session has started."""
+        files = self.selection.expectations[self._files_loaded :]
+        if files:
+            build = str(torch.__version__), torch.backends.cpu.get_cpu_capability()
+            new = [
+                entry for file in files for entry in load(file) if entry.applies_to_build(*build)
+            ]
+            self.expectations = Expectations([*self.expectations.entries, *new])
+            self._files_loaded += len(files)
+
+    def count(self, test: Coordinates) -> None:
+        """Note a test of the unfiltered grid."""
+        for entry in self.expectations.for_test(test):
+            self._covered[entry] += 1
+
+    def census(self) -> Census:
+        present = present_devices()
+        entries = {
+            entry.key: CensusEntry(
+                path=str(entry.path),
+                reason=entry.reason,
+                checks=list(entry.check),
+                tests=self._covered[entry],
+            )
+            for entry in self.expectations.entries
+            if any(matches(device, entry.device) for device in present)
+        }
+        return Census(checks=sorted(self.checks), entries=entries)
+
+
+_ledgers: list[Ledger] = []
+
+
+def current_ledger() -> Ledger:
+    chosen = selection.stack[-1]
+    ledger = next((each for each in _ledgers if each.selection is chosen), None)
+    if ledger is None:
+        _ledgers.append(ledger := Ledger(chosen))
+    ledger.load_new_files()
+    return ledger

@@ -1,0 +1,170 @@
+"""One run of a generated test: its samples one by one, each held against the expectations."""
+
+import contextlib
+import unittest
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import pytest
+
+from opgrid.harness.comparison import tolerating
+from opgrid.harness.expectations import Expectation
+from opgrid.harness.spelling import matches
+from opgrid.harness.verdicts import NotApplicable, WrongResult
+from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.samples import ErrorInput, SampleInput
+
+__tracebackhide__ = True
+
+Sample = TypeVar("Sample", bound=SampleInput | ErrorInput)
+
+_FAILURES = (Exception, pytest.fail.Exception)
+_OTHER_FAILURES_SHOWN = 5
+
+
+@dataclass
+class Trial:
+    entries: Sequence[Expectation] = ()
+    only_samples: tuple[str, ...] = ()
+    fixtures: Mapping[str, Any] = field(default_factory=dict)
+    on_sample: Callable[[str], None] = lambda label: None
+    rerun_command: Callable[[str], str | None] = lambda label: None
+
+    passed: int = 0
+    failed: dict[str, BaseException] = field(default_factory=dict)
+    xfailed: dict[str, Expectation] = field(default_factory=dict)
+    skipped: dict[str, Expectation] = field(default_factory=dict)
+    needed: set[Expectation] = field(default_factory=set)
+    used_samples: bool = False
+    concluded: bool = False  # every sample had its turn, so the entries can be judged
+
+    @contextlib.contextmanager
+    def body(self) -> Iterator[None]:
+        """Surrounds the test function, and turns what its samples showed into its outcome."""
+        whole_test = [entry for entry in self.entries if not entry.sample]
+        if skip := _first(whole_test, "skip", "crash"):
+            pytest.skip(skip.reason)
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sparse .* is in beta state")
+                warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
+                yield
+        except (unittest.SkipTest, pytest.xfail.Exception):
+            raise
+        except _FAILURES:
+            # The function failed by itself, outside `run_check`.
+            if self.failed or not (xfail := _first(whole_test, "xfail")):
+                raise
+            pytest.xfail(xfail.reason)
+        self.concluded = not self.only_samples
+        self.conclude()
+
+    def run(self, check: Callable[[OpInfo, Sample], None], op: OpInfo, sample: Sample) -> None:
+        label = sample.label
+        if not matches(label, self.only_samples):
+            return
+        entries = [entry for entry in self.entries if matches(label, entry.sample)]
+        if skip := _first(entries, "skip", "crash"):
+            self.skipped[label] = skip
+            self.needed.update(entries)
+            return
+        self.on_sample(label)
+        try:
+            self._check(check, op, sample, _first(entries, "tolerance"))
+        except NotApplicable:
+            pass
+        except (unittest.SkipTest, pytest.xfail.Exception):
+            raise
+        except _FAILURES as error:
+            if xfail := _first(entries, "xfail"):
+                self.xfailed[label] = xfail
+                self.needed.update(entries)
+            else:
+                self.failed.setdefault(label, _named(error, op, sample))
+        else:
+            self.passed += 1
+
+    def _check(
+        self,
+        check: Callable[[OpInfo, Sample], None],
+        op: OpInfo,
+        sample: Sample,
+        lenient: Expectation | None,
+    ) -> None:
+        """A tolerance gets the second try, so that one that is no longer needed shows."""
+        try:
+            check(op, sample)
+        except WrongResult:
+            if lenient is None:
+                raise
+            self.needed.add(lenient)
+            with tolerating(lenient.tolerance):
+                check(op, sample)
+
+    def conclude(self) -> None:
+        if self.failed:
+            raise self._failure()
+        if self.xfailed:
+            pytest.xfail(_reasons(self.xfailed))
+        if self.used_samples and not self.passed:
+            if self.skipped:
+                pytest.skip(_reasons(self.skipped))
+            if self.only_samples:
+                pytest.skip(f"no sample is labelled {' or '.join(self.only_samples)}")
+            pytest.fail("the test ran no sample", pytrace=False)
+
+    def _failure(self) -> BaseException:
+        """The first sample's own exception, so that its type and traceback are kept."""
+        (label, error), *others = self.failed.items()
+        for other_label, other in others[:_OTHER_FAILURES_SHOWN]:
+            text = str(other) if isinstance(other, WrongResult) else f"{other_label!r}: {other!r}"
+            error.add_note(f"Also {text.splitlines()[0]}")
+        if rest := others[_OTHER_FAILURES_SHOWN:]:
+            error.add_note(f"Also the samples {', '.join(other_label for other_label, _ in rest)}")
+        if command := self.rerun_command(label):
+            error.add_note(f"To rerun: {command}")
+        return error
+
+
+current_trial = ContextVar[Trial | None]("opgrid_trial", default=None)
+
+
+def run_check(
+    check: Callable[[OpInfo, Sample], None], op: OpInfo, samples: Iterable[Sample]
+) -> None:
+    """Call `check(op, sample)` for each sample. A failing sample does not hide the later ones.
+
+    In a generated test the expectations apply, and the test fails when its function has returned.
+    Anywhere else this raises the first failure itself.
+    """
+    trial = current_trial.get() or Trial()
+    trial.used_samples = True
+    labels = set()
+    for sample in samples:
+        if sample.label in labels:
+            raise ValueError(f"{op.full_name} has two samples labelled {sample.label!r}")
+        labels.add(sample.label)
+        trial.run(check, op, sample)
+    if trial is not current_trial.get():
+        trial.conclude()
+
+
+def _first(entries: Iterable[Expectation], *outcomes: str) -> Expectation | None:
+    return next((entry for entry in entries if entry.outcome in outcomes), None)
+
+
+def _reasons(by_label: Mapping[str, Expectation]) -> str:
+    return " ".join(dict.fromkeys(entry.reason for entry in by_label.values()))
+
+
+def _named(error: BaseException, op: OpInfo, sample: SampleInput | ErrorInput) -> BaseException:
+    place = f"{op.full_name}, sample {sample.label!r}"
+    if isinstance(error, WrongResult):
+        error.args = (f"{place}: {error}",)
+    else:
+        error.add_note(f"In {place}")
+    error.add_note(f"Sample: {sample.sample if isinstance(sample, ErrorInput) else sample!r}")
+    return error

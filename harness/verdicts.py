@@ -1,0 +1,9 @@
+"""What a check can say about a sample, other than that it is right."""
+
+
+class WrongResult(AssertionError):
+    """The operator's answer is wrong. Such a test is never retried."""
+
+
+class NotApplicable(Exception):
+    """The check has nothing to say about this sample, which then does not count as run."""

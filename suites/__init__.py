@@ -1,0 +1,1 @@
+"""The tests that ship, and in `expectations/` the known bugs of torch."""
