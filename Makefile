@@ -14,7 +14,7 @@ run-in%: %/installed
 	$*/bin/run_tests $(ARGS)
 
 test: .venv/developing
-	.venv/bin/pytest -n 2
+	.venv/bin/pytest -n 2 --dist worksteal
 
 lint: .venv/developing build/stage/opgrid
 	.venv/bin/ruff check .

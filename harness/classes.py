@@ -157,6 +157,7 @@ def _method(
             return
         with trial.body():
             template(self, **case.arguments, **{each: trial.fixtures[each] for each in fixtures})
+        trial.conclude()
 
     # The copied attributes carry unittest's skips and expected failures.
     functools.update_wrapper(test, template)

@@ -25,7 +25,7 @@ class GridPlugin:
         self._config = config
         self._cases: dict[tuple[pytest.Collector, str], list[Case]] = {}
         # Only `run_tests` has this hook. It adds its own rerun command, and judges staleness.
-        self._checkpoint = getattr(config.hook, "pytest_opgrid_checkpoint", None)
+        self._checkpoint: Any = getattr(config.hook, "pytest_opgrid_checkpoint", None)
 
     def prepare(self, collector: Any, name: str, test: Callable[..., Any]) -> list[Any] | None:
         """Generate a function's cases. With none selected, pytest must not make a skipped test."""
@@ -68,7 +68,7 @@ class GridPlugin:
             ledger.expectations.for_test(case.coordinates), ledger.selection.samples, item.funcargs
         )
         if self._checkpoint:
-            trial.on_sample = self._note_sample
+            trial.on_sample = lambda label: self._checkpoint(properties=_blame(case, [label]))
         else:
             trial.rerun_command = lambda label: self._rerun_command(item, label)
         token = current_trial.set(trial)
@@ -77,7 +77,7 @@ class GridPlugin:
                 return (yield)
         finally:
             current_trial.reset(token)
-            self._record(item, trial)
+            self._record(item, case, trial)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
@@ -87,14 +87,12 @@ class GridPlugin:
         if trial is None or hasattr(pyfuncitem.function, CASE_ATTRIBUTE):
             return (yield)
         with trial.body():
-            return (yield)
+            called = yield
+        trial.conclude()
+        return called
 
-    def _note_sample(self, label: str) -> None:
-        if self._checkpoint:
-            self._checkpoint(properties=_blame([label]))
-
-    def _record(self, item: pytest.Item, trial: Trial) -> None:
-        properties = _blame(list(trial.failed)) if trial.failed else {}
+    def _record(self, item: pytest.Item, case: Case, trial: Trial) -> None:
+        properties = _blame(case, list(trial.failed)) if trial.failed else {}
         if trial.xfailed:
             properties["xfailed_samples"] = list(trial.xfailed)
         if trial.entries and trial.concluded:
@@ -141,5 +139,8 @@ def _case_of(item: pytest.Item) -> Case | None:
     return mark.args[0] if mark else None
 
 
-def _blame(labels: list[str]) -> dict[str, Any]:
-    return {"failed_samples": labels, "rerun_args": ["--sample", labels[0]]}
+def _blame(case: Case, labels: list[str]) -> dict[str, Any]:
+    """With `--op`, a rerun need not build the rest of the grid."""
+    op, label = case.coordinates.full_op, labels[0]
+    sample = [f"--sample={label}"] if label.startswith("-") else ["--sample", label]
+    return {"failed_samples": labels, "rerun_args": ["--op", op, *sample] if op else sample}

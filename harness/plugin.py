@@ -31,8 +31,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(f"--opgrid-{name}", **settings)
 
 
+@pytest.hookimpl(tryfirst=True)  # before a conftest adds expectations
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "opgrid_case(case): set by opgrid on a generated test")
+    config.addinivalue_line("markers", "serial: under run_tests, run while no other test does")
     config.stash[EVIDENCE] = []
     try:
         chosen = config.stash[SELECTION] = _read_selection(config)

@@ -43,7 +43,7 @@ class Trial:
 
     @contextlib.contextmanager
     def body(self) -> Iterator[None]:
-        """Surrounds the test function, and turns what its samples showed into its outcome."""
+        """Surrounds the test function, to apply the entries that name no sample."""
         whole_test = [entry for entry in self.entries if not entry.sample]
         if skip := _first(whole_test, "skip", "crash"):
             pytest.skip(skip.reason)
@@ -60,7 +60,6 @@ class Trial:
                 raise
             pytest.xfail(xfail.reason)
         self.concluded = not self.only_samples
-        self.conclude()
 
     def run(self, check: Callable[[OpInfo, Sample], None], op: OpInfo, sample: Sample) -> None:
         label = sample.label
@@ -105,6 +104,7 @@ class Trial:
                 check(op, sample)
 
     def conclude(self) -> None:
+        """Turn what the samples showed into the test's outcome."""
         if self.failed:
             raise self._failure()
         if self.xfailed:
@@ -164,6 +164,12 @@ def _named(error: BaseException, op: OpInfo, sample: SampleInput | ErrorInput) -
     place = f"{op.full_name}, sample {sample.label!r}"
     if isinstance(error, WrongResult):
         error.args = (f"{place}: {error}",)
+        # The message says it all, so the traceback can end at the check.
+        step = error.__traceback__
+        while step and step.tb_frame.f_globals is globals():
+            step = step.tb_next
+        if step:
+            step.tb_next = None
     else:
         error.add_note(f"In {place}")
     error.add_note(f"Sample: {sample.sample if isinstance(sample, ErrorInput) else sample!r}")

@@ -1,0 +1,150 @@
+"""What a run shows as it goes: a progress bar on a terminal, a build log elsewhere."""
+
+import contextlib
+import itertools
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+
+from opgrid.reports import log
+from opgrid.reports.folder import ReportsFolder
+from opgrid.reports.run import FAILURES, OUTCOMES, Run, Suite, Test
+from opgrid.reports.text import one_line
+
+_REDRAW_SECONDS = 0.1
+
+
+def say(lines: Iterable[str]) -> None:
+    """A reader that has gone, or a full disk under the log, must not cost the results."""
+    try:
+        sys.stdout.writelines(f"{line}\n" for line in lines)
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+def describe_counts(counts: Counter[str] | dict[str, int]) -> str:
+    return ", ".join(f"{counts[o]:,} {o.replace('_', ' ')}" for o in OUTCOMES if counts.get(o))
+
+
+class Silent:
+    """Watches a run and shows nothing."""
+
+    def suite_opened(self, suite: Suite) -> None:
+        pass
+
+    def test_ended(self, suite: Suite, test: Test) -> None:
+        pass
+
+    def suite_closed(self, suite: Suite) -> None:
+        pass
+
+    def tick(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class Reporting(Silent):
+    """Writes each suite's reports as soon as it is over, so that a later kill cannot lose them."""
+
+    def __init__(self, run: Run, folder: ReportsFolder) -> None:
+        self._run, self._folder = run, folder
+
+    def suite_closed(self, suite: Suite) -> None:
+        self._folder.write_suite(self._run, suite)
+
+
+class BuildLog(Reporting):
+    """The lines of PyTorch's run_test.py, which EasyBuild reads."""
+
+    def __init__(self, run: Run, folder: ReportsFolder, *, verbose: bool, kept: bool) -> None:
+        super().__init__(run, folder)
+        self._verbose, self._kept = verbose, kept
+
+    def _title(self, suite: Suite) -> str:
+        index, count = self._run.header["shard"]
+        return f"{log.harmless(one_line(suite.name))} {index}/{count}"
+
+    def suite_opened(self, suite: Suite) -> None:
+        say([f"Running {self._title(suite)} ... [{datetime.now()}]"])
+
+    def suite_closed(self, suite: Suite) -> None:
+        super().suite_closed(suite)
+        if not suite.entries:
+            return
+        run, title, verdict = self._run, self._title(suite), "was successful"
+        path = log.harmless(one_line(str(self._folder.log_path(run, suite))))
+        ending = [log.summary_line(suite)]
+        if log.has_failed(suite):
+            verdict = "failed!"
+            ending += [f"FINISHED PRINTING LOG FILE of {title} ({path})"] if self._kept else []
+        elif self._kept:
+            verdict += f", full logs can be found in artifacts with path {path}"
+        tests = log.test_lines(run, suite) if self._verbose else ()
+        say(
+            itertools.chain(
+                tests, log.problem_lines(run, suite), ending, [f"{title} {verdict}", ""]
+            )
+        )
+
+
+class ProgressBar(Reporting):
+    def __init__(self, run: Run, folder: ReportsFolder, *, verbose: bool) -> None:
+        from rich import progress
+
+        super().__init__(run, folder)
+        self._verbose = verbose
+        self._counts = Counter(test.outcome for _, test in run.entries() if test.done)
+        self._redraw_at = 0.0
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            auto_refresh=False,
+            transient=True,
+        )
+        self._task = self._bar.add_task("collecting", total=None)
+        self._bar.start()
+
+    def _print(self, lines: Iterable[str]) -> None:
+        if text := "\n".join(lines):
+            with contextlib.suppress(OSError):  # the terminal has hung up
+                self._bar.console.out(text, highlight=False)
+
+    def test_ended(self, suite: Suite, test: Test) -> None:
+        self._counts[test.outcome] += 1
+        if test.outcome in {*FAILURES, "flaky"}:
+            self._print(log.failure_lines(self._run, suite, test))
+
+    def suite_closed(self, suite: Suite) -> None:
+        super().suite_closed(suite)
+        self._print(log.test_lines(self._run, suite) if self._verbose else ())
+        self._print(log.warning_lines(suite))
+
+    def tick(self) -> None:
+        if time.monotonic() < self._redraw_at:
+            return
+        self._redraw_at = time.monotonic() + _REDRAW_SECONDS
+        suites = self._run.suites.values()
+        text = describe_counts(self._counts) or "collecting"
+        if unlisted := sum(not suite.listed for suite in suites):
+            text += f" ({unlisted} of {len(suites)} files still to collect)"
+        total = sum(len(suite.tests) for suite in suites) or None
+        with contextlib.suppress(OSError):
+            self._bar.update(
+                self._task,
+                total=total,
+                completed=self._counts.total(),
+                description=text,
+                refresh=True,
+            )
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._bar.stop()

@@ -1,0 +1,46 @@
+"""List the operators in the database."""
+
+import argparse
+import importlib.util
+import json
+from typing import TYPE_CHECKING, Any
+
+from opgrid.errors import BadInput
+
+if TYPE_CHECKING:
+    from opgrid.opinfos.opinfo import OpInfo
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print a JSON list")
+
+
+def run(args: argparse.Namespace) -> int:
+    if importlib.util.find_spec("torch") is None:
+        raise BadInput("cannot import torch; install the build that you want to test")
+    from opgrid.opinfos.database import op_db
+
+    rows = [_describe(op) for op in op_db]
+    if args.json:
+        print(json.dumps(rows, indent=1))
+        return 0
+    width = max(len(op.full_name) for op in op_db)
+    print(f"{'operator':{width}}  {'family':12}  dtypes  layouts")
+    for op, row in zip(op_db, rows, strict=True):
+        layouts = " ".join(layout.removeprefix("sparse_") for layout in row["layouts"])
+        print(f"{op.full_name:{width}}  {row['family']:12}  {len(op.dtypes):6}  {layouts}")
+    return 0
+
+
+def _describe(op: "OpInfo") -> dict[str, Any]:
+    from opgrid.opinfos.dtypes import dtype_name, in_order
+
+    return {
+        "name": op.name,
+        "variant": op.variant,
+        "family": op.family.name,
+        "dtypes": [dtype_name(dtype) for dtype in in_order(op.dtypes)],
+        "layouts": ["strided", *(str(layout).removeprefix("torch.") for layout in op.layouts)],
+        "has_reference": op.reference is not None,
+        "has_error_inputs": op.has_error_inputs,
+    }

@@ -1,0 +1,35 @@
+"""An argument parser whose errors are one line with a suggestion, and exit code 4."""
+
+import argparse
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from opgrid.errors import BadInput, unknown
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would stop working when a flag is added.
+        super().__init__(**settings, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message} (see {self.prog} --help)")
+
+    def parse_intermixed(self, arguments: Sequence[str]) -> argparse.Namespace:
+        args, strangers = self.parse_known_intermixed_args(arguments)
+        if strangers:
+            flags = [flag for action in self._actions for flag in action.option_strings]
+            error = unknown("option", strangers[0].partition("=")[0], flags)
+            raise BadInput(f"{error} Options for pytest go after --")
+        return args
+
+
+def at_least(least: int, kind: Callable[[str], float] = int) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        value = kind(text)
+        if not least <= value < math.inf:
+            raise argparse.ArgumentTypeError(f"must be {least} or more, not {text}")
+        return value
+
+    return number

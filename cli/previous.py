@@ -1,0 +1,51 @@
+"""What `--resume` and `--last-failed` take from the previous run."""
+
+import json
+from collections.abc import Iterator
+
+from opgrid.errors import BadInput
+from opgrid.reports.journal import Event
+from opgrid.reports.run import FAILURES, Run
+
+_BUILD = ("torch", "torch_git", "torch_build")
+
+
+def failed_tests(previous: Run) -> dict[str, set[str] | None]:
+    """Names by file. None stands for all the tests of a file that failed as a whole."""
+    failed: dict[str, set[str] | None] = {}
+    for suite in previous.suites.values():
+        if names := {test.name for test in suite.entries if test.outcome in FAILURES}:
+            failed[suite.file] = None if suite.has_failed_as_a_whole else names
+    return failed
+
+
+def check_resumable(previous: Run, header: Event) -> None:
+    """Results of another selection or build must not be passed off as this run's."""
+    if differences := list(_differences(previous.header, json.loads(json.dumps(header)))):
+        raise BadInput(
+            f"cannot resume from {previous.journal.path}: {'; '.join(differences)}. "
+            "Repeat that run's command, or leave out --resume to start afresh"
+        )
+
+
+def _differences(old: Event, new: Event) -> Iterator[str]:
+    for word, files in {
+        "no longer": old["suites"].keys() - new["suites"],
+        "newly": new["suites"].keys() - old["suites"],
+    }.items():
+        if files:
+            more = f" and {len(files) - 3} more" if len(files) > 3 else ""
+            yield f"the selection {word} has {', '.join(sorted(files)[:3])}{more}"
+    pairs = {key: (old["environment"][key], new["environment"][key]) for key in _BUILD}
+    pairs["the shard"] = old["shard"], new["shard"]
+    pairs |= {
+        f"the selection's {key}": (old["selection"].get(key), new["selection"].get(key))
+        for key in {**old["selection"], **new["selection"]}
+    }
+    for name, (was, now) in pairs.items():
+        if was != now:
+            yield f"{name} was {_shown(was)} and is now {_shown(now)}"
+
+
+def _shown(value: object) -> str:
+    return "not given" if value is None else repr(value)

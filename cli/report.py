@@ -1,0 +1,28 @@
+"""Rebuild the reports of a run from its journal, and exit with its verdict."""
+
+import argparse
+from pathlib import Path
+
+from opgrid.cli.display import BuildLog
+from opgrid.cli.verdict import conclude
+from opgrid.errors import BadInput
+from opgrid.reports.folder import ReportsFolder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the run's reports folder")
+    parser.add_argument("-v", "--verbose", action="store_true", help="print a line for each test")
+
+
+def run(args: argparse.Namespace) -> int:
+    folder = ReportsFolder(args.folder)
+    if not folder.journal.is_file():
+        raise BadInput(f"{args.folder} is not a reports folder: there is no {folder.journal}")
+    folder.lock()
+    past = folder.load()
+    if past is None:
+        raise BadInput(f"{folder.journal} is empty: the run ended before it had begun")
+    try:
+        return conclude(past, folder, BuildLog(past, folder, verbose=args.verbose, kept=True))
+    except OSError as error:
+        raise BadInput(f"cannot write reports to {args.folder}: {error.strerror}") from None

@@ -1,0 +1,71 @@
+"""The end of a run, live or rebuilt from its journal: the last reports and the exit code."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from opgrid.cli.display import Reporting, describe_counts, say
+from opgrid.cli.exit_codes import ExitCode
+from opgrid.harness.staleness import Testimony, find_stale
+from opgrid.reports.folder import ReportsFolder
+from opgrid.reports.log import harmless
+from opgrid.reports.run import FAILURES, MAXFAIL, Run
+from opgrid.reports.text import one_line
+
+
+def conclude(run: Run, folder: ReportsFolder, display: Reporting, *, kept: bool = True) -> ExitCode:
+    for suite in folder.unwritten(run):
+        display.suite_closed(suite)
+    display.close()
+    stale = _stale_expectations(run)
+    code, reason = _verdict(run, stale)
+    folder.write_results(run, {"exit_code": code, "stale_expectations": stale})
+
+    counts = run.counts()
+    lines = [*stale, f"{describe_counts(counts) or 'No tests'} ({run.seconds:.1f} s). {reason}"]
+    lines += [f"The reports are in {folder.path}"] if kept else []
+    say(harmless(one_line(line.strip())) for line in lines)
+    return code
+
+
+def _verdict(run: Run, stale: list[str]) -> tuple[ExitCode, str]:
+    counts, policy = run.counts(), run.header["policy"]
+    failed = not FAILURES.isdisjoint(counts)
+    if run.stopped == MAXFAIL:
+        return ExitCode.FAILURES, "Stopped by --maxfail."
+    if not run.complete:
+        cause = f"was interrupted by {run.stopped}" if run.stopped else "is incomplete"
+        return ExitCode.INCOMPLETE, f"The run {cause}; finish it with --resume."
+    if failed:
+        return ExitCode.FAILURES, ""
+    if policy["fail_on_flaky"] and "flaky" in counts:
+        return ExitCode.FAILURES, "Flaky tests fail under --fail-on-flaky."
+    if policy["strict_expectations"] and stale:
+        return ExitCode.FAILURES, "Stale expectations fail under --strict-expectations."
+    if not any(suite.selected for suite in run.suites.values()):
+        return ExitCode.NOTHING_SELECTED, "The selection matches no test."
+    if policy["samples"] and counts.keys() == {"skipped"}:
+        return (
+            ExitCode.NOTHING_SELECTED,
+            f"No sample ran for --sample {' '.join(policy['samples'])}.",
+        )
+    return ExitCode.OK, ""
+
+
+def _stale_expectations(run: Run) -> list[str]:
+    suites = run.suites.values()
+    # A file that failed to import, or was not reached, may hold tests that an entry is for.
+    if not run.complete or any(suite.has_failed_as_a_whole for suite in suites):
+        return []
+    censuses = [suite.notes["census"] for suite in suites if "census" in suite.notes]
+    files = {entry["path"] for census in censuses for entry in census["entries"].values()}
+    whole = {
+        file
+        for file in files
+        if any(map(Path(file).is_relative_to, run.header["policy"]["whole_for"]))
+    }
+    return find_stale(censuses, _testimonies(run), whole) if files else []
+
+
+def _testimonies(run: Run) -> Iterator[Testimony]:
+    for _, test in run.entries():
+        yield run.story(test.decisive).properties.get("expectations", {})

@@ -1,0 +1,18 @@
+"""Set-up for this checkout's own tests."""
+
+import os
+
+import pytest
+
+# The tests run side by side, and torch's idle threads would spin on the other test's core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+pytest.register_assert_rewrite("projects")
+
+
+@pytest.fixture
+def project(tmp_path):
+    """An empty folder in which to write test files and run the real commands."""
+    from projects import Project
+
+    return Project(tmp_path / "project")

@@ -1,0 +1,130 @@
+"""The reports folder: who may use it, which files in it are ours, and how they are replaced."""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import re
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from opgrid.errors import BadInput
+from opgrid.reports import log
+from opgrid.reports.journal import Event
+from opgrid.reports.junit import write_junit
+from opgrid.reports.run import Run, Suite
+from opgrid.reports.summary import write_summary
+from opgrid.reports.text import one_line
+
+_OUR_NAMES = re.compile(r"(.*?)(?:-|_\d+\.\d+_)([0-9a-f]{16})(?:\.xml|_\.log)", re.DOTALL)
+_LONGEST_STEM = 200  # bytes; file systems allow 255 for the whole name
+
+
+class ReportsFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.journal = path / "journal" / "events.jsonl"
+        self._written: set[str] = set()
+
+    def lock(self) -> None:
+        """Take the folder until this process ends, however it ends."""
+        try:
+            self.journal.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path).close()
+            descriptor = os.open(self.journal.with_name("lock"), os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise self._unwritable(error) from None
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInput(
+                f"{self.path} is in use by another run; choose another --reports"
+            ) from None
+        except OSError:
+            pass  # Cluster file systems are often mounted without locks.
+
+    def load(self) -> Run | None:
+        return Run.load(self.journal)
+
+    def start(self, header: Event) -> Run:
+        """Begin a run in place of the previous one."""
+        try:
+            self.remove_views()
+            return Run.start(self.journal, header)
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def remove_views(self) -> None:
+        """Remove what any run has written here, except the journal, and nothing else."""
+        (self.path / "results.json").unlink(missing_ok=True)
+        for file in [*self.path.glob("*_.log"), *self.path.glob("python-pytest/*/*.xml")]:
+            name = _OUR_NAMES.fullmatch(file.name)
+            if name and name[2] == _signed(name[1], name[2][:8]):
+                file.unlink()
+                if file.suffix == ".xml" and not any(file.parent.iterdir()):
+                    file.parent.rmdir()
+
+    def xml_path(self, run: Run, suite: Suite) -> Path:
+        stem, mark = _stem_and_mark(run, suite)
+        return self.path / "python-pytest" / stem / f"{stem}-{mark}.xml"
+
+    def log_path(self, run: Run, suite: Suite) -> Path:
+        stem, mark = _stem_and_mark(run, suite)
+        return self.path / f"{stem}_{'.'.join(map(str, run.header['shard']))}_{mark}_.log"
+
+    def write_suite(self, run: Run, suite: Suite) -> None:
+        self._written.add(suite.file)
+        if not suite.entries:
+            return
+        xml = self.xml_path(run, suite)
+        with self._replacing(xml) as file:
+            write_junit(file, run, suite)
+        ending = [f"- generated xml file: {one_line(str(xml))} -", log.summary_line(suite)]
+        lines = itertools.chain(
+            log.test_lines(run, suite), [""], log.problem_lines(run, suite), ending
+        )
+        with self._replacing(self.log_path(run, suite)) as file:
+            file.writelines(f"{line}\n" for line in lines)
+
+    def unwritten(self, run: Run) -> list[Suite]:
+        return [suite for suite in run.suites.values() if suite.file not in self._written]
+
+    def write_results(self, run: Run, extra: Mapping[str, Any]) -> None:
+        with self._replacing(self.path / "results.json") as file:
+            write_summary(file, run, extra)
+
+    @contextlib.contextmanager
+    def _replacing(self, path: Path) -> Iterator[IO[str]]:
+        """A reader sees the old file or the whole new one."""
+        partial = self.journal.with_name("partial")
+        try:
+            with partial.open("w", encoding="utf-8") as file:
+                yield file
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _unwritable(self, error: OSError) -> BadInput:
+        return BadInput(
+            f"cannot write reports to {self.path}: {error.strerror}; choose another --reports"
+        )
+
+
+def _stem_and_mark(run: Run, suite: Suite) -> tuple[str, str]:
+    dotted = one_line(suite.name).replace("/", ".").lstrip(".")
+    stem = dotted.encode()[-_LONGEST_STEM:].decode(errors="ignore")
+    return stem, _signed(stem, _checksum(f"{suite.file} {run.header['shard']}"))
+
+
+def _signed(stem: str, unique: str) -> str:
+    """PyTorch's runner names its files as we do. Ours are known by a checksum in the name, so
+    that stale ones can be removed even when the journal that lists them is gone."""
+    return unique + _checksum(stem + unique)
+
+
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(os.fsencode(text)):08x}"

@@ -1,0 +1,57 @@
+"""The append-only record of a run: one JSON object a line. `docs/reports.md` lists the events."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+FORMAT = 1
+
+Event = dict[str, Any]
+
+
+class Journal:
+    """Events are addressed by their offset, so that long texts need not stay in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._end = 0  # just after the last whole line
+        self._unwritten: list[bytes] = []
+        self._descriptor: int | None = None
+
+    def replay(self) -> Iterator[tuple[Event, int]]:
+        """Each event and its offset. A damaged line is passed over: its test has then not run."""
+        with self.path.open("rb") as file:
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return
+                offset, self._end = self._end, self._end + len(line)
+                try:
+                    event = json.loads(line)
+                except ValueError:
+                    continue
+                if isinstance(event, dict) and "event" in event:
+                    yield event, offset
+
+    def read(self, offset: int) -> Event:
+        self.flush()
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            event: Event = json.loads(file.readline())
+        return event
+
+    def append(self, event: Event) -> int:
+        """Add an event after those that were replayed. It is written at the next `flush`."""
+        if self._descriptor is None:
+            self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            os.ftruncate(self._descriptor, self._end)  # drops a torn line
+        line = json.dumps(event).encode() + b"\n"
+        self._unwritten.append(line)
+        self._end += len(line)
+        return self._end - len(line)
+
+    def flush(self) -> None:
+        data, self._unwritten = memoryview(b"".join(self._unwritten)), []
+        while data and self._descriptor is not None:
+            data = data[os.write(self._descriptor, data) :]

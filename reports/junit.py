@@ -1,0 +1,75 @@
+"""JUnit XML for one suite, in the form that Jenkins, GitLab and EasyBuild all read."""
+
+from typing import IO
+
+from junitparser import Error, Failure, Properties, Property, Skipped
+from junitparser.xunit2 import FlakyFailure, RerunFailure, TestCase, TestSuite
+
+from opgrid.reports.run import FAILURES, Run, Story, Suite, Test
+from opgrid.reports.text import one_line, visible
+
+
+def write_junit(file: IO[str], run: Run, suite: Suite) -> None:
+    """One case at a time, so that memory does not grow with the suite's output."""
+    counts, entries = suite.counts(), suite.entries
+    totals = TestSuite(one_line(suite.name))
+    totals.tests = len(entries)
+    totals.failures = sum(counts[outcome] for outcome in FAILURES)
+    # A reader that allows a few failures must not take a run that was cut short for a good one.
+    totals.errors = counts["not_run"]
+    totals.skipped = counts["skipped"] + counts["xfailed"]
+    totals.time = round(sum(test.seconds for test in entries), 3)
+    opening = totals.tostring().decode().removesuffix("/>").rstrip()
+    file.write(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n{opening}>\n')
+    for test in entries:
+        file.write(_case(run, suite, test).tostring().decode() + "\n")
+    file.write("</testsuite>\n</testsuites>\n")
+
+
+def _case(run: Run, suite: Suite, test: Test) -> TestCase:
+    path, bracket, parameters = (test.name or suite.file).partition("[")
+    *classes, name = path.split("::")
+    classname = ".".join([suite.name.replace("/", "."), *classes])
+    case = TestCase(
+        one_line(name + bracket + parameters), one_line(classname), round(test.seconds, 4)
+    )
+    outcome = test.outcome
+    if outcome == "passed" and test.attempts[0].offset is None and not test.properties:
+        return case
+
+    decisive = test.decisive
+    story = run.story(decisive)
+    if properties := {**(test.properties or {}), **story.properties}:
+        element = Properties()
+        for key, value in properties.items():
+            element.append(Property(one_line(key), visible(str(value))))
+        case.append(element)
+    if (result := _result(outcome, story)) is not None:
+        if outcome in FAILURES:
+            # GitLab shows the text of the element, and not its message.
+            rerun = run.rerun_command(suite, test, story)
+            result.text = visible(f"{story.details or story.message}\n\nTo rerun: {rerun}")
+        case.append(result)
+    for attempt in test.attempts:
+        if attempt is not decisive and attempt.outcome in FAILURES:
+            earlier = run.story(attempt)
+            kind = FlakyFailure if outcome == "flaky" else RerunFailure
+            retried = kind(visible(earlier.message), attempt.outcome)
+            retried.stack_trace = visible(earlier.details or earlier.message)
+            if earlier.output:
+                retried.system_out = visible(earlier.output)
+            case.append(retried)
+    if story.output:
+        case.system_out = visible(story.output)
+    return case
+
+
+def _result(outcome: str, story: Story) -> Failure | Error | Skipped | None:
+    message = visible(story.message)
+    if outcome in FAILURES:
+        return Failure(message, outcome)
+    if outcome == "not_run":
+        return Error("the run ended before this test had run", outcome)
+    if outcome in ("skipped", "xfailed"):
+        return Skipped(message, "pytest.skip" if outcome == "skipped" else "pytest.xfail")
+    return None

@@ -1,0 +1,200 @@
+"""A run as its journal tells it. The same events build it while it runs and afterwards."""
+
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from opgrid.errors import BadInput
+from opgrid.reports.journal import FORMAT, Event, Journal
+
+OUTCOMES = (
+    *("passed", "flaky", "failed", "crashed", "timeout"),
+    *("skipped", "xfailed", "xpassed", "not_run"),
+)
+FAILURES = frozenset({"failed", "crashed", "timeout"})
+
+# The name of the entry that stands for a file: one that failed outside any test, was skipped
+# whole, or was not reached.
+WHOLE_FILE = ""
+
+MAXFAIL = "maxfail"  # the reason for a stop that is not a signal
+
+_TEXTS = ("message", "details", "output", "properties")
+
+
+@dataclass(slots=True)
+class Attempt:
+    outcome: str
+    seconds: float
+    offset: int | None  # of its event, if that holds any text
+
+
+@dataclass(frozen=True)
+class Story:
+    """The texts of an attempt."""
+
+    message: str = ""
+    details: str = ""
+    output: str = ""
+    properties: Mapping[str, Any] = field(default_factory=dict)
+
+
+_SILENT = Story()
+
+
+@dataclass(slots=True)
+class Test:
+    name: str
+    properties: Mapping[str, Any] | None = None
+    attempts: tuple[Attempt, ...] = ()
+    done: bool = False
+
+    @property
+    def decisive(self) -> Attempt | None:
+        """The last attempt, except that a retry which skips does not undo a failure."""
+        ran = [attempt for attempt in self.attempts if attempt.outcome != "skipped"]
+        return (ran or self.attempts or (None,))[-1]
+
+    @property
+    def outcome(self) -> str:
+        if len(self.attempts) < 2:
+            return self.attempts[0].outcome if self.attempts else "not_run"
+        ran = [attempt.outcome for attempt in self.attempts if attempt.outcome != "skipped"]
+        last = ran[-1] if ran else "skipped"
+        return "flaky" if last not in FAILURES and FAILURES.intersection(ran) else last
+
+    @property
+    def seconds(self) -> float:
+        return sum(attempt.seconds for attempt in self.attempts)
+
+
+@dataclass
+class Suite:
+    file: str  # what its tests' ids start with
+    path: str  # what a command line calls it
+    tests: dict[str, Test] = field(default_factory=dict)
+    listed: bool = False
+    closed: bool = False
+    selected: int = 0  # in all shards together
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    warnings: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def name(self) -> str:
+        return self.file.removesuffix(".py")
+
+    @property
+    def entries(self) -> list[Test]:
+        """The tests, or while nobody knows which they are, one entry for the file."""
+        if self.listed or WHOLE_FILE in self.tests:
+            return list(self.tests.values())
+        return [*self.tests.values(), Test(WHOLE_FILE)]
+
+    @property
+    def complete(self) -> bool:
+        return self.closed and all(test.done for test in self.entries)
+
+    @property
+    def has_failed_as_a_whole(self) -> bool:
+        return WHOLE_FILE in self.tests and self.tests[WHOLE_FILE].outcome in FAILURES
+
+    def id_of(self, test: Test) -> str:
+        return f"{self.file}::{test.name}" if test.name else self.file
+
+    def counts(self) -> Counter[str]:
+        return Counter(test.outcome for test in self.entries)
+
+
+class Run:
+    def __init__(self, journal: Journal, header: Event) -> None:
+        self.journal = journal
+        self.header = header
+        self.suites = {file: Suite(file, path) for file, path in header["suites"].items()}
+        self.stopped: str | None = None  # why the run ended early
+        self.seconds = 0.0
+
+    @classmethod
+    def start(cls, path: Path, header: Event) -> "Run":
+        journal = Journal(path)
+        header = {"event": "run", "format": FORMAT, **header}
+        journal.append(header)
+        journal.flush()
+        return cls(journal, header)
+
+    @classmethod
+    def load(cls, path: Path) -> "Run | None":
+        """None if no run got as far as its first line."""
+        if not path.is_file():
+            return None
+        journal = Journal(path)
+        events = journal.replay()
+        header, _ = next(events, (None, 0))
+        if header is None:
+            return None
+        if header["event"] != "run":
+            raise BadInput(f"{path}: the first line is damaged, so the run cannot be read")
+        if header["format"] != FORMAT:
+            raise BadInput(f"{path} has format {header['format']}; it needs a newer opgrid")
+        run = cls(journal, header)
+        for event, offset in events:
+            run._apply(event, offset)
+        return run
+
+    def record(self, event: Event) -> None:
+        self._apply(event, self.journal.append(event))
+
+    def _apply(self, event: Event, offset: int) -> None:
+        match event["event"]:
+            case "attempt":
+                tests, name = self.suites[event["suite"]].tests, event["test"]
+                test = tests.get(name) or tests.setdefault(name, Test(name))
+                told = offset if any(map(event.get, _TEXTS)) else None
+                test.attempts += (Attempt(sys.intern(event["outcome"]), event["seconds"], told),)
+                test.done = event["final"]
+            case "listed":
+                suite = self.suites[event["suite"]]
+                suite.listed, suite.selected, suite.notes = True, event["selected"], event["notes"]
+                for name, properties in event["tests"]:
+                    suite.tests.setdefault(name, Test(name, _shared(properties)))
+            case "warning":
+                self.suites[event["suite"]].warnings[event["message"]] += 1
+            case "closed":
+                self.suites[event["suite"]].closed = True
+            case "resumed":
+                self.stopped, self.header["policy"] = None, event["policy"]
+            case "ended":
+                self.stopped = event["stopped"]
+                self.seconds += event["seconds"]
+
+    def story(self, attempt: Attempt | None) -> Story:
+        if attempt is None or attempt.offset is None:
+            return _SILENT
+        event = self.journal.read(attempt.offset)
+        return Story(**{key: event[key] for key in _TEXTS if event.get(key)})
+
+    def rerun_command(self, suite: Suite, test: Test, story: Story) -> str:
+        """A shell command that runs the test, or just its failing sample, and writes no reports."""
+        program, *options = self.header["rerun"]
+        target = f"{suite.path}::{test.name}" if test.name else suite.path
+        return shlex.join([program, target, *story.properties.get("rerun_args", ()), *options])
+
+    def entries(self) -> Iterator[tuple[Suite, Test]]:
+        return ((suite, test) for suite in self.suites.values() for test in suite.entries)
+
+    def counts(self) -> dict[str, int]:
+        counted = Counter(test.outcome for _, test in self.entries())
+        return {outcome: counted[outcome] for outcome in OUTCOMES if counted[outcome]}
+
+    @property
+    def complete(self) -> bool:
+        return all(suite.complete for suite in self.suites.values())
+
+
+def _shared(properties: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """Hundreds of thousands of tests have the same few values."""
+    pairs = properties.items()
+    return {key: sys.intern(v) if isinstance(v, str) else v for key, v in pairs} or None

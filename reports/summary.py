@@ -1,0 +1,53 @@
+"""`results.json`: the summary for programs."""
+
+import json
+from collections.abc import Mapping
+from typing import IO, Any
+
+from opgrid.reports.run import FAILURES, Run, Suite, Test
+
+FORMAT = 1
+
+# Properties that every entry has, with the value for a test that does not set them.
+_PROPERTIES: dict[str, Any] = {
+    **dict.fromkeys(("op", "device", "dtype", "layout", "check")),
+    **dict.fromkeys(("failed_samples", "xfailed_samples"), ()),
+}
+
+
+def write_summary(file: IO[str], run: Run, extra: Mapping[str, Any]) -> None:
+    """One test a line, written as it is made."""
+    warnings = {suite.file: list(suite.warnings) for suite in run.suites.values() if suite.warnings}
+    head = {
+        "format": FORMAT,
+        "complete": run.complete,
+        "stopped": run.stopped,
+        "shard": run.header["shard"],
+        "seconds": round(run.seconds, 3),
+        "environment": run.header["environment"],
+        "counts": run.counts(),
+        "warnings": warnings,
+        **extra,
+    }
+    file.write(json.dumps(head, indent=1).removesuffix("\n}") + ',\n "tests": [')
+    for position, (suite, test) in enumerate(run.entries()):
+        file.write(f"{',' if position else ''}\n  {json.dumps(_entry(run, suite, test))}")
+    file.write("\n ]\n}\n")
+
+
+def _entry(run: Run, suite: Suite, test: Test) -> dict[str, Any]:
+    outcome, story = test.outcome, run.story(test.decisive)
+    message = story.message
+    if outcome == "flaky":
+        message = run.story(next(a for a in test.attempts if a.outcome in FAILURES)).message
+    elif outcome in FAILURES:
+        message += f"\nTo rerun: {run.rerun_command(suite, test, story)}"
+    properties = {**(test.properties or {}), **story.properties}
+    return {
+        "id": suite.id_of(test),
+        "outcome": outcome,
+        "attempts": len(test.attempts),
+        "seconds": round(test.seconds, 6),
+        "message": message or None,
+        **{key: properties.get(key, default) for key, default in _PROPERTIES.items()},
+    }

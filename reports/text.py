@@ -1,0 +1,26 @@
+"""Text from tests, made safe to store and to show."""
+
+import re
+
+# Controls other than tab and newline, surrogates and the two code points that XML forbids.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def visible(text: str) -> str:
+    """`text` with each unprintable character written as its Python escape."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return visible(text).replace("\n", "\\n")
+
+
+def clip(text: str, limit: int) -> str:
+    """The head and the tail of a long text."""
+    if len(text) <= limit:
+        return text
+    return join_ends(text[: limit // 2], len(text) - limit, text[-(limit // 2) :])
+
+
+def join_ends(head: str, omitted: int, tail: str) -> str:
+    return f"{head}\n[... {omitted:,} characters left out ...]\n{tail}"

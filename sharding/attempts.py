@@ -1,0 +1,70 @@
+"""From pytest's reports on one attempt at a test to its outcome and its texts."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pytest
+
+from opgrid.reports.text import clip
+from opgrid.sharding.channel import Message
+
+LONGEST_MESSAGE = 4_000
+LONGEST_DETAILS = 32_000
+
+Report = pytest.TestReport | pytest.CollectReport
+
+
+def describe(reports: Sequence[Report]) -> Message:
+    """A failure of any phase or subtest fails the attempt. Otherwise subtests do not count."""
+    if failures := [report for report in reports if report.outcome in ("failed", "rerun")]:
+        logs = dict.fromkeys(f"--- {title} ---\n{text}" for title, text in reports[-1].sections)
+        details = "\n\n".join([*map(_details, failures), *logs])
+        message = clip(_message(failures[0]), LONGEST_MESSAGE)
+        return {"outcome": "failed", "message": message, "details": clip(details, LONGEST_DETAILS)}
+    for report in reports:
+        if isinstance(report, pytest.SubtestReport):
+            continue
+        if hasattr(report, "wasxfail"):
+            reason = clip(str(report.wasxfail).removeprefix("reason: "), LONGEST_MESSAGE)
+            return {"outcome": "xfailed" if report.skipped else "xpassed", "message": reason}
+        if report.skipped:
+            reason = str(
+                report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
+            )
+            return {
+                "outcome": "skipped",
+                "message": clip(reason.removeprefix("Skipped: "), LONGEST_MESSAGE),
+            }
+    return {"outcome": "passed"}
+
+
+def _message(report: Report) -> str:
+    if crash := getattr(report.longrepr, "reprcrash", None):
+        return str(crash.message)
+    lines = report.longreprtext.splitlines()
+    errors = [line[1:].strip() for line in lines if line.startswith("E ")]
+    return "\n".join(errors[-1:] if report.when == "collect" and errors else errors or lines)
+
+
+def _details(report: Report) -> str:
+    if isinstance(report, pytest.SubtestReport):
+        return f"In the subtest {report.head_line}:\n{report.longreprtext}"
+    phase = f"In {report.when}:\n" if report.when in ("setup", "teardown") else ""
+    return phase + report.longreprtext
+
+
+def plain_properties(pairs: Iterable[tuple[str, object]]) -> dict[str, Any]:
+    """A test's `user_properties`, with text in place of any value that is not small JSON."""
+    return {str(name): _plain(value) for name, value in pairs}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, str):
+        return clip(value, LONGEST_MESSAGE)
+    try:
+        if len(json.dumps(value, allow_nan=False)) <= LONGEST_DETAILS:
+            return value
+    except (TypeError, ValueError):
+        pass
+    return clip(repr(value), LONGEST_MESSAGE)

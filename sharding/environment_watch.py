@@ -1,0 +1,46 @@
+"""Noticing that a file sets the environment for a torch that the warm server already imported."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+# Read by torch or by a library beneath it as it loads.
+_LIBRARY_PREFIXES = (
+    *("ATEN_", "C10_", "PYTORCH_", "TORCH", "TEST_", "TRITON_", "NPY_", "NUMPY_"),
+    *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "DNNL_", "ONEDNN_"),
+    *("CUDA_", "CUBLAS_", "CUDNN_", "NCCL_", "HIP_", "HSA_", "ROCR_", "ZE_"),
+)
+_PASSING_THROUGH = ("os", "collections.abc", "unittest.mock", __name__)
+
+
+@contextlib.contextmanager
+def watching_environment(test_file: Path, on_change: Callable[[], None]) -> Iterator[None]:
+    """Call `on_change` if the file changes any variable, or other code one that torch reads."""
+
+    def watched(original: Callable[..., None]) -> Callable[..., None]:
+        def change(key: Any, *value: Any) -> None:
+            name, new = os.fsdecode(key), os.fsdecode(value[0]) if value else None
+            if os.environ.get(name) != new and _matters(name, test_file, sys._getframe()):
+                on_change()
+            original(key, *value)
+
+        return change
+
+    originals = os.putenv, os.unsetenv  # `os.environ` looks them up at each change
+    os.putenv, os.unsetenv = watched(os.putenv), watched(os.unsetenv)
+    try:
+        yield
+    finally:
+        os.putenv, os.unsetenv = originals
+
+
+def _matters(name: str, test_file: Path, frame: FrameType) -> bool:
+    while frame.f_back and frame.f_globals.get("__name__") in _PASSING_THROUGH:
+        frame = frame.f_back
+    if frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", "numpy"):
+        return False
+    return frame.f_globals.get("__file__") == str(test_file) or name.startswith(_LIBRARY_PREFIXES)

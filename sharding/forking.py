@@ -1,0 +1,96 @@
+"""Serving forks: what the warm server does for files, and a collected file for its workers."""
+
+import gc
+import os
+import random
+import select
+import signal
+import socket
+import sys
+import warnings
+
+import psutil
+
+from opgrid.sharding import lifetime
+from opgrid.sharding.channel import Channel
+from opgrid.sharding.link import Link
+
+CAN_FORK = sys.platform == "linux"  # macOS's system libraries do not survive a fork
+
+
+def fork_hazard() -> str | None:
+    """Why a fork of this process might hang or misbehave."""
+    if not CAN_FORK:
+        return f"forking is unsafe on {sys.platform}"
+    torch = sys.modules.get("torch")
+    if torch and (torch.cuda.is_initialized() or torch.xpu.is_initialized()):
+        return "a GPU is initialised"
+    if lifetime.has_children():
+        return "it has child processes"
+    if psutil.Process().num_threads() > 1:
+        # OpenBLAS stops its threads for a fork. Those of OpenMP and torch.jit.fork stay.
+        _fork_and_wait()
+        if psutil.Process().num_threads() > 1:
+            return "it has running threads"
+    return None
+
+
+def _fork_and_wait() -> None:
+    with warnings.catch_warnings(action="ignore"):  # of the very threads that we are counting
+        child = os.fork()
+    if child == 0:
+        lifetime.exit_now(0)
+    os.waitpid(child, 0)
+
+
+def serve_forks(link: Link) -> Link | None:
+    """Fork a child for each request, and report how it ends.
+
+    Returns in each child with that child's link, and in this process with None once dismissed.
+    """
+    gc.freeze()  # or each child's first collection would copy every page
+    random_state = random.getstate()
+    channel, children = link.channel, dict[int, int]()
+    woken, waker = socket.socketpair()
+    waker.setblocking(False)
+    handler = signal.signal(signal.SIGCHLD, lambda *_: None)
+    wakeup = signal.set_wakeup_fd(waker.fileno())
+    try:
+        while True:
+            if not channel.inbox:
+                readable, _, _ = select.select([channel.connection, woken], [], [])
+                if woken in readable:
+                    woken.recv(4096)
+                    _report_exits(channel, children)
+                if channel.connection in readable and not channel.read():
+                    return None
+                continue
+            job = channel.inbox.popleft()
+            if job["role"] == "dismissed":
+                return None
+            connection = socket.socket(fileno=channel.descriptors.popleft())
+            if pid := os.fork():
+                connection.close()
+                children[pid] = job["process"]
+                channel.send({"type": "forked", "process": job["process"], "pid": pid})
+                continue
+            lifetime.begin_forked()
+            random.setstate(random_state)  # Python reseeds in a child; a file's seed must hold
+            child = Link(Channel(connection), job)
+            link.close()
+            for descriptor in channel.descriptors:
+                os.close(descriptor)
+            return child
+    finally:
+        signal.set_wakeup_fd(wakeup)
+        signal.signal(signal.SIGCHLD, handler or signal.SIG_DFL)
+        woken.close()
+        waker.close()
+
+
+def _report_exits(channel: Channel, children: dict[int, int]) -> None:
+    for pid in list(children):
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            code = os.waitstatus_to_exitcode(status)
+            channel.send({"type": "reaped", "process": children.pop(pid), "code": code})

@@ -1,0 +1,36 @@
+"""Ends whatever a run leaves behind, even if its coordinator was killed.
+
+Every process of a run inherits an environment variable that marks it. The janitor waits for its
+standard input to close, then kills the marked processes and removes the run's scratch folder.
+"""
+
+import contextlib
+import shutil
+import signal
+import sys
+import time
+
+import psutil
+
+
+def _marked(mark: str) -> list[psutil.Process]:
+    processes = psutil.process_iter(["environ"])
+    return [process for process in processes if mark in (process.info["environ"] or ())]
+
+
+def main(mark: str, scratch: str) -> None:
+    # A batch system signals every process of a job, and this one has to outlast the others.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+    sys.stdin.buffer.read()
+    deadline = time.monotonic() + 3
+    while (left := _marked(mark)) and time.monotonic() < deadline:
+        for process in left:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.01)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,104 @@
+"""How a child begins and ends.
+
+A normal interpreter exit takes a second once torch is loaded, and in a forked child it would run
+the parent's exit handlers. So a forked child drops the handlers that it inherits and runs its own.
+Python has no public way to do that; the private calls are all here.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import threading
+import time
+import weakref
+from typing import NoReturn
+
+import psutil
+
+from opgrid.sharding.link import Link
+
+_GRACE_SECONDS = 1.0
+_PR_SET_PDEATHSIG = 1
+_HELPERS_OF_PYTHON = ("multiprocessing.resource_tracker", "multiprocessing.forkserver")
+
+exit_now = os._exit  # before `Link` wraps it
+_libc = ctypes.PyDLL(None)
+_forked = False
+
+
+def die_with_parent() -> None:
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def begin_forked() -> None:
+    global _forked
+    _forked = True
+    os.setsid()
+    die_with_parent()
+    atexit._clear()
+    for finalizer in weakref.finalize._registry.values():  # type: ignore[attr-defined]
+        finalizer.atexit = False
+    weakref.finalize._registered_with_atexit = False  # type: ignore[attr-defined]
+    if hasattr(_libc, "on_exit"):
+        # C runs its handlers last to first, so this one cuts off all that were inherited.
+        _libc.on_exit(_libc._exit, None)
+
+
+def leave(link: Link) -> NoReturn:
+    """Run the exit handlers, end what the tests left running, and exit."""
+    leaks = _stuck_threads()
+    # multiprocessing's exit handler waits for its children, however long they run.
+    impatience = threading.Timer(_GRACE_SECONDS, lambda: leaks.extend(_kill_children()))
+    impatience.start()
+    atexit._run_exitfuncs()
+    impatience.cancel()
+    impatience.join()
+    leaks += _kill_children()
+    for leak in leaks:
+        link.channel.hold({"type": "warning", "message": f"leaked {leak}, which was ended"})
+    link.channel.send({"type": "bye"})
+    if not (_forked or leaks):
+        sys.exit(0)
+    if hasattr(_libc, "on_exit") and not leaks:
+        _libc.exit(0)
+    exit_now(0)
+
+
+def _stuck_threads() -> list[str]:
+    def waited_for() -> list[threading.Thread]:
+        others = (each for each in threading.enumerate() if each is not threading.main_thread())
+        return [thread for thread in others if not thread.daemon]
+
+    if waited_for():
+        # These handlers tell the idle threads of executors to stop.
+        for handler in threading._threading_atexits:  # type: ignore[attr-defined]
+            threading.Thread(target=handler, daemon=True).start()
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for thread in waited_for():
+        thread.join(max(deadline - time.monotonic(), 0))
+    return [f"the non-daemon thread {thread.name!r}" for thread in waited_for()]
+
+
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _kill_children() -> list[str]:
+    leaked = {}
+    for child in psutil.Process().children(recursive=True) if has_children() else ():
+        with contextlib.suppress(psutil.Error):
+            command = " ".join(child.cmdline())
+            if command and not any(helper in command for helper in _HELPERS_OF_PYTHON):
+                child.kill()
+                kind = "a fork of the worker" if "opgrid.sharding" in command else command[:200]
+                leaked[child] = f"the child process {child.pid} ({kind})"
+    psutil.wait_procs(leaked, _GRACE_SECONDS)
+    return list(leaked.values())

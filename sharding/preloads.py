@@ -1,0 +1,54 @@
+"""Which modules the warm servers import for which files."""
+
+import ast
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+Imports = tuple[str, ...]
+
+# torch imports these at the first `assert_close`, meta op or `gradcheck`, in every process.
+LAZY_PARTS_OF_TORCH = ("torch._dynamo", "torch.distributed.tensor")
+
+_LIBRARIES = ("torch", "numpy", "scipy", "opgrid")
+_MOST_SERVERS = 4
+_CODE = re.compile(r"(def|class|if|try|for|with)\b|@|[\w.]+ ?[=(\[]")
+
+
+def shared_imports(paths: Sequence[Path]) -> list[Imports]:
+    """For each file, imports that it begins with and that it shares with others.
+
+    A file never gets a module that it would not import itself, since an import can change global
+    state: PyTorch's test helpers freeze the backend flags.
+    """
+    imports = [_leading_imports(path) for path in paths]
+    users = Counter(module for modules in imports for module in modules)
+    enough = max(2, len(paths) // 5)
+    popular = [tuple(m for m in modules if users[m] >= enough) for modules in imports]
+    groups = Counter(frozenset(modules) for modules in popular if modules)
+    served = [group for group, size in groups.most_common(_MOST_SERVERS) if size > 1]
+    order = {frozenset(modules): modules for modules in popular}
+    return [
+        order.get(max((g for g in served if g <= set(modules)), key=len, default=frozenset()), ())
+        for modules in popular
+    ]
+
+
+def _leading_imports(path: Path) -> Imports:
+    """Those before the file's first other statement, which might prepare for the later ones."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            head = "".join(itertools.takewhile(lambda line: not _CODE.match(line), file))
+        statements = ast.parse(head).body
+    except (OSError, SyntaxError, ValueError):
+        return ()
+    modules: list[str] = []
+    for statement in statements:
+        if isinstance(statement, ast.Import):
+            modules += [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom) and not statement.level:
+            modules.append(statement.module or "")
+    wanted = (m for m in modules if m.partition(".")[0] in _LIBRARIES and m not in _LIBRARIES)
+    return tuple(dict.fromkeys(wanted))

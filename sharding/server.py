@@ -1,0 +1,80 @@
+"""The warm server: imports torch once, and forks a process for each test file."""
+
+import contextlib
+import importlib
+import os
+import platform
+import random
+import re
+import sys
+import warnings
+import zlib
+from typing import Any
+from unittest import mock
+
+import pytest
+
+from opgrid.sharding import lifetime
+from opgrid.sharding.forking import fork_hazard, serve_forks
+from opgrid.sharding.link import Link
+
+
+def serve(link: Link) -> Link:
+    """Returns only in a forked child, with that child's link."""
+    first = "torch" not in sys.modules
+    try:
+        # Under pytest, the filters that a module adds as it is imported do not last either.
+        with warnings.catch_warnings():
+            for module in link.job["imports"]:
+                importlib.import_module(module)
+    except Exception as error:
+        link.channel.send({"type": "unusable", "error": f"{type(error).__name__}: {error}"})
+        lifetime.exit_now(0)
+    if first:
+        _load_pytest_plugins()
+    environment = _describe_environment() if first else {}
+    link.channel.send({"type": "ready", "environment": environment, "hazard": fork_hazard()})
+
+    child = serve_forks(link)
+    if child is None:
+        lifetime.exit_now(0)
+    if child.job["role"] != "server":
+        _reseed()
+    return child
+
+
+def _load_pytest_plugins() -> None:
+    """Through pytest, which warns of plugins that it did not import itself. No test is touched."""
+    with (
+        mock.patch.dict(os.environ, PYTEST_ADDOPTS="", PYTEST_PLUGINS=""),
+        contextlib.suppress(Exception),
+    ):
+        pytest.main(["-VV", "--noconftest", "--capture=no", "-c", os.devnull])
+
+
+def _reseed() -> None:
+    """A new process does not share its random numbers with its siblings."""
+    random.seed()
+    sys.modules["torch"].default_generator.seed()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+
+
+def _describe_environment() -> dict[str, Any]:
+    torch = sys.modules["torch"]
+    build = torch.__config__.show()
+    blas = re.search(r"BLAS_INFO=(\w+)", build)
+    settings = build.partition("Build settings:")[2]  # the lines before it describe this CPU
+    return {
+        "torch": str(torch.__version__),
+        "torch_git": torch.version.git_version,
+        "torch_build": f"{zlib.crc32(settings.encode()):08x}",
+        "blas": blas and blas[1],
+        "cpu_capability": torch.backends.cpu.get_cpu_capability(),
+        "gpus": torch.cuda.device_count(),
+        "threads": os.environ.get("OMP_NUM_THREADS"),
+        "python": platform.python_version(),
+        "pytest": pytest.__version__,
+        "platform": f"{sys.platform}-{platform.machine()}",
+        "host": platform.node(),
+    }

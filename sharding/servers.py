@@ -1,0 +1,62 @@
+"""The warm servers of a run: one for each environment, and forks of it that import more."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from opgrid.sharding.channel import Message
+from opgrid.sharding.preloads import Imports
+from opgrid.sharding.processes import Child, Processes, describe_exit
+
+_WARM_UP_SECONDS = 900  # torch on a cluster's file system can take minutes
+
+
+@dataclass
+class Server:
+    child: Child
+    ready: bool = False
+    error: str | None = None  # why it could not import its modules
+    hazard: str | None = None  # why it must not fork
+    environment: dict[str, Any] | None = None
+
+    @property
+    def settled(self) -> bool:
+        return self.ready or self.error is not None
+
+
+class Servers:
+    def __init__(self, processes: Processes) -> None:
+        self._processes = processes
+        self._servers: dict[tuple[frozenset[tuple[str, str]], Imports], Server] = {}
+
+    def get(self, environment: Mapping[str, str], imports: Imports = ()) -> Server:
+        """The server to fork from, or to wait for. If `imports` do not work, the plain one."""
+        key = frozenset(environment.items()), imports
+        if key not in self._servers:
+            job = {"role": "server", "imports": imports or ("torch",)}
+            if imports:
+                plain = self.get(environment)
+                if not plain.ready or plain.hazard:
+                    return plain
+                child = self._processes.fork(plain.child, job)
+            else:
+                child = self._processes.spawn(job, environment)
+            child.allow(_WARM_UP_SECONDS)
+            self._servers[key] = Server(child)
+        server = self._servers[key]
+        return self.get(environment) if imports and (server.error or server.hazard) else server
+
+    def hear(self, child: Child, message: Message) -> None:
+        key, server = next((k, s) for k, s in self._servers.items() if s.child is child)
+        match message["type"]:
+            case "ready":
+                server.ready, server.hazard = True, message["hazard"]
+                server.environment = message["environment"]
+                child.allow(0)
+            case "unusable":
+                server.error = message["error"]
+            case "exited" if server.ready:
+                del self._servers[key]  # the next `get` starts another
+            case "exited" if server.error is None:
+                last_line = child.traces.last_output().strip().rpartition("\n")[2]
+                server.error = f"the process {describe_exit(child.code or 0)}. {last_line}".strip()
