@@ -61,6 +61,12 @@ class _ChildSession:
         if reporter := plugins.unregister(name="terminalreporter"):
             plugins.register(_Unplugged(reporter), "terminalreporter")
         self._link.dump_stacks_on_crash()  # pytest has just sent them to stderr
+        plugins.register(_XdistFixtures(self._link.job["run"]))  # last, so that they win
+
+
+class _XdistFixtures:
+    def __init__(self, run: str) -> None:
+        self._run = run
 
     @pytest.fixture(scope="session")
     def worker_id(self) -> str:
@@ -70,7 +76,7 @@ class _ChildSession:
     @pytest.fixture(scope="session")
     def testrun_uid(self) -> str:
         """As under xdist: the same in all workers of a run."""
-        return str(self._link.job["run"])
+        return self._run
 
 
 def run_pytest(link: Link, arguments: Sequence[str], plugin: object) -> int:
