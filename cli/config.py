@@ -17,6 +17,7 @@ _Reader = Callable[[str, Any], Any]
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
+    source: Path | None = None
     jobs: int | None = None
     reruns: int = 2
     timeout: float = 1800
@@ -50,7 +51,9 @@ def suite_name(typed: str) -> str:
 
 
 def load_config(named: str | None) -> Config:
-    """From the named file, or else from the nearest `pyproject.toml`."""
+    """From the named file, else ours for PyTorch's test folder, else the nearest `pyproject.toml`."""
+    if named is None and Path("run_test.py").is_file() and Path("../aten").is_dir():
+        named = "pytorch"
     if named is None:
         candidates = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
         path = next(filter(Path.is_file, candidates), None)
@@ -70,7 +73,7 @@ def load_config(named: str | None) -> Config:
     if "reports" in values:
         values["reports"] = path.parent / values["reports"]
     values["expectations"] = tuple(path.parent / file for file in values.get("expectations", ()))
-    return Config(**values)
+    return Config(source=path, **values)
 
 
 def _read(readers: Mapping[str, _Reader], table: Mapping[str, Any]) -> dict[str, Any]:

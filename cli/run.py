@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from opgrid.cli import previous, run_options, targets
 from opgrid.cli.config import Config, load_config, suite_name
@@ -63,7 +63,7 @@ def main(arguments: Sequence[str]) -> ExitCode:
             say(["No selected test failed in the previous run."])
             return ExitCode.NOTHING_SELECTED
         if not args.pdb:
-            header = _header(args, config, plan, wanted, found.environment)
+            header = _header(args, config, plan, wanted, found)
             return _Session(args, plan, header, processes, servers).carry_out(folder)
     return _debug(plan, environment)
 
@@ -103,7 +103,7 @@ def _header(
     config: Config,
     plan: Plan,
     wanted: Sequence[targets.Target],
-    environment: dict[str, Any],
+    found: Survey,
 ) -> Event:
     """The first event of the journal: all that the reports and `--resume` need to know."""
     selection = {
@@ -124,11 +124,11 @@ def _header(
     whole_for = [str(target.path.resolve()) for target in wanted if target.path.is_dir()]
     if not args.paths:
         whole_for.append(os.sep)
-    if args.include or args.exclude or args.last_failed or config.exclude or args.pytest_args:
+    if len(plan.suites) < len(found.files) or args.pytest_args:
         whole_for = []
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "environment": environment,
+        "environment": found.environment,
         "paths": args.paths,
         "suites": {suite.file: targets.command_line_name(suite.path) for suite in plan.suites},
         "selection": {key: value for key, value in selection.items() if value},

@@ -1,6 +1,7 @@
 """From the paths and suite names on the command line to the suites of a plan."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,10 +74,18 @@ def choose_files(
     for prefix in prefixes:
         if not any(name.startswith(prefix) for name in by_name):
             raise unknown("suite", prefix, by_name)
+    if included:
+        by_name = {name: by_name[name] for name in included}
+    chosen = {name: path for name, path in sorted(by_name.items()) if not name.startswith(prefixes)}
     named = {target.path for target in targets}
-    return [
+    kept = [
         path
-        for name, path in sorted(by_name.items())
-        if not name.startswith(prefixes)
-        and (name in included if included else path in named or not config.excludes(name))
+        for name, path in chosen.items()
+        if included or path in named or not config.excludes(name)
     ]
+    if len(kept) < len(chosen):
+        print(
+            f"{len(chosen) - len(kept)} of {len(chosen)} suites are excluded by {config.source}",
+            file=sys.stderr,
+        )
+    return kept

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import unittest
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -11,7 +12,7 @@ import pytest
 from opgrid.harness.devices import present_devices
 from opgrid.harness.generator import Case, generate
 from opgrid.harness.ledger import current_ledger
-from opgrid.harness.plugin import CASE_ATTRIBUTE, EVIDENCE
+from opgrid.harness.plugin import CASE_ATTRIBUTE, EVIDENCE, GRID_ATTRIBUTE
 from opgrid.harness.trial import Trial, current_trial
 from opgrid.harness.verdicts import WrongResult
 from opgrid.opinfos.recipes import seeded
@@ -32,7 +33,18 @@ class GridPlugin:
         if not collector.istestfunction(test, name):
             return None
         cases = self._cases[collector, name] = generate(test, name, present_devices())
+        if cases and not cases[0].arguments:
+            raise ValueError(f"{name} takes none of the arguments that its decorators supply")
         return None if cases else []
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, name: str, obj: object) -> None:
+        if isinstance(obj, type) and issubclass(obj, unittest.TestCase):
+            members = (getattr(obj, each) for each in dir(obj) if each.startswith("test"))
+            if any(hasattr(member, GRID_ATTRIBUTE) for member in members):
+                raise ValueError(
+                    f"{name} has generated tests; call instantiate_device_type_tests({name}, globals())"
+                )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:

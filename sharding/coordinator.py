@@ -9,7 +9,7 @@ from typing import Protocol
 from opgrid.reports.run import FAILURES, MAXFAIL, WHOLE_FILE, Run, Suite, Test
 from opgrid.sharding.channel import Message
 from opgrid.sharding.plan import Plan, SuitePlan, loading_limit, shard_of
-from opgrid.sharding.preloads import shared_imports
+from opgrid.sharding.preloads import preloads
 from opgrid.sharding.processes import Child, Processes, describe_exit
 from opgrid.sharding.resources import visible_gpus
 from opgrid.sharding.scheduler import Close, Dismiss, Launch, Scheduler
@@ -48,8 +48,8 @@ class Coordinator:
         self._processes, self._servers = processes, servers
         self._positions = {suite.file: position for position, suite in enumerate(plan.suites)}
         todo = [suite for suite in plan.suites if not run.suites[suite.file].complete]
-        self._imports = dict(
-            zip([s.file for s in todo], shared_imports([s.path for s in todo]), strict=True)
+        self._preloads = dict(
+            zip([s.file for s in todo], preloads([s.path for s in todo]), strict=True)
         )
         self._scheduler = Scheduler(
             [(suite.file, suite.settings.split) for suite in todo],
@@ -136,7 +136,7 @@ class Coordinator:
             job["role"] = "worker"
         else:
             if file not in self._cold:
-                server = self._servers.get(settings.environment, self._imports[file])
+                server = self._servers.get(settings.environment, self._preloads[file])
                 if not server.settled:
                     return
                 parent = None if server.error or server.hazard else server.child

@@ -1,6 +1,7 @@
 """Which modules the warm servers import for which files."""
 
 import ast
+import contextlib
 import itertools
 import re
 from collections import Counter
@@ -8,16 +9,33 @@ from collections.abc import Sequence
 from pathlib import Path
 
 Imports = tuple[str, ...]
+# Each step is a server that is forked from the one before it and imports more.
+Preloads = tuple[Imports, ...]
 
 # torch imports these at the first `assert_close`, meta op or `gradcheck`, in every process.
-LAZY_PARTS_OF_TORCH = ("torch._dynamo", "torch.distributed.tensor")
+# That takes as long as importing torch itself, so it is done once, if any file looks like it.
+_LAZY_PARTS_OF_TORCH = ("torch._dynamo", "torch.distributed.tensor")
+_USES_LAZY_PARTS = re.compile(
+    rb"assert_close|gradcheck|[\"']meta[\"']|torch\.(compile|optim|testing)|opgrid"
+)
 
 _LIBRARIES = ("torch", "numpy", "scipy", "opgrid")
 _MOST_SERVERS = 4
 _CODE = re.compile(r"(def|class|if|try|for|with)\b|@|[\w.]+ ?[=(\[]")
 
 
-def shared_imports(paths: Sequence[Path]) -> list[Imports]:
+def preloads(paths: Sequence[Path]) -> list[Preloads]:
+    lazy = _LAZY_PARTS_OF_TORCH if any(map(_uses_lazy_parts, paths)) else ()
+    return [tuple(filter(None, (lazy, shared))) for shared in _shared_imports(paths)]
+
+
+def _uses_lazy_parts(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return bool(_USES_LAZY_PARTS.search(path.read_bytes()))
+    return False
+
+
+def _shared_imports(paths: Sequence[Path]) -> list[Imports]:
     """For each file, imports that it begins with and that it shares with others.
 
     A file never gets a module that it would not import itself, since an import can change global

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opgrid.sharding.channel import Message
-from opgrid.sharding.preloads import Imports
+from opgrid.sharding.preloads import Preloads
 from opgrid.sharding.processes import Child, Processes, describe_exit
 
 _WARM_UP_SECONDS = 900  # torch on a cluster's file system can take minutes
@@ -27,24 +27,25 @@ class Server:
 class Servers:
     def __init__(self, processes: Processes) -> None:
         self._processes = processes
-        self._servers: dict[tuple[frozenset[tuple[str, str]], Imports], Server] = {}
+        self._servers: dict[tuple[frozenset[tuple[str, str]], Preloads], Server] = {}
 
-    def get(self, environment: Mapping[str, str], imports: Imports = ()) -> Server:
-        """The server to fork from, or to wait for. If `imports` do not work, the plain one."""
-        key = frozenset(environment.items()), imports
+    def get(self, environment: Mapping[str, str], preloads: Preloads = ()) -> Server:
+        """The server to fork from, or to wait for. If a step of `preloads` fails, the one before."""
+        parent = self.get(environment, preloads[:-1]) if preloads else None
+        if parent and (not parent.ready or parent.hazard):
+            return parent
+        key = frozenset(environment.items()), preloads
         if key not in self._servers:
-            job = {"role": "server", "imports": imports or ("torch",)}
-            if imports:
-                plain = self.get(environment)
-                if not plain.ready or plain.hazard:
-                    return plain
-                child = self._processes.fork(plain.child, job)
+            if parent:
+                child = self._processes.fork(
+                    parent.child, {"role": "server", "imports": preloads[-1]}
+                )
             else:
-                child = self._processes.spawn(job, environment)
+                child = self._processes.spawn({"role": "server", "imports": ["torch"]}, environment)
             child.allow(_WARM_UP_SECONDS)
             self._servers[key] = Server(child)
         server = self._servers[key]
-        return self.get(environment) if imports and (server.error or server.hazard) else server
+        return parent if parent and (server.error or server.hazard) else server
 
     def hear(self, child: Child, message: Message) -> None:
         key, server = next((k, s) for k, s in self._servers.items() if s.child is child)

@@ -1,0 +1,204 @@
+"""The scheduler, driven by simulated processes that fail and die at random."""
+
+import random
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+import pytest
+
+from opgrid.sharding.plan import shard_of
+from opgrid.sharding.scheduler import Close, Dismiss, Launch, Scheduler
+
+
+@dataclass
+class Simulated:
+    launch: Launch
+    state: str  # collecting, hosting, asking, running or leaving
+    queue: deque = field(default_factory=deque)
+    running: str | None = None
+    dismissed: bool = False
+
+
+class Simulation:
+    def __init__(self, seed, *, failing, dying, dying_idle):
+        self.random = rng = random.Random(seed)
+        self.failing, self.dying, self.dying_idle = failing, dying, dying_idle
+        self.jobs, self.retry = rng.randint(1, 4), rng.random() < 0.8
+        self.split = {f"s{n}": rng.random() < 0.7 for n in range(rng.randint(1, 12))}
+        self.forkable = {suite: rng.random() < 0.7 for suite in self.split}
+        self.tests = {
+            suite: {
+                f"{suite}:{n:03}": rng.random() < 0.1 for n in range(rng.choice([0, 1, 5, 150]))
+            }
+            for suite in self.split
+        }
+        self.scheduler = Scheduler(
+            self.split.items(), jobs=self.jobs, retry=self.retry, eager=rng.random() < 0.3
+        )
+        self.processes = {}
+        self.starts, self.finals, self.closed, self.collections = [], Counter(), [], Counter()
+        self.blamed = set()
+
+    def run(self):
+        for _ in range(100_000):
+            for action in self.scheduler.next_actions():
+                self.carry_out(action)
+            if self.scheduler.finished:
+                assert not self.processes
+                assert sorted(self.closed) == sorted(self.split)
+                return self
+            busy = [p for p in self.processes.values() if p.state != "hosting"]
+            assert busy, "the run is stuck"
+            if self.random.random() < self.dying_idle:
+                self.die(self.random.choice(list(self.processes.values())))
+            else:
+                self.step(self.random.choice(busy))
+        pytest.fail("the run does not end")
+
+    def carry_out(self, action):
+        match action:
+            case Launch(process, _, host, slot):
+                assert host is None or self.processes[host].state == "hosting"
+                taken = [
+                    p.launch.slot
+                    for p in self.processes.values()
+                    if p.state in ("collecting", "asking", "running")
+                ]
+                assert slot in set(range(self.jobs)).difference(taken)
+                self.processes[process] = Simulated(
+                    action, "collecting" if host is None else "asking"
+                )
+            case Dismiss(process):
+                assert not any(p.launch.host == process for p in self.processes.values())
+                self.processes[process].state = "leaving"
+            case Close(suite):
+                self.closed.append(suite)
+
+    def step(self, process):
+        number, suite, rng = process.launch.process, process.launch.suite, self.random
+        if process.state == "collecting":
+            self.collections[suite] += 1
+            hosts = self.scheduler.collected(
+                number, self.tests[suite].items(), forkable=self.forkable[suite]
+            )
+            process.state = "hosting" if hosts else "asking"
+        elif process.state == "leaving":
+            del self.processes[number]
+            assert self.scheduler.died(number, cleanly=True) is None
+        elif process.state == "running":
+            if rng.random() < self.dying:
+                self.die(process)
+                return
+            if rng.random() < 0.2:
+                self.ask(process)
+            self.finals[process.running] += self.scheduler.ended(
+                number, wants_retry=rng.random() < self.failing
+            )
+            process.state, process.running = "asking", None
+        else:
+            if not process.queue:
+                self.ask(process)
+            if not process.queue:
+                process.state = "leaving"
+                return
+            process.state, process.running = "running", process.queue.popleft()
+            assert self.scheduler.started(number) == process.running
+            self.starts.append((process.running, number))
+            running = [p.running for p in self.processes.values() if p.running]
+            if any(self.tests[name.partition(":")[0]][name] for name in running):
+                assert len(running) == 1
+
+    def ask(self, process):
+        if not process.dismissed:
+            process.queue = deque(self.scheduler.want(process.launch.process, len(process.queue)))
+            process.dismissed = not process.queue
+
+    def die(self, process):
+        number = process.launch.process
+        del self.processes[number]
+        charge = self.scheduler.died(number, cleanly=False)
+        assert (charge and charge.test) == process.running
+        if charge:
+            self.finals[charge.test] += charge.final
+        else:
+            self.blamed.add(process.launch.suite)
+        for child in [p for p in self.processes.values() if p.launch.host == number]:
+            self.die(child)
+
+    def everything(self):
+        return [name for tests in self.tests.values() for name in tests]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_under_random_deaths_every_test_ends_exactly_once(seed):
+    run = Simulation(seed, failing=0.1, dying=0.1, dying_idle=0).run()
+    assert run.finals == Counter(run.everything())
+    starts = Counter(name for name, _ in run.starts)
+    assert max(starts.values(), default=0) <= 1 + run.retry
+    seen = set()
+    for name, process in run.starts:
+        if name in seen:
+            assert [other for other, each in run.starts if each == process] == [name]
+        seen.add(name)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_when_any_process_may_die_a_test_is_left_out_only_with_a_failed_file(seed):
+    run = Simulation(seed, failing=0.1, dying=0.05, dying_idle=0.05).run()
+    for name in run.everything():
+        assert run.finals[name] in ((0, 1) if name.partition(":")[0] in run.blamed else (1,))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_an_undisturbed_run_keeps_whole_suites_whole_and_collects_once(seed):
+    run = Simulation(seed, failing=0, dying=0, dying_idle=0).run()
+    for suite, tests in run.tests.items():
+        starts = [(name, process) for name, process in run.starts if name in tests]
+        if not run.split[suite]:
+            assert [name for name, _ in starts] == list(tests)
+            assert len({process for _, process in starts}) <= 1
+        if run.forkable[suite] and not any(tests.values()):
+            assert run.collections[suite] == 1
+
+
+def test_a_long_file_is_spread_over_the_free_workers():
+    scheduler = Scheduler([("a", True)], jobs=3, retry=True)
+    (host,) = scheduler.next_actions()
+    scheduler.collected(host.process, [(str(n), False) for n in range(3)], forkable=True)
+    workers = scheduler.next_actions()
+    assert [scheduler.want(worker.process) for worker in workers] == [["0"], ["1"], ["2"]]
+
+
+def test_a_suite_whose_workers_never_start_is_given_up():
+    scheduler = Scheduler([("a", True)], jobs=1, retry=True)
+    (host,) = scheduler.next_actions()
+    scheduler.collected(host.process, [("t", False)], forkable=True)
+    for _ in range(3):
+        (worker,) = scheduler.next_actions()
+        scheduler.died(worker.process, cleanly=False)
+    assert scheduler.next_actions() == [Dismiss(host.process)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_shards_partition_a_suite_evenly_whatever_its_order(seed):
+    rng = random.Random(seed)
+    names, count, position = (
+        [f"t{n}" for n in range(rng.randrange(50))],
+        rng.randint(1, 9),
+        rng.randrange(99),
+    )
+    parts = [
+        shard_of(rng.sample(names, len(names)), position, (i + 1, count), True)
+        for i in range(count)
+    ]
+    assert sorted(name for part in parts for name in part) == sorted(names)
+    assert max(map(len, parts)) - min(map(len, parts)) <= 1
+    whole = [shard_of(names, position, (i + 1, count), False) for i in range(count)]
+    assert sorted(whole) == [*[[]] * (count - 1), names]
+
+
+def test_files_of_one_test_do_not_all_go_to_the_first_shard():
+    sizes = [
+        sum(len(shard_of(["t"], file, (i, 4), True)) for file in range(12)) for i in (1, 2, 3, 4)
+    ]
+    assert sizes == [3, 3, 3, 3]
