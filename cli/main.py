@@ -53,6 +53,9 @@ def _guarded(program: str, command: Callable[[], int]) -> int:
     except BrokenPipeError:  # `opgrid ops | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return ExitCode.INCOMPLETE
+    except OSError as error:
+        print(f"{program}: error: {one_line(str(error))}", file=sys.stderr)
+        return ExitCode.INTERNAL_ERROR
     except Exception:
         traceback.print_exc()
         return ExitCode.INTERNAL_ERROR

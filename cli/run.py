@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import gc
 import os
 import shutil
 import sys
@@ -46,7 +45,6 @@ def main(arguments: Sequence[str]) -> ExitCode:
         args.paths, failed = args.paths or last.header["paths"], previous.failed_tests(last)
     wanted = targets.parse_targets(args.paths)
 
-    gc.disable()  # results are never garbage, and each collection would walk them all
     jobs = 1 if args.pdb else args.jobs or config.jobs or resources.default_jobs()
     environment = resources.worker_environment(jobs, config.environment)
     with Processes(environment) as processes:
@@ -63,7 +61,7 @@ def main(arguments: Sequence[str]) -> ExitCode:
             say(["No selected test failed in the previous run."])
             return ExitCode.NOTHING_SELECTED
         if not args.pdb:
-            header = _header(args, config, plan, wanted, found)
+            header = _header(args, config, plan, found)
             return _Session(args, plan, header, processes, servers).carry_out(folder)
     return _debug(plan, environment)
 
@@ -102,7 +100,6 @@ def _header(
     args: argparse.Namespace,
     config: Config,
     plan: Plan,
-    wanted: Sequence[targets.Target],
     found: Survey,
 ) -> Event:
     """The first event of the journal: all that the reports and `--resume` need to know."""
@@ -120,12 +117,6 @@ def _header(
     rerun += [] if args.timeout is None else [f"--timeout={args.timeout:g}"]
     rerun += ["--no-reports", *(["--", *args.pytest_args] if args.pytest_args else [])]
 
-    # The folders whose expectation files are about no other tests than this run collects.
-    whole_for = [str(target.path.resolve()) for target in wanted if target.path.is_dir()]
-    if not args.paths:
-        whole_for.append(os.sep)
-    if len(plan.suites) < len(found.files) or args.pytest_args:
-        whole_for = []
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "environment": found.environment,
@@ -139,7 +130,6 @@ def _header(
             "fail_on_flaky": args.fail_on_flaky or config.fail_on_flaky,
             "strict_expectations": args.strict_expectations,
             "samples": args.sample or [],
-            "whole_for": whole_for,
         },
     }
 

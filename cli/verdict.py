@@ -1,7 +1,6 @@
 """The end of a run, live or rebuilt from its journal: the last reports and the exit code."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from opgrid.cli.display import Reporting, describe_counts, say
 from opgrid.cli.exit_codes import ExitCode
@@ -57,13 +56,7 @@ def _stale_expectations(run: Run) -> list[str]:
     if not run.complete or any(suite.has_failed_as_a_whole for suite in suites):
         return []
     censuses = [suite.notes["census"] for suite in suites if "census" in suite.notes]
-    files = {entry["path"] for census in censuses for entry in census["entries"].values()}
-    whole = {
-        file
-        for file in files
-        if any(map(Path(file).is_relative_to, run.header["policy"]["whole_for"]))
-    }
-    return find_stale(censuses, _testimonies(run), whole) if files else []
+    return find_stale(censuses, _testimonies(run))
 
 
 def _testimonies(run: Run) -> Iterator[Testimony]:

@@ -36,7 +36,6 @@ def generate(
 ) -> list[Case]:
     """The selected cases of the function `name`, with only the arguments that it takes."""
     ledger, check = current_ledger(), name.removeprefix("test_")
-    ledger.checks.add(check)
     parameters = inspect.signature(test).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     grid = grid_of(test)
@@ -113,12 +112,14 @@ class _Row:
     def _dtypes(
         self, device: str, op_name: str, selection: Selection
     ) -> list[tuple[torch.dtype | None, bool]]:
-        """Each dtype, and whether `--quick` keeps it: float32, and one that varies by test."""
+        """Each dtype, and whether it is wanted. `--quick` takes one, another for each test."""
         if self.dtypes is None:
             return [(None, True)]
         ordered = in_order(self.dtypes - devices.missing_dtypes(device))
-        kept = ordered
-        if selection.quick and ordered:
-            turn = zlib.crc32(f"{self.check} {op_name} {self.layout}".encode())
-            kept = [torch.float32, ordered[turn % len(ordered)]]
-        return [(dtype, dtype in kept) for dtype in ordered]
+        if not (selection.quick and ordered):
+            return [(dtype, True) for dtype in ordered]
+        turn = zlib.crc32(f"{self.check} {op_name} {self.layout}".encode())
+        kept = ordered[turn % len(ordered)]
+        if self.check == "reference" and torch.float32 in ordered:
+            kept = torch.float32  # what most users compute in
+        return [(dtype, dtype == kept) for dtype in ordered]

@@ -23,6 +23,7 @@ _OUTCOME_PROPERTIES = ("failed_samples", "xfailed_samples", "expectations", "rer
 
 class GridPlugin:
     def __init__(self, config: pytest.Config) -> None:
+        self.files: list[str] = []  # that were collected
         self._config = config
         self._cases: dict[tuple[pytest.Collector, str], list[Case]] = {}
         # Only `run_tests` has this hook. It adds its own rerun command, and judges staleness.
@@ -131,13 +132,13 @@ class GridPlugin:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_opgrid_suite_notes(self) -> dict[str, Any]:
-        return {"census": current_ledger().census()}
+        return {"census": current_ledger().census(self.files)}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
         ledger = current_ledger()
         if ledger.expectations.entries and not self._checkpoint:
-            evidence = ledger.census(), list(ledger.testimonies.values())
+            evidence = ledger.census(self.files), list(ledger.testimonies.values())
             if (to_controller := getattr(self._config, "workeroutput", None)) is not None:
                 to_controller["opgrid"] = evidence
             else:

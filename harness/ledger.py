@@ -1,12 +1,13 @@
 """A session's expectations, and what it has learnt about each of them."""
 
+import itertools
 from collections import Counter
 
 import torch
 
 from opgrid.harness import selection
 from opgrid.harness.devices import present_devices
-from opgrid.harness.expectations import Coordinates, Expectation, Expectations, load
+from opgrid.harness.expectations import Coordinates, Expectation, Expectations
 from opgrid.harness.selection import Selection
 from opgrid.harness.spelling import matches
 from opgrid.harness.staleness import Census, CensusEntry, Testimony
@@ -16,32 +17,29 @@ class Ledger:
     def __init__(self, chosen: Selection) -> None:
         self.selection = chosen
         self.expectations = Expectations([])
-        self.checks: set[str] = set()
         self.testimonies: dict[str, Testimony] = {}  # by test, so that a rerun counts once
         self._files_loaded = 0
         self._covered: Counter[Expectation] = Counter()
 
     def load_new_files(self) -> None:
         """A conftest may add files after the session has started."""
-        files = self.selection.expectations[self._files_loaded :]
-        if files:
+        files = self.selection.expectations
+        if len(files) > self._files_loaded:
             build = str(torch.__version__), torch.backends.cpu.get_cpu_capability()
-            new = [
-                entry for file in files for entry in load(file) if entry.applies_to_build(*build)
-            ]
-            self.expectations = Expectations([*self.expectations.entries, *new])
-            self._files_loaded += len(files)
+            entries = itertools.chain.from_iterable(files.values())
+            self.expectations = Expectations(e for e in entries if e.applies_to_build(*build))
+            self._files_loaded = len(files)
 
     def count(self, test: Coordinates) -> None:
         """Note a test of the unfiltered grid."""
         for entry in self.expectations.for_test(test):
             self._covered[entry] += 1
 
-    def census(self) -> Census:
+    def census(self, files: list[str]) -> Census:
         present = present_devices()
         entries = {
             entry.key: CensusEntry(
-                path=str(entry.path),
+                folder=str(entry.path.parent),
                 reason=entry.reason,
                 checks=list(entry.check),
                 tests=self._covered[entry],
@@ -49,7 +47,7 @@ class Ledger:
             for entry in self.expectations.entries
             if any(matches(device, entry.device) for device in present)
         }
-        return Census(checks=sorted(self.checks), entries=entries)
+        return Census(files=files, entries=entries)
 
 
 _ledgers: list[Ledger] = []

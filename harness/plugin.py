@@ -54,10 +54,9 @@ def add_expectations(config: pytest.Config, path: Path) -> None:
     from opgrid.harness import expectations
 
     try:
-        expectations.load(path)
+        files[path] = expectations.load(path)
     except BadInput as error:
         raise pytest.UsageError(str(error)) from None
-    files.append(path)
 
 
 def _read_selection(config: pytest.Config) -> selection.Selection:
@@ -105,7 +104,9 @@ def pytest_make_collect_report(
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
     if "opgrid.harness.generator" in sys.modules:
-        _grid_plugin(collector.config)
+        plugin = _grid_plugin(collector.config)
+        if isinstance(collector, pytest.File) and report.passed:
+            plugin.files.append(str(collector.path))
     return report
 
 
@@ -132,25 +133,19 @@ def pytest_testnodedown(node: Any) -> None:
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
     config = session.config
-    if not (evidence := config.stash[EVIDENCE]):
+    evidence = config.stash[EVIDENCE]
+    # For `FILE::TEST`, pytest does not look into the file's other classes.
+    if (
+        not evidence
+        or session.exitstatus not in (0, 1)
+        or any("::" in each for each in config.args)
+    ):
         return
     census = evidence[0][0]  # every xdist worker collects the same tests
     testimonies = (each for _, found in evidence for each in found)
-    files = {entry["path"] for entry in census["entries"].values()}
-    whole = {file for file in files if _collected_everything_for(Path(file), session)}
-    config.stash[_STALE] = find_stale([census], testimonies, whole)
+    config.stash[_STALE] = find_stale([census], testimonies)
     if config.stash[_STALE] and config.option.opgrid_strict_expectations and not session.exitstatus:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-
-def _collected_everything_for(file: Path, session: pytest.Session) -> bool:
-    config = session.config
-    if session.exitstatus not in (0, 1) or config.option.ignore or config.option.ignore_glob:
-        return False
-    if config.args_source != pytest.Config.ArgsSource.ARGS:
-        return True
-    folders = ((config.invocation_params.dir / argument).resolve() for argument in config.args)
-    return "opgrid.suites" in config.args or any(map(file.is_relative_to, folders))
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from opgrid.harness.expectations import Expectation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +19,7 @@ class Selection:
     samples: tuple[str, ...] = ()
     quick: bool = False
     seed: int = 0
-    expectations: list[Path] = field(default_factory=list)
+    expectations: dict[Path, list["Expectation"]] = field(default_factory=dict)
 
 
 # `instantiate_device_type_tests` runs while a test file is imported, and has no pytest config to

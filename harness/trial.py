@@ -23,6 +23,15 @@ Sample = TypeVar("Sample", bound=SampleInput | ErrorInput)
 
 _FAILURES = (Exception, pytest.fail.Exception)
 _OTHER_FAILURES_SHOWN = 5
+# About what the grid does on purpose.
+_EXPECTED_WARNINGS = "|".join(
+    (
+        "Sparse .* is in beta state",
+        "ComplexHalf support is experimental",
+        "Casting complex values to real",
+        "`torch.jit.script` is deprecated",  # torch's own forward mode uses it
+    )
+)
 
 
 @dataclass
@@ -49,8 +58,7 @@ class Trial:
             pytest.skip(skip.reason)
         try:
             with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sparse .* is in beta state")
-                warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
+                warnings.filterwarnings("ignore", _EXPECTED_WARNINGS)
                 yield
         except (unittest.SkipTest, pytest.xfail.Exception):
             raise

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 FORMAT = 1
 
@@ -19,6 +19,7 @@ class Journal:
         self._end = 0  # just after the last whole line
         self._unwritten: list[bytes] = []
         self._descriptor: int | None = None
+        self._reader: BinaryIO | None = None
 
     def replay(self) -> Iterator[tuple[Event, int]]:
         """Each event and its offset. A damaged line is passed over: its test has then not run."""
@@ -36,9 +37,9 @@ class Journal:
 
     def read(self, offset: int) -> Event:
         self.flush()
-        with self.path.open("rb") as file:
-            file.seek(offset)
-            event: Event = json.loads(file.readline())
+        self._reader = self._reader or self.path.open("rb")
+        self._reader.seek(offset)
+        event: Event = json.loads(self._reader.readline())
         return event
 
     def append(self, event: Event) -> int:

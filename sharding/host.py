@@ -41,6 +41,7 @@ class _Host:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
+        config.args[:] = [str(self.path)]  # a path in `addopts` is a suite of its own
         if config.option.basetemp:
             self._temporary = config.invocation_params.dir / config.option.basetemp
 
@@ -82,8 +83,12 @@ class _Host:
                 chosen = os.environ.get("CUDA_VISIBLE_DEVICES") != self.link.job["gpus"]
                 self.link = child
                 _take_slot(child.job, gpus=not chosen)
-                self._work(session, items)
-                lifetime.leave(child)
+                try:
+                    self._work(session, items)
+                    lifetime.leave(child)
+                except BaseException as error:  # the end of the session is the parent's
+                    child.dump_traceback(error)
+                    lifetime.exit_now(1)
         elif answer:
             self._work(session, items)
         return True

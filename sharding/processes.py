@@ -76,6 +76,7 @@ class Processes:
         self.environment = {**environment, f"OPGRID_RUN_{self.id}": "1"}
         self._children: dict[int, Child] = {}
         self._numbers = itertools.count()
+        self._last_look = time.monotonic()
         self._selector = selectors.DefaultSelector()
         self._woken, self._waker = socket.socketpair()
 
@@ -152,7 +153,10 @@ class Processes:
             else:
                 yield from self._messages(key.data)
         now = time.monotonic()
+        absence, self._last_look = now - self._last_look, now
         for child in list(self._children.values()):
+            if absence > 1:  # we were stopped or busy, and it may have been waiting for us
+                child.deadline += absence
             if child.code is None and child.popen and child.popen.poll() is not None:
                 self._note_exit(child, child.popen.returncode)
             if child.code is None and now > child.deadline:

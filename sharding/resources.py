@@ -44,6 +44,9 @@ def worker_environment(jobs: int, configured: Mapping[str, str]) -> dict[str, st
     environment = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1", **configured, **os.environ}
     if not environment.get("OMP_NUM_THREADS"):
         environment["OMP_NUM_THREADS"] = str(max(1, allowed_cpus() // jobs))
+    if jobs > 1 and environment["OMP_NUM_THREADS"] == "1":
+        # A test may ask for more threads, which would then spin on the other workers' CPUs.
+        environment.setdefault("OMP_WAIT_POLICY", "passive")
     return environment
 
 

@@ -1,12 +1,12 @@
 """A worker: runs the tests of one collected file that the coordinator hands it."""
 
 import itertools
-import os
 import signal
-import time
 import traceback
 from collections import deque
 from collections.abc import Generator, Mapping
+from os import getpid  # by name, here and below: tests patch `os` and `time`
+from time import monotonic
 from typing import Any
 
 import pytest
@@ -35,7 +35,7 @@ class Worker:
         self._current: pytest.Item | None = None  # until its last attempt has been reported
         self._known_properties = 0
         self._reports: list[pytest.TestReport] = []
-        self._began = 0.0
+        self._began: float | None = None  # while an attempt is under way
         self._failed = False
 
     def run(self) -> None:
@@ -63,26 +63,23 @@ class Worker:
     def _run_test(self, name: str) -> None:
         item = self._current = self._items.get(name)
         if item is None:
-            self._begin()
             message = "this process did not collect the test; do the ids differ between processes?"
             self._end({"outcome": "failed", "message": message})
             return
         self._known_properties = len(item.user_properties)
+        self._begin()
         try:
             item.ihook.pytest_runtest_protocol(item=item, nextitem=self._likely_next(item))
         except (Exception, pytest.exit.Exception) as error:
             # From `pytest.exit` or a plugin's hook. What state that left is unknown, so we stop.
-            if self._began == 0:
-                self._begin()
             details = "".join(traceback.format_exception(error))
             message = f"{type(error).__name__}: {error}"
             self._end({"outcome": "failed", "message": message, "details": details})
             self._queue.clear()
             self._dismissed = True
         if self._current is not None:  # a plugin ran it in its own way, and did not tell us
-            if self._began == 0:
-                self._begin()
-            self._end(describe(self._reports))
+            silence = {"outcome": "failed", "message": "pytest made no report on the test"}
+            self._end(describe(self._reports) if self._reports else silence)
 
     def _likely_next(self, item: pytest.Item) -> pytest.Item | None:
         """At the end of a batch this is a guess, which `pytest_runtest_teardown` corrects."""
@@ -100,7 +97,7 @@ class Worker:
         answer = self._link.channel.receive()
         self._queue = deque(answer["tests"] if answer else ())
         self._dismissed = not self._queue
-        self._batch_ends = time.monotonic() + _BATCH_SECONDS
+        self._batch_ends = monotonic() + _BATCH_SECONDS
 
     def _tear_down(self) -> None:
         try:
@@ -110,13 +107,14 @@ class Worker:
             failure["details"] = "".join(traceback.format_exception(error))
             self._link.channel.send({"type": "file-failed", "outcome": "failed", **failure})
 
-    def _begin(self) -> None:
-        self._reports.clear()
+    def _begin(self) -> float:
         self._link.channel.send({"type": "start"})
-        self._began = time.perf_counter()
+        self._began = monotonic()
+        return self._began
 
     def _end(self, attempt: Message, *, again: bool = False) -> None:
-        attempt |= {"type": "end", "seconds": round(time.perf_counter() - self._began, 6)}
+        began = self._begin() if self._began is None else self._began
+        attempt |= {"type": "end", "seconds": round(monotonic() - began, 6)}
         if output := self._link.take_output():
             attempt["output"] = output
         item = self._current
@@ -126,21 +124,23 @@ class Worker:
             attempt["again"] = True
         else:
             self._current = None
-        self._began, self._failed = 0, attempt["outcome"] == "failed"
+        self._reports.clear()
+        self._began, self._failed = None, attempt["outcome"] == "failed"
         self._link.channel.hold(attempt)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logstart(self) -> None:
-        self._begin()
+        if self._began is None:
+            self._begin()
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> Generator[None, None, None]:
-        if os.getpid() != self._link.pid:
+        if getpid() != self._link.pid:
             lifetime.exit_now(0)  # a test forked, and its child came back from it
         try:
             return (yield)
         finally:
-            if not self._queue or time.monotonic() > self._batch_ends:
+            if not self._queue or monotonic() > self._batch_ends:
                 self._ask()
                 actual = self._items.get(self._queue[0]) if self._queue else None
                 if actual is not nextitem:

@@ -97,7 +97,7 @@ def test_the_pytorch_config_runs_gathered_tests_once(project):
     project.write("run_test.py", "")
     project.write("../aten/README.md", "")
     result = project.run_tests(*AS_EASYBUILD_CALLS_IT)
-    assert "1 of 2 suites are excluded by" in result.err
+    assert "2 of 3 suites are excluded by" in result.err
     assert result.reports(0).outcomes == {"test_quantization.py::TestInner::test_inner": "passed"}
     log, suites = read(result)
     assert (log.test_cnt, list(suites)) == (1, ["test_quantization"])

@@ -133,7 +133,7 @@ def stale_in(text):
         (("--opgrid-dtype=float32",), [3, 5]),
         (("-k", "float64"), [3]),
         (("--opgrid-sample=one",), [3]),
-        (("test_it.py",), []),
+        (("test_it.py",), [2, 3, 4, 5]),
     ],
 )
 def test_a_filter_never_makes_an_entry_stale(run, flags, stale):
@@ -155,6 +155,15 @@ def test_staleness_is_judged_across_processes(project, command):
     result = project.run(*command.split())
     assert (result.code, stale_in(result.out)) == (1, [2, 3, 4, 5])
     assert "2 passed, 2 xfailed" in result.out
+
+
+def test_an_entry_is_not_judged_while_a_file_that_may_need_it_is_left_out(run, pytester):
+    pytester.makepyfile(test_other=FAULTY.replace("test_values", "test_other"))
+    texts = [
+        f'outcome = "xfail"; sample = "one"; check = "{check}"'
+        for check in ("*", "other", "values")
+    ]
+    assert stale_in(run(*texts, flags=["test_it.py"]).stdout.str()) == [3]
 
 
 def test_a_shard_never_makes_an_entry_stale(project):

@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import signal
+import time
 
 import psutil
 import pytest
@@ -152,6 +153,21 @@ def test_resume_refuses_another_selection_or_build_and_says_what_differs(project
         "newly has test_b.py", "-k was not given and is now 'a'", "torch was '2.6.0'", "shard"
     )
     assert refused.reports(4).results == before
+
+
+def test_a_runner_that_was_suspended_times_nothing_out(project):
+    suite = """
+        import time
+        def test_a():
+            time.sleep(1)
+    """
+    project.write("test_a.py", suite)
+    process = project.start("run_tests", ".", "--timeout", 3, "--reruns", 0)
+    wait_until(lambda: '"start"' in "".join(project.lines("test-reports/journal/events.jsonl")))
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(4)
+    process.send_signal(signal.SIGCONT)
+    assert project.finish(process).reports(0).counts == {"passed": 1}
 
 
 def test_a_folder_in_use_is_refused(project):

@@ -117,10 +117,12 @@ def test_a_long_file_is_collected_once_and_fixtures_run_once_per_worker(project)
     """
     noting(project, "conftest.py", conftest)
     noting(project, "test_a.py", suite)
+    project.write("test_b.py", "def test_once(): pass")
     project.write(
-        "pytest.ini", "[pytest]\naddopts = -n 3 -x -ra --junitxml=stray.xml --strict-markers"
+        "pytest.ini",
+        "[pytest]\naddopts = -n 3 -x -ra test_b.py --junitxml=stray.xml --strict-markers",
     )
-    assert project.run_tests(".", "-j", 2, "--timeout", 30).reports(0).counts == {"passed": 40}
+    assert project.run_tests(".", "-j", 2, "--timeout", 30).reports(0).counts == {"passed": 41}
 
     imported, *notes = (line.split(" ", 1) for line in project.lines("notes"))
     assert imported == ["imported"]
@@ -161,6 +163,8 @@ def test_every_outcome_is_pytests(project):
         def test_descriptor(capfd):
             __import__("os").write(1, b"raw")
             assert capfd.readouterr().out == "raw"
+        def test_patches(monkeypatch):
+            monkeypatch.setattr("os.getpid", int); monkeypatch.setattr("time.monotonic", int)
         def test_fails(): assert [1, 2] == [1, 3]
         @pytest.mark.skip(reason="not today")
         def test_skipped(): pass
@@ -201,7 +205,8 @@ def test_every_outcome_is_pytests(project):
     )
     assert reports.by_name() == {
         **dict.fromkeys(
-            ("test_passes", "test_descriptor", "test_warns", "test_subtests_pass"), "passed"
+            ("test_passes", "test_descriptor", "test_patches", "test_warns", "test_subtests_pass"),
+            "passed",
         ),
         **dict.fromkeys(failing, "failed"),
         **dict.fromkeys(("test_skipped", "test_b.py"), "skipped"),
