@@ -37,11 +37,13 @@ benchmark: .venv/developing
 	touch $@
 
 # This environment sees the packages of $(PYTHON), which may be in a virtual environment itself,
-# and installs only what is missing there. It is made anew when $(PYTHON) is another one.
+# and installs what is missing there, but never a torch. It is made anew for another $(PYTHON).
 .venv-own/installed: pyproject.toml build/own-path
 	$(PYTHON) -m venv --clear .venv-own
 	cp build/own-path "$$(.venv-own/bin/python -c 'import site; print(site.getsitepackages()[0])')/own.pth"
-	.venv-own/bin/pip install --quiet --editable .
+	.venv-own/bin/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' | grep -v '^torch' > build/own-requirements.txt
+	.venv-own/bin/pip install --quiet --requirement build/own-requirements.txt
+	.venv-own/bin/pip install --quiet --no-deps --editable .
 	touch $@
 
 build/own-path: FORCE

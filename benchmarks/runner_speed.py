@@ -56,6 +56,7 @@ def test_tiny(n):
 def run(folder: Path, program: str, *arguments: str) -> None:
     # One thread each is what run_tests gives two workers on two cores; the peers get the same.
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile every file
     command = [BIN / program, *arguments]
     subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=False)
 
@@ -69,6 +70,11 @@ def xdist(folder: Path) -> None:
     run(folder, "pytest", "-n", "2", *options)
 
 
+def xdist_alone(folder: Path) -> None:
+    """xdist at its fastest: pytest-rerunfailures talks to it over a socket for every test."""
+    run(folder, "pytest", "-n", "2", "-p", "no:rerunfailures", "--junitxml=out/all.xml")
+
+
 def process_per_file(folder: Path) -> None:
     def one(file: Path) -> None:
         run(folder, "pytest", file.name, "--reruns=2", f"--junitxml=out/{file.stem}.xml")
@@ -80,8 +86,12 @@ def process_per_file(folder: Path) -> None:
 _TESTS = "\n".join(PYTORCH_STYLE_TEST.format(number=number) for number in range(10))
 # The files, how many tests they hold, and the peers.
 WORK = {
-    "files": ([PYTORCH_STYLE.format(tests=_TESTS)] * 16, 480, [process_per_file, xdist]),
-    "tiny": ([TINY.format(count=5000, aborting=())], 5000, [xdist]),
+    "files": (
+        [PYTORCH_STYLE.format(tests=_TESTS)] * 16,
+        480,
+        [process_per_file, xdist, xdist_alone],
+    ),
+    "tiny": ([TINY.format(count=5000, aborting=())], 5000, [xdist, xdist_alone]),
     "aborts": ([TINY.format(count=200, aborting=(20, 60, 100, 140, 180))], 200, [xdist]),
 }
 

@@ -1,6 +1,7 @@
 """Names and TOML files as people type them. Nothing here imports torch."""
 
 import fnmatch
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -82,12 +83,16 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise BadInput(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise BadInput(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path}: not valid TOML: {error}") from None
+        # With escapes, so that a curly quote or a non-breaking space can be seen.
+        number = re.search(r"at line (\d+)", str(error))
+        line = ascii(text.split("\n")[int(number[1]) - 1][:100]) if number else ""
+        raise BadInput(f"{path}: not valid TOML: {error} {line}".rstrip()) from None
     except RecursionError:
         raise BadInput(f"{path}: values are nested too deeply") from None

@@ -254,6 +254,7 @@ def test_any_usual_spelling_means_the_same(tmp_path, seed):
         ('[[expect]]\noutcome = "skip"\nreason = " "', "a reason is required"),
         ('[expect]\noutcome = "skip"', "in double brackets"),
         ("[[expects]]", "did you mean 'expect'"),
+        ("\nformat =\xa01", r"at line 2.*'format =\\xa01'"),
         ("format = 2", "this opgrid reads format = 1"),
     ],
     ids=lambda text: text[-25:],
