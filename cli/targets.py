@@ -72,7 +72,7 @@ def choose_files(
     for name in sorted(included - by_name.keys()):
         raise unknown("suite", name, by_name)
     for prefix in prefixes:
-        if not any(name.startswith(prefix) for name in by_name):
+        if not (config.excludes(prefix) or any(name.startswith(prefix) for name in by_name)):
             raise unknown("suite", prefix, by_name)
     if included:
         by_name = {name: by_name[name] for name in included}

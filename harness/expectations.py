@@ -80,16 +80,17 @@ class Expectation:
         in_range = self.torch is None or _base_version(torch_version) in self.torch
         return in_range and matches(cpu_capability.lower(), self.cpu_capability)
 
-    def names_op(self, name: str, full_name: str) -> bool:
-        return matches(name, self.op) or matches(full_name, self.op)
+    def names(self, test: Coordinates) -> bool:
+        return matches(test.check, self.check) and (
+            matches(test.op, self.op) or matches(test.full_op, self.op)
+        )
 
     def covers(self, test: Coordinates) -> bool:
         return (
-            matches(test.check, self.check)
-            and matches(test.dtype, self.dtype)
+            matches(test.dtype, self.dtype)
             and matches(test.layout, self.layout)
             and matches(test.device, self.device)
-            and self.names_op(test.op, test.full_op)
+            and self.names(test)
         )
 
 
@@ -100,7 +101,7 @@ class Expectations:
         self.entries = list(entries)
         self._named: dict[str, list[Expectation]] = defaultdict(list)
         self._patterned: list[Expectation] = []
-        self._by_op: dict[str, list[Expectation]] = {}
+        self._rows: dict[tuple[str, str], list[Expectation]] = {}
         for entry in self.entries:
             if entry.op and not any(map(spelling.is_glob, entry.op)):
                 for name in entry.op:
@@ -108,15 +109,16 @@ class Expectations:
             else:
                 self._patterned.append(entry)
 
-    def for_op(self, name: str, full_name: str) -> list[Expectation]:
-        if full_name not in self._by_op:
-            patterned = (entry for entry in self._patterned if entry.names_op(name, full_name))
-            found = [*self._named[name], *self._named[full_name], *patterned]
-            self._by_op[full_name] = list(dict.fromkeys(found))
-        return self._by_op[full_name]
+    def for_row(self, test: Coordinates) -> list[Expectation]:
+        """The entries for the test's op and check, on any device, dtype and layout."""
+        key = test.full_op, test.check
+        if key not in self._rows:
+            found = (*self._named[test.op], *self._named[test.full_op], *self._patterned)
+            self._rows[key] = [entry for entry in dict.fromkeys(found) if entry.names(test)]
+        return self._rows[key]
 
     def for_test(self, test: Coordinates) -> list[Expectation]:
-        return [entry for entry in self.for_op(test.op, test.full_op) if entry.covers(test)]
+        return [entry for entry in self.for_row(test) if entry.covers(test)]
 
 
 def load(path: Path) -> list[Expectation]:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Iterable
 
 import torch
 
@@ -30,10 +31,9 @@ class Ledger:
             self.expectations = Expectations(e for e in entries if e.applies_to_build(*build))
             self._files_loaded = len(files)
 
-    def count(self, test: Coordinates) -> None:
-        """Note a test of the unfiltered grid."""
-        for entry in self.expectations.for_test(test):
-            self._covered[entry] += 1
+    def count(self, tests: Iterable[Coordinates]) -> None:
+        """Note tests of the unfiltered grid."""
+        self._covered.update(entry for test in tests for entry in self.expectations.for_test(test))
 
     def census(self, files: list[str]) -> Census:
         present = present_devices()

@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from opgrid.harness.spelling import matches
+
 if TYPE_CHECKING:
-    from opgrid.harness.expectations import Expectation
+    from opgrid.harness.expectations import Coordinates, Expectation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,11 @@ class Selection:
     quick: bool = False
     seed: int = 0
     expectations: dict[Path, list["Expectation"]] = field(default_factory=dict)
+
+    def wants(self, test: "Coordinates") -> bool:
+        """Whether the filters other than that on dtypes let `test` through."""
+        named = matches(test.op, self.ops) or matches(test.full_op, self.ops)
+        return named and matches(test.device, self.devices) and matches(test.layout, self.layouts)
 
 
 # `instantiate_device_type_tests` runs while a test file is imported, and has no pytest config to

@@ -1,6 +1,7 @@
 """Names and TOML files as people type them. Nothing here imports torch."""
 
 import fnmatch
+import functools
 import re
 import tomllib
 from collections.abc import Mapping
@@ -41,6 +42,7 @@ def is_glob(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
 
 
+@functools.lru_cache(maxsize=2**14)
 def matches(name: str, patterns: tuple[str, ...]) -> bool:
     """Whether any pattern matches `name`. No patterns select everything."""
     return not patterns or name in patterns or any(fnmatch.fnmatchcase(name, p) for p in patterns)

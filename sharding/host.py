@@ -1,9 +1,7 @@
 """A host: the pytest session of one file. It collects, and then forks workers or is one."""
 
 import contextlib
-import gc
 import os
-import types
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -34,7 +32,7 @@ class _Host:
         self.path = Path(link.job["path"])
         self.while_collecting = contextlib.ExitStack()
         self.collected = False
-        self.modules: list[object] = []
+        self.names: dict[str, object] = {}  # the test module's globals
         self._problems: list[pytest.CollectReport] = []
         self._warnings: set[str] = set()
         self._temporary = Path(link.job["temporary"])
@@ -65,7 +63,8 @@ class _Host:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self.while_collecting.close()
         config, items = session.config, dict(_named(session.items))
-        self.modules = [getattr(item, "module", None) for item in session.items[:1]]
+        if module := getattr(next(iter(session.items), None), "module", None):
+            self.names = vars(module)
         forced = self.link.job["fork"]
         forkable = not (fork_hazard() or _has_closing_hooks(config)) if forced is None else forced
         tests = [
@@ -84,8 +83,9 @@ class _Host:
                 self.link = child
                 _take_slot(child.job, gpus=not chosen)
                 try:
+                    inherited = dict(self.names)
                     self._work(session, items)
-                    lifetime.leave(child)
+                    lifetime.leave(child, self.names, inherited)
                 except BaseException as error:  # the end of the session is the parent's
                     child.dump_traceback(error)
                     lifetime.exit_now(1)
@@ -123,8 +123,7 @@ def run_suite(link: Link) -> NoReturn:
         host.while_collecting.enter_context(
             watching_environment(host.path, start_again_without_torch)
         )
-    arguments = [job["path"], *job["arguments"], f"--reruns={job['reruns']}"]
-    code = run_pytest(link, arguments, host)
+    code = run_pytest(link, [job["path"], *job["arguments"]], host)
     link.dump_stacks_on_crash()
     if not host.collected or code in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
         output = link.take_output().strip()
@@ -135,9 +134,7 @@ def run_suite(link: Link) -> NoReturn:
             link.channel.hold({"type": "file-failed", **problem})
         else:
             host.report_collection(problem, tests=[], notes={}, forkable=False)
-    for module in filter(None, host.modules):
-        _release_objects(module)
-    lifetime.leave(link)
+    lifetime.leave(link, host.names, inherited={})
 
 
 def _named(items: list[pytest.Item]) -> Iterator[tuple[str, pytest.Item]]:
@@ -159,13 +156,3 @@ def _take_slot(job: Message, *, gpus: bool) -> None:
     os.environ["OPGRID_WORKER"] = str(job["slot"])
     if gpus and job["gpus"] is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = job["gpus"]
-
-
-def _release_objects(module: object) -> None:
-    """Run the destructors of a test file's objects, as the interpreter would at its exit."""
-    names = vars(module)
-    for name, value in reversed(list(names.items())):
-        if not (name.startswith("__") or callable(value) or isinstance(value, types.ModuleType)):
-            del names[name]
-    value = None
-    gc.collect()

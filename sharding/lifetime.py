@@ -8,12 +8,15 @@ Python has no public way to do that; the private calls are all here.
 import atexit
 import contextlib
 import ctypes
+import gc
+import inspect
 import os
 import signal
 import sys
 import threading
 import time
 import weakref
+from collections.abc import Mapping
 from typing import NoReturn
 
 import psutil
@@ -48,8 +51,11 @@ def begin_forked() -> None:
         _libc.on_exit(_libc._exit, None)
 
 
-def leave(link: Link) -> NoReturn:
-    """Run the exit handlers, end what the tests left running, and exit."""
+def leave(link: Link, names: dict[str, object], inherited: Mapping[str, object]) -> NoReturn:
+    """Run the exit handlers, end what the tests left running, and exit.
+
+    `names` are the test module's globals. Those that were `inherited` are the parent's to destroy.
+    """
     leaks = _stuck_threads()
     # multiprocessing's exit handler waits for its children, however long they run.
     impatience = threading.Timer(_GRACE_SECONDS, lambda: leaks.extend(_kill_children()))
@@ -57,6 +63,7 @@ def leave(link: Link) -> NoReturn:
     atexit._run_exitfuncs()
     impatience.cancel()
     impatience.join()
+    _release_objects(names, inherited)
     leaks += _kill_children()
     for leak in leaks:
         link.channel.hold({"type": "warning", "message": f"leaked {leak}, which was ended"})
@@ -66,6 +73,15 @@ def leave(link: Link) -> NoReturn:
     if hasattr(_libc, "on_exit") and not leaks:
         _libc.exit(0)
     exit_now(0)
+
+
+def _release_objects(names: dict[str, object], but: Mapping[str, object]) -> None:
+    """Run the destructors of a module's objects, as the interpreter would at its exit."""
+    for name in reversed(list(names)):
+        is_code = name.startswith("__") or callable(names[name]) or inspect.ismodule(names[name])
+        if not is_code and not (name in but and but[name] is names[name]):
+            del names[name]
+    gc.collect()
 
 
 def _stuck_threads() -> list[str]:

@@ -46,7 +46,7 @@ class _ChildSession:
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Any:
         option = config.option
-        option.maxfail, option.xmlpath, option.usepdb = 0, None, False
+        option.maxfail, option.xmlpath, option.usepdb, option.color = 0, None, False, "no"
         option.numprocesses, option.dist, option.tx = 0, "no", []
         # With xdist in sight, pytest-rerunfailures starts a thread, and then we could not fork.
         config.pluginmanager.unregister(name="xdist")
@@ -81,4 +81,7 @@ class _XdistFixtures:
 
 def run_pytest(link: Link, arguments: Sequence[str], plugin: object) -> int:
     sys.argv = ["pytest", *arguments]
-    return pytest.main([*arguments, "--capture=no", "--color=no"], [_ChildSession(link), plugin])
+    ours = ["--capture=no"]
+    if os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD"):
+        ours += ["-p", "opgrid", "-p", "rerunfailures"]
+    return pytest.main([*arguments, *ours], [_ChildSession(link), plugin])

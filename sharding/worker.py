@@ -40,6 +40,7 @@ class Worker:
 
     def run(self) -> None:
         config, link = self._session.config, self._link
+        config.option.reruns = link.job["reruns"]
         if link.job["retry"] or not link.job["reruns"]:
             config.option.force_reruns = 0  # overrules `flaky` marks too
         config.pluginmanager.register(self)
@@ -148,7 +149,9 @@ class Worker:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
-        if isinstance(report, pytest.SubtestReport) and report.failed and self._current:
+        if not (report.failed and isinstance(report, pytest.SubtestReport)):
+            return
+        if self._current and self._session.config.pluginmanager.has_plugin("rerunfailures"):
             # pytest-rerunfailures would skip teardowns for a rerun that it then does not make.
             self._current.add_marker(pytest.mark.flaky(reruns=0, condition=False), append=False)
 

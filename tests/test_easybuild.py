@@ -96,7 +96,9 @@ def test_the_pytorch_config_runs_gathered_tests_once(project):
     project.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--shard-id')")
     project.write("run_test.py", "")
     project.write("../aten/README.md", "")
-    result = project.run_tests(*AS_EASYBUILD_CALLS_IT)
+    result = project.run_tests(
+        *AS_EASYBUILD_CALLS_IT, "-x", "doctests", "test_cpp_extensions_aot_ninja"
+    )
     assert "2 of 3 suites are excluded by" in result.err
     assert result.reports(0).outcomes == {"test_quantization.py::TestInner::test_inner": "passed"}
     log, suites = read(result)

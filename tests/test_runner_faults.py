@@ -98,9 +98,11 @@ def test_a_file_that_fails_outside_its_tests_gets_one_entry(project):
         "exit": ("sys.exit(0)", "failed", "pytest exited"),
     }
     at_exit = {
-        "atexit": "atexit.register(os.abort)",
+        "atexit": "calls = [os.abort]; atexit.register(lambda: calls[0]())",
         "c_atexit": "libc = ctypes.CDLL(None); libc.__cxa_atexit(libc.abort, None, None)",
         "destructor": "class Bomb:\n    def __del__(self): os.abort()\nbomb = Bomb()",
+        "late_destructor": "class Bomb:\n    def __del__(self): os.abort()\n"
+        "@pytest.fixture(autouse=True)\ndef arm(): globals()[str(time.time())] = Bomb()",
         "late": "@pytest.fixture(autouse=True)\ndef arm(): atexit.register(os.abort)",
     }
     for name, code in {**{k: v[0] for k, v in at_import.items()}, **at_exit}.items():

@@ -286,3 +286,15 @@ def test_workers_share_out_threads_and_gpus(project, users_threads):
     project.run_tests(".", "-j", 3, "--timeout", 30, env=env).reports(0)
     threads = users_threads or max(1, min(6, len(os.sched_getaffinity(0))) // 3)
     assert sorted(project.lines("notes")) == [f"{gpu} {threads}" for gpu in (4, 4, 7)]
+
+
+@pytest.mark.parametrize(
+    ("env", "attempts"),
+    [
+        ({"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, 4),
+        ({"PYTEST_ADDOPTS": "-p no:rerunfailures -p no:xdist"}, 2),
+    ],
+)
+def test_plugins_that_are_turned_off_do_not_stop_the_run(project, env, attempts):
+    project.write("test_a.py", "def test_a(): assert 0")
+    assert project.run_tests(".", env=env).reports(1)["test_a"]["attempts"] == attempts
