@@ -9,12 +9,12 @@ import atexit
 import contextlib
 import ctypes
 import gc
-import inspect
 import os
 import signal
 import sys
 import threading
 import time
+import types
 import weakref
 from collections.abc import Mapping
 from typing import NoReturn
@@ -78,7 +78,11 @@ def leave(link: Link, names: dict[str, object], inherited: Mapping[str, object])
 def _release_objects(names: dict[str, object], but: Mapping[str, object]) -> None:
     """Run the destructors of a module's objects, as the interpreter would at its exit."""
     for name in reversed(list(names)):
-        is_code = name.startswith("__") or callable(names[name]) or inspect.ismodule(names[name])
+        is_code = (
+            name.startswith("__")
+            or callable(names[name])
+            or issubclass(type(names[name]), types.ModuleType)
+        )
         if not is_code and not (name in but and but[name] is names[name]):
             del names[name]
     gc.collect()
