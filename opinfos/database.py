@@ -5,12 +5,13 @@ import pkgutil
 
 from opgrid.opinfos import definitions
 from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.sparse.support import with_sparse_support
 
 
 def _load() -> tuple[OpInfo, ...]:
     modules = pkgutil.iter_modules(definitions.__path__, f"{definitions.__name__}.")
     found = (op for module in modules for op in importlib.import_module(module.name).OPS)
-    return tuple(sorted(found, key=lambda op: op.full_name))
+    return tuple(sorted(map(with_sparse_support, found), key=lambda op: op.full_name))
 
 
 op_db = _load()
