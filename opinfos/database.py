@@ -15,6 +15,7 @@ def _load() -> tuple[OpInfo, ...]:
 
 
 op_db = _load()
+strided_ops = tuple(op for op in op_db if getattr(op, "supports_strided", True))
 unary_ufuncs = tuple(op for op in op_db if op.family.name == "unary")
 binary_ufuncs = tuple(op for op in op_db if op.family.name == "binary")
 reduction_ops = tuple(op for op in op_db if op.family.name == "reduction")
