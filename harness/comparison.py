@@ -49,6 +49,7 @@ def assert_results(
     results = outputs(actual)
     if len(results) != len(expected):
         raise WrongResult(f"{what} has {len(results)} outputs, expected {len(expected)}")
+    results = _canonical(op, sample, results)
     for position, (result, (numbers, dtype)) in enumerate(zip(results, expected, strict=True)):
         name = f"output {position} of {what}" if len(results) > 1 else what
         _assert_form(result, numbers.shape, dtype, name)
@@ -59,7 +60,7 @@ def assert_results(
 
 def assert_agree(op: OpInfo, sample: SampleInput, actual: Any, expected: Any, what: str) -> None:
     """Two results of torch agree. Each may be off by the op's bound, in opposite directions."""
-    wanted = [(to_numpy(tensor), tensor.dtype) for tensor in outputs(expected)]
+    wanted = [(to_numpy(tensor), tensor.dtype) for tensor in _canonical(op, sample, expected)]
     assert_results(op, sample, actual, wanted, what, slack=2)
 
 
@@ -68,6 +69,10 @@ def assert_identical(actual: torch.Tensor, expected: torch.Tensor, what: str) ->
     _assert_form(actual, tuple(expected.shape), expected.dtype, what)
     if not _identical(to_numpy(actual), to_numpy(expected)):
         _assert_values(actual, to_numpy(expected), EXACT, None, 1, what, [])
+
+
+def _canonical(op: OpInfo, sample: SampleInput, result: Any) -> tuple[torch.Tensor, ...]:
+    return op.canonical(sample, outputs(result)) if op.canonical else outputs(result)
 
 
 def _assert_form(actual: object, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> None:

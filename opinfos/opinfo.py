@@ -1,6 +1,8 @@
 """The record of what is true of an operator. What is broken where belongs in expectations."""
 
+import enum
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -19,6 +21,23 @@ Function = Callable[..., Any]
 Sampler: TypeAlias = "Callable[[OpInfo, torch.dtype], Iterable[SampleInput]]"
 ErrorSampler: TypeAlias = "Callable[[OpInfo, torch.dtype], Iterable[ErrorInput]]"
 SparseSampler: TypeAlias = "Callable[[OpInfo, torch.dtype, torch.layout], Iterable[SampleInput]]"
+Tensors = tuple[torch.Tensor, ...]
+
+
+class Lacks(enum.Flag):
+    """What torch refuses for an operator, for some calls at least. Combine them with `|`.
+
+    A refusal that is not declared fails, and so does a declaration that no sample bears out.
+    Whatever is not refused must be right. A lack covers those that follow from it.
+    """
+
+    NOTHING = 0
+    BACKWARD = enum.auto()
+    DOUBLE_BACKWARD = enum.auto()
+    FORWARD_AD = enum.auto()
+    NESTED_FORWARD_AD = enum.auto()
+    META = enum.auto()
+    DERIVATIVES = BACKWARD | FORWARD_AD
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +48,10 @@ class Family:
     _: KW_ONLY
     samples: Sampler  # small calls with ordinary values, fit for every check
     edge_cases: "Sampler | None" = None  # special values, extreme magnitudes, long inputs
+    # Calls past the 32,768 elements at which kernels use threads. `elementwise` needs none.
+    large: "Sampler | None" = None
+    # All tensors broadcast, and an element of the result depends on theirs at its place alone.
+    elementwise: bool = False
     errors: "ErrorSampler | None" = None
     sparse_samples: "SparseSampler | None" = None
     operands: int = 1  # how many leading arguments are promoted to a common dtype
@@ -56,7 +79,12 @@ class OpInfo:
     kwargs: Mapping[str, Any] = field(default_factory=dict)  # given to every sample
     function: Function | None = None  # for an operator that is not under `torch`
     aliases: tuple[str, ...] = ()
+    self_position: int = 0  # of the argument that the method and the in-place form take as `self`
     supports_out: bool = True
+    lacks: Lacks = Lacks.NOTHING
+    # Where several results are right, as for an index among ties: maps each of them to one and
+    # the same, and a wrong one to something else. The reference returns that one.
+    canonical: Callable[[SampleInput, Tensors], Tensors] | None = None
     samples: "Sampler | None" = None
     edge_cases: "Sampler | None" = None
     errors: "ErrorSampler | None" = None
@@ -91,9 +119,17 @@ class OpInfo:
 
     @property
     def inplace(self) -> Function | None:
-        if self.function:
-            return None
-        return find_in_torch(f"Tensor.{self.name}_") or find_in_torch(f"{self.name}_")
+        """The first of the in-place forms. Like the method, it takes `self` first."""
+        return next(iter(self.inplace_forms.values()), None)
+
+    @functools.cached_property
+    def inplace_forms(self) -> dict[str, Function]:
+        paths = () if self.function else (f"Tensor.{self.name}_", f"{self.name}_")
+        forms = {path: form for path in paths if (form := find_in_torch(path))}
+        function = self.function or find_in_torch(self.name)
+        if inspect.isfunction(function) and "inplace" in inspect.signature(function).parameters:
+            forms["inplace=True"] = functools.partial(function, inplace=True)
+        return forms
 
     @property
     def has_error_inputs(self) -> bool:
@@ -114,6 +150,9 @@ class OpInfo:
         """The sample inputs, then the edge cases."""
         edge_cases = self._build_all(device, dtype, self.family.edge_cases, self.edge_cases)
         return itertools.chain(self.sample_inputs(device, dtype), edge_cases)
+
+    def large_inputs(self, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+        return self._build_all(device, dtype, self.family.large)
 
     def error_inputs(self, device: str, dtype: torch.dtype) -> Iterator[ErrorInput]:
         for errors in filter(None, (self.family.errors, self.errors)):

@@ -48,6 +48,11 @@ class SampleInput:
     def with_kwargs(self, **kwargs: Any) -> "SampleInput":
         return SampleInput(self.label, *self.positional, **{**self.kwargs, **kwargs})
 
+    def self_first(self, position: int) -> "SampleInput":
+        """The same call as a method takes it, whose `self` is the argument at `position`."""
+        rest = list(self.positional)
+        return SampleInput(self.label, rest.pop(position), *rest, **self.kwargs)
+
     def build(self, op_name: str, device: str, dtype: torch.dtype) -> "SampleInput":
         """The same call with a tensor in place of each recipe."""
         rng = generator_for(op_name, self.label)

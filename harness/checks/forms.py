@@ -15,7 +15,8 @@ from opgrid.opinfos.samples import SampleInput
 def check_method(op: OpInfo, sample: SampleInput) -> None:
     """The method of `Tensor` and each alias agree with the function."""
     forms = {f"torch.{alias}": find_in_torch(alias) for alias in op.aliases}
-    if op.method and isinstance(sample.input, torch.Tensor):
+    moved = sample.self_first(op.self_position)
+    if op.method and isinstance(moved.input, torch.Tensor):
         forms["the method"] = op.method
     if not forms:
         raise NotApplicable
@@ -23,20 +24,21 @@ def check_method(op: OpInfo, sample: SampleInput) -> None:
     for name, form in forms.items():
         if form is None:
             raise WrongResult(f"{name} does not exist")
-        actual = form(*sample.positional, **sample.kwargs)
+        call = moved if name == "the method" else sample
+        actual = form(*call.positional, **call.kwargs)
         assert_agree(op, sample, actual, expected, f"the result of {name}")
 
 
 def check_inplace(op: OpInfo, sample: SampleInput) -> None:
     """The in-place form leaves the result in its input, or refuses one that cannot fit."""
-    inplace = op.inplace
-    if inplace is None or not isinstance(sample.input, torch.Tensor):
+    inplace, moved = op.inplace, sample.self_first(op.self_position)
+    if inplace is None or not isinstance(moved.input, torch.Tensor):
         raise NotApplicable
     expected = op(*sample.positional, **sample.kwargs)
-    target = _copy_with_strides(sample.input)
+    target = _copy_with_strides(moved.input)
 
     def call() -> object:
-        return inplace(target, *sample.args, **sample.kwargs)
+        return inplace(target, *moved.args, **moved.kwargs)
 
     fits = can_cast(expected.dtype, target.dtype) and expected.shape == target.shape
     if not fits or (target.is_complex() and expected.is_floating_point()):
