@@ -1,10 +1,15 @@
 """How far a floating result may be from the true value."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+
+from opgrid.opinfos.numerics import Array
+from opgrid.opinfos.samples import SampleInput
+
+Results = tuple[Array, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +24,15 @@ class Accuracy:
     half_ulps: float = 1
     complex_ulps: float = 8
     # Takes the reference's arguments and returns the magnitude at which an ULP is measured when
-    # that is above the result's: for a sum, that of its terms, since they may cancel.
+    # that is above the result's: for a sum, that of its terms, since they may cancel. A tuple
+    # holds one magnitude for each output.
     scale: Callable[..., Any] | None = None
+    # By what factor the roundings of a long sum or product widen the bound for this sample. They
+    # happen in float32 at least, so `half_ulps` stays as it is.
+    growth: Callable[[SampleInput], float] | None = None
+    # Where several answers are right, such as the indices of equal elements, this maps all of them
+    # to one and leaves a wrong answer wrong. Both sides of a comparison go through it.
+    settle: Callable[[SampleInput, Results], Results] | None = None
     signed_zeros: bool = True
     # A bound above the family's says here what error was seen, and why it is not a bug.
     measured: str = ""
@@ -29,6 +41,22 @@ class Accuracy:
         if dtype.is_complex:
             return self.complex_ulps
         return self.half_ulps if dtype.itemsize <= 2 else self.ulps
+
+    def at(self, sample: SampleInput, output: int) -> "Accuracy":
+        """The bound for one output of one call."""
+        scale, factor = self.scale, max(self.growth(sample), 1) if self.growth else 1
+
+        def own_scale(*args: Any, **kwargs: Any) -> Any:
+            magnitudes = scale(*args, **kwargs) if scale else None
+            return magnitudes[output] if isinstance(magnitudes, tuple) else magnitudes
+
+        return replace(
+            self,
+            ulps=self.ulps * factor,
+            complex_ulps=self.complex_ulps * factor,
+            scale=own_scale if scale else None,
+            growth=None,
+        )
 
 
 EXACT = Accuracy(ulps=0, half_ulps=0, complex_ulps=0)
