@@ -16,6 +16,7 @@ from opgrid.opinfos.dtypes import Dtypes
 from opgrid.opinfos.recipes import ANYWHERE, Domain
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 from opgrid.opinfos.sparse import Refusal
+from opgrid.opinfos.sparse.inputs import sampler_of, sparse_inputs
 
 Function = Callable[..., Any]
 Sampler: TypeAlias = "Callable[[OpInfo, torch.dtype], Iterable[SampleInput]]"
@@ -88,13 +89,15 @@ class OpInfo:
     samples: "Sampler | None" = None
     edge_cases: "Sampler | None" = None
     errors: "ErrorSampler | None" = None
-    layouts: tuple[torch.layout, ...] = ()  # the sparse ones; every operator takes strided input
+    layouts: tuple[torch.layout, ...] = ()  # the sparse ones
+    supports_strided: bool = True
+    sparse_samples: "SparseSampler | None" = None  # in place of the family's
     refusals: tuple[Refusal, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtypes", frozenset(self.dtypes))
-        if self.layouts and not self.family.sparse_samples:
-            raise ValueError(f"{self.name}: the family {self.family.name} has no sparse samples")
+        if self.layouts and not sampler_of(self):
+            raise ValueError(f"{self.name} has layouts, but no sparse_samples")
 
     def __repr__(self) -> str:
         return f"OpInfo({self.full_name!r})"
@@ -163,12 +166,7 @@ class OpInfo:
         self, device: str, dtype: torch.dtype, layout: torch.layout
     ) -> Iterator[SampleInput | ErrorInput]:
         """Calls with sparse operands. One that torch is known to refuse is an error input."""
-        if layout not in self.layouts or not self.family.sparse_samples:
-            return
-        for described in self.family.sparse_samples(self, dtype, layout):
-            sample = self._build(described, device, dtype)
-            rule = next((r for r in self.refusals if r.covers(sample.label, dtype, layout)), None)
-            yield ErrorInput(sample, rule.error, rule.message) if rule else sample
+        return sparse_inputs(self, device, dtype, layout)
 
     def _build_all(
         self, device: str, dtype: torch.dtype, *samplers: "Sampler | None"
