@@ -6,10 +6,7 @@ from typing import Any
 
 import torch
 
-from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.samples import SampleInput
-
-Results = tuple[Array, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,9 +27,6 @@ class Accuracy:
     # By what factor the roundings of a long sum or product widen the bound for this sample. They
     # happen in float32 at least, so `half_ulps` stays as it is.
     growth: Callable[[SampleInput], float] | None = None
-    # Where several answers are right, such as the indices of equal elements, this maps all of them
-    # to one and leaves a wrong answer wrong. Both sides of a comparison go through it.
-    settle: Callable[[SampleInput, Results], Results] | None = None
     signed_zeros: bool = True
     # A bound above the family's says here what error was seen, and why it is not a bug.
     measured: str = ""
