@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,8 +55,9 @@ def assert_results(
         name = f"output {position} of {what}" if len(results) > 1 else what
         _assert_form(result, numbers.shape, dtype, name)
         if not _identical(to_numpy(result), round_to(numbers, dtype)):
-            scale = oracle.error_scale(op, sample)
-            _assert_values(result, numbers, op.bound, scale, slack, name, sample.tensors)
+            bound = op.bound.at(sample, position)
+            scale = oracle.error_scale(replace(op, accuracy=bound), sample)
+            _assert_values(result, numbers, bound, scale, slack, name, sample.tensors)
 
 
 def assert_agree(op: OpInfo, sample: SampleInput, actual: Any, expected: Any, what: str) -> None:

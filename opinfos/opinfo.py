@@ -96,6 +96,9 @@ class OpInfo:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtypes", frozenset(self.dtypes))
+        object.__setattr__(
+            self, "sparse_samples", self.sparse_samples or self.family.sparse_samples
+        )
         if self.layouts and not sampler_of(self):
             raise ValueError(f"{self.name} has layouts, but no sparse_samples")
 
