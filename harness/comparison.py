@@ -1,7 +1,8 @@
 """Whether a result is close enough to what was expected, and if not, where it is worst."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
@@ -10,11 +11,12 @@ import numpy as np
 import torch
 
 from opgrid.harness.expectations import Tolerance
+from opgrid.harness.ulps import errors_in_ulps
 from opgrid.harness.verdicts import WrongResult
 from opgrid.opinfos import oracle
 from opgrid.opinfos.accuracy import EXACT, Accuracy
 from opgrid.opinfos.dtypes import dtype_name, is_inexact
-from opgrid.opinfos.numerics import Array, float_format, round_to, to_numpy, wide_dtype
+from opgrid.opinfos.numerics import Array, round_to, to_numpy
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.samples import SampleInput
 
@@ -50,14 +52,17 @@ def assert_results(
     results = outputs(actual)
     if len(results) != len(expected):
         raise WrongResult(f"{what} has {len(results)} outputs, expected {len(expected)}")
-    results = _canonical(op, sample, results)
-    for position, (result, (numbers, dtype)) in enumerate(zip(results, expected, strict=True)):
-        name = f"output {position} of {what}" if len(results) > 1 else what
-        _assert_form(result, numbers.shape, dtype, name)
-        if not _identical(to_numpy(result), round_to(numbers, dtype)):
+    names = [f"output {i} of {what}" for i in range(len(results))] if len(results) > 1 else [what]
+    for result, (numbers, dtype), name in zip(results, expected, names, strict=True):
+        assert_form(result, numbers.shape, dtype, name)
+    if not op.deterministic:
+        return
+    for position, result in enumerate(_canonical(op, sample, results)):
+        numbers = expected[position][0]
+        if not _identical(to_numpy(result), round_to(numbers, result.dtype)):
             bound = op.bound.at(sample, position)
-            scale = oracle.error_scale(replace(op, accuracy=bound), sample)
-            _assert_values(result, numbers, bound, scale, slack, name, sample.tensors)
+            scale = functools.partial(_scale, op, bound, sample) if bound.scale else None
+            _assert_values(result, numbers, bound, scale, slack, names[position], sample.tensors)
 
 
 def assert_agree(op: OpInfo, sample: SampleInput, actual: Any, expected: Any, what: str) -> None:
@@ -68,7 +73,7 @@ def assert_agree(op: OpInfo, sample: SampleInput, actual: Any, expected: Any, wh
 
 def assert_identical(actual: torch.Tensor, expected: torch.Tensor, what: str) -> None:
     """The same dtype, shape and values, signs of zero included."""
-    _assert_form(actual, tuple(expected.shape), expected.dtype, what)
+    assert_form(actual, tuple(expected.shape), expected.dtype, what)
     if not _identical(to_numpy(actual), to_numpy(expected)):
         _assert_values(actual, to_numpy(expected), EXACT, None, 1, what, [])
 
@@ -77,7 +82,7 @@ def _canonical(op: OpInfo, sample: SampleInput, result: Any) -> tuple[torch.Tens
     return op.canonical(sample, outputs(result)) if op.canonical else outputs(result)
 
 
-def _assert_form(actual: object, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> None:
+def assert_form(actual: object, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> None:
     if not isinstance(actual, torch.Tensor):
         raise WrongResult(f"{what} is a {type(actual).__name__}, expected a tensor")
     if actual.dtype != dtype:
@@ -90,65 +95,57 @@ def _identical(actual: Array, expected: Array) -> bool:
     return actual.tobytes() == expected.tobytes()
 
 
+def _scale(op: OpInfo, bound: Accuracy, sample: SampleInput) -> Array | None:
+    return oracle.error_scale(replace(op, accuracy=bound), sample)
+
+
 @np.errstate(all="ignore")
 def _assert_values(
     result: torch.Tensor,
-    expected: Array,
+    exact: Array,
     accuracy: Accuracy,
-    scale: Array | None,
+    scale: Callable[[], Array | None] | None,
     slack: float,
     what: str,
     operands: Sequence[torch.Tensor],
 ) -> None:
-    dtype, actual = result.dtype, to_numpy(result)
-    rounded = round_to(expected, dtype)
+    dtype, shape = result.dtype, tuple(result.shape)
+    actual, rounded = to_numpy(result).ravel(), round_to(exact, dtype).ravel()
+    # Most elements are identical as a rule, and measuring an error is slow.
+    places = np.flatnonzero(_differ(actual, rounded))
+    actual, rounded, exact = actual[places], rounded[places], exact.ravel()[places]
+
     tolerance = _tolerance.get() or Tolerance()
     limit = 0.0
     if is_inexact(dtype):
         limit = max(accuracy.ulps_for(dtype) * slack, tolerance.ulps)
-        errors = _errors_in_ulps(actual, expected, dtype, scale, exact=limit == 0)
-        if accuracy.signed_zeros and not dtype.is_complex:
-            flipped = (actual == 0) & (expected == 0) & (np.signbit(actual) != np.signbit(rounded))
-            errors = np.where(flipped, np.inf, errors)
+        errors = errors_in_ulps(actual, exact, dtype, accuracy, None)
+        if scale and (errors > limit).any():
+            magnitudes = np.broadcast_to(np.asarray(scale()), shape).ravel()[places]
+            errors = errors_in_ulps(actual, exact, dtype, accuracy, magnitudes)
     else:
-        distance = np.abs(actual.astype(np.longdouble) - rounded)
-        errors = np.where(actual == rounded, 0, np.maximum(distance, 1))
+        errors = np.maximum(np.abs(actual.astype(np.longdouble) - rounded), 1)
     wrong = errors > limit
     if tolerance.atol or tolerance.rtol:
         wrong &= ~np.isclose(actual, rounded, rtol=tolerance.rtol, atol=tolerance.atol)
     if not wrong.any():
         return
 
-    worst = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), wrong.shape)
-    text = f"{what} at {[int(i) for i in worst]} is {actual[worst]!s}, expected {rounded[worst]!s}"
+    worst = np.argmax(np.where(wrong, errors, -1))
+    index = tuple(map(int, np.unravel_index(places[worst], shape)))
+    text = f"{what} at {list(index)} is {actual[worst]!s}, expected {rounded[worst]!s}"
     if is_inexact(dtype) and np.isfinite(errors[worst]):
         text += f" (off by {errors[worst]:.3g} ULPs, {limit:g} allowed)"
-    aligned = [x for x in operands if x.layout == torch.strided and x.shape == result.shape]
+    aligned = [x for x in operands if x.layout == torch.strided and x.shape == shape]
     if aligned:
-        text += f", for input {', '.join(str(to_numpy(x)[worst]) for x in aligned)}"
-    raise WrongResult(f"{text}; {wrong.sum()} of {wrong.size} elements are wrong")
+        text += f", for input {', '.join(str(to_numpy(x)[index]) for x in aligned)}"
+    raise WrongResult(f"{text}; {wrong.sum()} of {result.numel()} elements are wrong")
 
 
-def _errors_in_ulps(
-    actual: Array, expected: Array, dtype: torch.dtype, scale: Array | None, *, exact: bool
-) -> Array:
-    form, wide, rounded = float_format(dtype), wide_dtype(dtype), round_to(expected, dtype)
-    got, wanted = actual.astype(wide), expected.astype(wide)
-    if not dtype.is_complex:
-        # Overflowing a little early or late is a small error: infinity is the next number up.
-        beyond = form.largest + form.ulp(np.asarray(form.largest, wide))
-        got = np.where(np.isfinite(wanted), np.clip(got, -beyond, beyond), got)
-    magnitude = np.abs(wanted)
-    if scale is not None:
-        magnitude = np.fmax(magnitude, np.where(np.isfinite(scale), np.abs(scale), 0))
-    errors = np.abs(got - wanted) / form.ulp(magnitude)
-
-    equal = _equal(actual.real, rounded.real) & _equal(actual.imag, rounded.imag)
-    if dtype.is_complex and not exact:
-        # Which part of a complex infinity is NaN differs between libraries, and C allows that.
-        equal |= ~np.isfinite(actual) & ~np.isfinite(rounded)
-    return np.where(equal, 0, np.where(np.isnan(errors), np.inf, errors))
-
-
-def _equal(a: Array, b: Array) -> Array:
-    return np.asarray((a == b) | (np.isnan(a) & np.isnan(b)))
+def _differ(a: Array, b: Array) -> Array:
+    """Where the values differ, or the signs of zeros."""
+    if a.dtype.kind == "c":
+        return np.asarray(_differ(a.real, b.real) | _differ(a.imag, b.imag))
+    return np.asarray(
+        (a != b) | (np.signbit(a) != np.signbit(b)) if a.dtype.kind == "f" else a != b
+    )

@@ -7,3 +7,7 @@ class WrongResult(AssertionError):
 
 class NotApplicable(Exception):
     """The check has nothing to say about this sample, which then does not count as run."""
+
+
+class Refused(WrongResult):
+    """torch has no such derivative or kernel, and the OpInfo does not list that in `lacks`."""

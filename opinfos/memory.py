@@ -1,15 +1,129 @@
-"""The same values, laid out differently in memory."""
+"""The same values, laid out differently in memory. Each function returns a tensor of its own."""
 
+from collections.abc import Callable, Sequence
+
+import numpy as np
 import torch
+
+from opgrid.opinfos.dtypes import is_inexact
+from opgrid.opinfos.numerics import Array, to_numpy
+
+# The imaginary part of a conjugate view is the only public way to a negative view.
+_NEGATABLE = (torch.float16, torch.float32, torch.float64)
+
+
+def contiguous(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.new_empty(tensor.shape).copy_(tensor)
 
 
 def transposed(tensor: torch.Tensor) -> torch.Tensor:
     """The first dimension varies fastest."""
-    backwards = tuple(reversed(range(tensor.ndim)))
-    return tensor.permute(backwards).contiguous().permute(backwards)
+    return _in_order(tensor, range(tensor.ndim)[::-1])
+
+
+def column_major(tensor: torch.Tensor) -> torch.Tensor:
+    """Each matrix of a batch is transposed, as LAPACK keeps it."""
+    return _in_order(tensor, [*range(tensor.ndim - 2), tensor.ndim - 1, tensor.ndim - 2])
+
+
+def permuted_batch(tensor: torch.Tensor) -> torch.Tensor:
+    return _in_order(tensor, [1, 0, *range(2, tensor.ndim)])
+
+
+def channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return _in_order(tensor, [0, *range(2, tensor.ndim), 1])
 
 
 def gapped(tensor: torch.Tensor) -> torch.Tensor:
-    """Every second slot of a buffer. The gaps hold a value that spoils a result that reads them."""
-    filler = float("nan") if tensor.is_floating_point() or tensor.is_complex() else 101
-    return tensor.new_full((*tensor.shape, 2), filler)[..., 1].copy_(tensor)
+    """Every second slot of a buffer."""
+    return _spoiled(tensor, (*tensor.shape, 2))[..., 1].copy_(tensor)
+
+
+def padded(tensor: torch.Tensor) -> torch.Tensor:
+    """Contiguous rows with gaps between them."""
+    *rows, length = tensor.shape
+    return _spoiled(tensor, (*rows, length + 3))[..., :length].copy_(tensor)
+
+
+def offset(tensor: torch.Tensor) -> torch.Tensor:
+    """Contiguous, but in the middle of a buffer and not aligned for vectors."""
+    return _spoiled(tensor, (tensor.numel() + 2,))[1:-1].view(tensor.shape).copy_(tensor)
+
+
+def conjugate(tensor: torch.Tensor) -> torch.Tensor:
+    """The buffer holds the conjugates, and a flag on the tensor says so."""
+    return tensor.new_empty(tensor.shape).conj().copy_(tensor)
+
+
+def negative(tensor: torch.Tensor) -> torch.Tensor:
+    """The buffer holds the negated values, and a flag on the tensor says so."""
+    pairs = _spoiled(tensor, (tensor.numel() // 2 + 1, 2))
+    flagged = torch.view_as_complex(pairs).conj().imag
+    return flagged.as_strided((tensor.numel(),), (1,), 0).view(tensor.shape).copy_(tensor)
+
+
+def expanded(tensor: torch.Tensor) -> torch.Tensor:
+    """The first slice repeated with stride 0. Unlike the other layouts, this changes values."""
+    return contiguous(tensor[:1]).expand(tensor.shape)
+
+
+def expanded_rows(tensor: torch.Tensor) -> torch.Tensor:
+    """The same along the last dimension."""
+    return contiguous(tensor[..., :1]).expand(tensor.shape)
+
+
+Layout = Callable[[torch.Tensor], torch.Tensor]
+
+# Each layout, and the tensors for which it differs from those before it.
+_APPLIES: dict[Layout, Callable[[torch.Tensor], bool]] = {
+    gapped: lambda tensor: tensor.ndim >= 1,
+    offset: lambda tensor: True,
+    transposed: lambda tensor: tensor.ndim >= 2,
+    padded: lambda tensor: tensor.ndim >= 2,
+    column_major: lambda tensor: tensor.ndim >= 3,
+    permuted_batch: lambda tensor: tensor.ndim >= 3,
+    channels_last: lambda tensor: tensor.ndim in (4, 5),
+    conjugate: lambda tensor: tensor.is_complex(),
+    negative: lambda tensor: tensor.dtype in _NEGATABLE,
+    expanded: lambda tensor: tensor.ndim >= 1 and len(tensor) > 1,
+    expanded_rows: lambda tensor: tensor.ndim >= 2 and tensor.shape[-1] > 1,
+}
+EVERY_LAYOUT = tuple(_APPLIES)
+WRITABLE = tuple(layout for layout in _APPLIES if layout not in (expanded, expanded_rows))
+
+
+def layout_name(layout: Layout) -> str:
+    return layout.__name__.replace("_", "-")
+
+
+def applies(layout: Layout, tensor: torch.Tensor) -> bool:
+    return tensor.numel() > 0 and _APPLIES[layout](tensor)
+
+
+def duplicate(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy of the tensor in a copy of its buffer, with the same strides, offset and flags."""
+    copy = negative if tensor.is_neg() else conjugate if tensor.is_conj() else contiguous
+    return copy(_buffer(tensor)).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def gaps(tensor: torch.Tensor) -> Array:
+    """What the tensor's buffer holds outside the tensor."""
+    buffer = to_numpy(_buffer(tensor))
+    outside = np.ones(len(buffer), bool)
+    start = outside[tensor.storage_offset() :]
+    np.lib.stride_tricks.as_strided(start, tensor.shape, tensor.stride())[...] = False
+    return buffer[outside]
+
+
+def _buffer(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0)
+
+
+def _in_order(tensor: torch.Tensor, slowest_first: Sequence[int]) -> torch.Tensor:
+    back = sorted(range(tensor.ndim), key=slowest_first.__getitem__)
+    return contiguous(tensor.permute(tuple(slowest_first))).permute(back)
+
+
+def _spoiled(like: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """A buffer of a value that spoils a result that reads it."""
+    return like.new_full(shape, float("nan") if is_inexact(like.dtype) else 101)

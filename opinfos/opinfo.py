@@ -83,6 +83,7 @@ class OpInfo:
     self_position: int = 0  # of the argument that the method and the in-place form take as `self`
     supports_out: bool = True
     lacks: Lacks = Lacks.NOTHING
+    deterministic: bool = True  # if not, as for `empty_like`, only dtypes and shapes are compared
     # Where several results are right, as for an index among ties: maps each of them to one and
     # the same, and a wrong one to something else. The reference returns that one.
     canonical: Callable[[SampleInput, Tensors], Tensors] | None = None
@@ -92,6 +93,8 @@ class OpInfo:
     layouts: tuple[torch.layout, ...] = ()  # the sparse ones
     supports_strided: bool = True
     sparse_samples: "SparseSampler | None" = None  # in place of the family's
+    sparse_result: Callable[[SampleInput], torch.layout] | None = None  # the result's layout
+    dense_equivalent: Function | None = None  # stands in for the op on dense twins
     refusals: tuple[Refusal, ...] = ()
 
     def __post_init__(self) -> None:
@@ -154,8 +157,10 @@ class OpInfo:
 
     def reference_inputs(self, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
         """The sample inputs, then the edge cases."""
-        edge_cases = self._build_all(device, dtype, self.family.edge_cases, self.edge_cases)
-        return itertools.chain(self.sample_inputs(device, dtype), edge_cases)
+        return itertools.chain(self.sample_inputs(device, dtype), self.edge_inputs(device, dtype))
+
+    def edge_inputs(self, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+        return self._build_all(device, dtype, self.family.edge_cases, self.edge_cases)
 
     def large_inputs(self, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
         return self._build_all(device, dtype, self.family.large)

@@ -1,5 +1,7 @@
 """The arguments of one call to an operator, and of one call that must be refused."""
 
+import functools
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -35,7 +37,7 @@ class SampleInput:
     def positional(self) -> tuple[Any, ...]:
         return (self.input, *self.args)
 
-    @property
+    @functools.cached_property
     def tensors(self) -> list[torch.Tensor]:
         found: list[torch.Tensor] = []
         self.map(found.append)
@@ -47,6 +49,17 @@ class SampleInput:
 
     def with_kwargs(self, **kwargs: Any) -> "SampleInput":
         return SampleInput(self.label, *self.positional, **{**self.kwargs, **kwargs})
+
+    def with_tensors(self, changed: Mapping[int, torch.Tensor]) -> "SampleInput":
+        """The same call with other tensors at some places of `tensors`."""
+        places = itertools.count()
+        return self.map(lambda tensor: changed.get(next(places), tensor))
+
+    def labelled(self, label: str) -> "SampleInput":
+        return SampleInput(label, *self.positional, **self.kwargs)
+
+    def pass_to(self, function: Callable[..., T]) -> T:
+        return function(self.input, *self.args, **self.kwargs)
 
     def self_first(self, position: int) -> "SampleInput":
         """The same call as a method takes it, whose `self` is the argument at `position`."""

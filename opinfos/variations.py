@@ -1,0 +1,75 @@
+"""Samples made from other samples. Each adds a step to the label: `batch/transposed`.
+
+Where a call has several tensors, a number says which one was changed: `vectors/gapped-1`.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from opgrid.opinfos import memory
+from opgrid.opinfos.numerics import to_numpy, to_tensor
+from opgrid.opinfos.samples import SampleInput
+
+
+def varied(sample: SampleInput, step: str, changed: dict[int, torch.Tensor]) -> SampleInput:
+    """The sample with other tensors at some places of `sample.tensors`."""
+    return sample.with_tensors(changed).labelled(f"{sample.label}/{step}")
+
+
+def varied_at(sample: SampleInput, step: str, place: int, tensor: torch.Tensor) -> SampleInput:
+    return varied(sample, f"{step}-{place}" if len(sample.tensors) > 1 else step, {place: tensor})
+
+
+def laid_out(
+    sample: SampleInput, layouts: Sequence[memory.Layout], *, singly: bool = True
+) -> Iterator[SampleInput]:
+    """For each layout: all tensors in it at once, and with `singly`, each tensor alone."""
+    tensors = sample.tensors
+    for layout in layouts:
+        name = memory.layout_name(layout)
+        changed = {i: layout(x) for i, x in enumerate(tensors) if memory.applies(layout, x)}
+        if changed:
+            yield varied(sample, name, changed)
+        if singly and len(changed) > 1:
+            yield from (varied_at(sample, name, place, x) for place, x in changed.items())
+
+
+def with_one_tensor_twice(sample: SampleInput, own: int = 0) -> Iterator[SampleInput]:
+    """The tensor at the place `own` also stands for each other one of its dtype and shape."""
+    tensors = sample.tensors
+    for place, other in enumerate(tensors):
+        if place != own and (other.dtype, other.shape) == (tensors[own].dtype, tensors[own].shape):
+            yield varied_at(sample, "self", place, tensors[own])
+
+
+def one_of_each_kind(
+    samples: Iterable[SampleInput], kind: Callable[[SampleInput], Hashable] | None = None
+) -> list[SampleInput]:
+    """The largest of the samples that differ only in their tensors' sizes, empty ones aside."""
+    largest: dict[Hashable, SampleInput] = {}
+    for sample in samples:
+        if _size(sample):
+            key = (kind or _all_but_sizes)(sample)
+            largest[key] = max(largest.get(key, sample), sample, key=_size)
+    return list(largest.values())
+
+
+def repeated(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """A tensor of `shape`, filled with the elements of `tensor` over and over."""
+    return to_tensor(np.resize(to_numpy(tensor), shape), tensor.dtype, tensor.device)
+
+
+def cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return to_tensor(to_numpy(tensor), dtype, tensor.device)
+
+
+def _size(sample: SampleInput) -> tuple[int, ...]:
+    """The smallest tensor counts most, so that no operand of the largest sample is degenerate."""
+    sizes = sorted(tensor.numel() for tensor in sample.tensors)
+    return tuple(sizes) if all(sizes) else ()
+
+
+def _all_but_sizes(sample: SampleInput) -> str:
+    return repr(sample.map(lambda tensor: (tensor.dtype, tensor.ndim > 0)).labelled(""))
