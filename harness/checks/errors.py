@@ -1,34 +1,56 @@
-"""Calls that must be refused."""
+"""Calls that must be refused, and what counts as a refusal."""
 
 import re
 from collections.abc import Callable
+from typing import Any
 
-from opgrid.harness.verdicts import WrongResult
+from opgrid.harness.verdicts import NotApplicable, WrongResult
 from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.samples import ErrorInput
+from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 __tracebackhide__ = True
 
 
 def check_error(op: OpInfo, case: ErrorInput) -> None:
     """The call raises the stated type of error with the stated message."""
-    sample = case.sample
-    assert_refused(lambda: op(*sample.positional, **sample.kwargs), case.error, case.message)
+    assert_refused(lambda: case.sample.pass_to(op), case.error, case.message)
 
 
 def assert_refused(call: Callable[[], object], error: type[Exception], message: str) -> None:
-    """`call` raises `error` matching the regex `message`. An internal assertion is no refusal."""
+    """`call` raises `error` matching the regex `message`."""
     wanted = f"expected {error.__name__} matching {message!r}"
+    raised = refusal_of(call)
+    if raised is None:
+        raise WrongResult(f"raised nothing; {wanted}")
+    if not isinstance(raised, error) or not re.search(message, str(raised)):
+        raise WrongResult(f"raised {summary(raised)}; {wanted}") from raised
+
+
+def refusal_of(call: Callable[[], object]) -> Exception | None:
+    """What `call` raises, if anything. An internal assertion is no refusal, but a wrong result."""
     try:
         call()
+    except WrongResult:
+        raise
     except Exception as raised:
-        text = str(raised)
-        if (
-            not isinstance(raised, error)
-            or not re.search(message, text)
-            or "INTERNAL ASSERT" in text
-        ):
-            first_line = text.partition("\n")[0]
-            raise WrongResult(f"raised {type(raised).__name__}: {first_line}; {wanted}") from raised
-    else:
-        raise WrongResult(f"raised nothing; {wanted}")
+        if "INTERNAL ASSERT" in str(raised):
+            raise WrongResult(f"raised {summary(raised)}") from raised
+        return raised
+    return None
+
+
+def baseline(op: OpInfo, sample: SampleInput) -> Any:
+    """The result that another way of calling is held against.
+
+    A variation may be no valid call, as when it puts a zero in a divisor. That the op's own
+    samples run is for `check_dtype` and `check_inputs_unchanged` to say.
+    """
+    try:
+        return sample.pass_to(op)
+    except Exception as error:
+        raise NotApplicable from error
+
+
+def summary(error: Exception) -> str:
+    first_line = str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"

@@ -1,0 +1,81 @@
+"""Directional derivatives by finite differences, each with a bound on its own error.
+
+Complex numbers count as pairs of real ones, and the outputs of a function as one flat vector.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
+from opgrid.opinfos.opinfo import Tensors
+
+Map = Callable[..., Tensors]  # from tensors to tensors, all of double precision
+
+_STEP = 2.0**-17
+_RELATIVE = 1e-5  # some special functions, and so their differences, have only single precision
+_NOISE = 256 * 2.0**-52 / _STEP  # of the function's own rounding, per unit of its value
+
+
+@dataclass(frozen=True)
+class Slope:
+    """For each element of the output: the derivative lies within `tolerance` of `value`.
+
+    At a kink that spans the slopes on both sides. At a jump or a pole `known` is false.
+    """
+
+    value: Array
+    tolerance: Array
+    known: Array
+
+
+@np.errstate(all="ignore")
+def slope(function: Map, point: Tensors, direction: Tensors) -> Slope:
+    def at(steps: int) -> Array:
+        moved = (x.add(v, alpha=steps * _STEP) for x, v in zip(point, direction, strict=True))
+        return flatten(function(*(moved if steps else point)))
+
+    far_left, left, middle, right, far_right = map(at, range(-2, 3))
+    value = (right - left) / (2 * _STEP)
+    # What the size of the step changes: the error of truncation, or much more across a jump.
+    drift = np.abs(value - (far_right - far_left) / (4 * _STEP))
+    # Half the difference between the slopes on the two sides, each of second order.
+    kink = np.abs(4 * (right + left) - 6 * middle - (far_right + far_left)) / (4 * _STEP)
+    noise = _NOISE * np.maximum(np.abs(middle), 1)
+    tolerance = _RELATIVE * np.abs(value) + noise + 4 * drift + 1.01 * kink
+    # A lone point apart from its neighbours, such as sign(x)**2 at 0, looks like a sharp kink.
+    lone = np.abs(2 * (right + left) - 2 * middle - (far_right + far_left)) / _STEP
+    smooth = (drift <= 1e-3 * np.abs(value) + noise) & (lone <= 1e-2 * (np.abs(value) + kink + 1))
+    known = smooth & np.isfinite(tolerance)
+    return Slope(np.where(known, value, 0), np.where(known, tolerance, np.inf), known)
+
+
+def flatten(tensors: Sequence[torch.Tensor]) -> Array:
+    parts = (to_numpy(tensor).ravel() for tensor in tensors)
+    return np.concatenate([part.view(part.real.dtype) for part in parts], dtype=np.float64)
+
+
+def unflatten(numbers: Array, like: Sequence[torch.Tensor]) -> Tensors:
+    tensors, start = [], 0
+    for tensor in like:
+        part = numbers[start : start + _reals(tensor)]
+        start += len(part)
+        shaped = (part.view(np.complex128) if tensor.is_complex() else part).reshape(tensor.shape)
+        tensors.append(to_tensor(shaped, tensor.dtype, tensor.device))
+    return tuple(tensors)
+
+
+def random_weights(rng: np.random.Generator, count: int) -> Array:
+    """Of either sign and none near 0, so that every element counts."""
+    drawn = rng.uniform(-1, 1, count)
+    return np.asarray(drawn + np.copysign(0.5, drawn))
+
+
+def random_like(rng: np.random.Generator, tensors: Sequence[torch.Tensor]) -> Tensors:
+    return unflatten(random_weights(rng, sum(map(_reals, tensors))), tensors)
+
+
+def _reals(tensor: torch.Tensor) -> int:
+    return tensor.numel() * (2 if tensor.is_complex() else 1)
