@@ -1,0 +1,50 @@
+"""An operator leaves its inputs alone."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from opgrid.harness.verdicts import WrongResult
+from opgrid.opinfos import memory
+from opgrid.opinfos.numerics import to_numpy
+from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.samples import SampleInput
+
+__tracebackhide__ = True
+
+
+def check_inputs_unchanged(op: OpInfo, sample: SampleInput) -> None:
+    """After the call each tensor has the bits, shape and strides that it had before."""
+    with unchanged(sample):
+        sample.pass_to(op)
+
+
+@contextlib.contextmanager
+def unchanged(sample: SampleInput, but: torch.Tensor | None = None) -> Iterator[None]:
+    watched = [(i, x, _state(x)) for i, x in enumerate(sample.tensors) if x is not but]
+    yield
+    for place, tensor, before in watched:
+        if _state(tensor) != before:
+            raise WrongResult(f"the call changed tensor {place} of its input")
+
+
+@contextlib.contextmanager
+def gaps_untouched(target: torch.Tensor, what: str) -> Iterator[None]:
+    """The call writes nothing beside `target`, and leaves it where it is in its buffer."""
+    view = target.detach()
+    before = memory.gaps(view).tobytes()
+    yield
+    if memory.gaps(view).tobytes() != before:
+        raise WrongResult(f"the call wrote to memory outside {what}")
+    if view.numel() and view.shape == target.shape and _addresses(view) != _addresses(target):
+        raise WrongResult(f"the call moved {what} in memory, so views of it miss the result")
+
+
+def _addresses(tensor: torch.Tensor) -> tuple[int, ...]:
+    steps = (step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1)
+    return (tensor.data_ptr(), *steps)
+
+
+def _state(tensor: torch.Tensor) -> object:
+    return tensor.shape, tensor.stride(), tensor.dtype, to_numpy(tensor).tobytes()

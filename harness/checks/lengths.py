@@ -1,0 +1,96 @@
+"""The result does not depend on how a kernel cuts its input into vectors and threads."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from opgrid.harness.checks.errors import baseline
+from opgrid.harness.checks.reference import check_reference
+from opgrid.harness.comparison import assert_agree, assert_results, outputs
+from opgrid.opinfos import memory
+from opgrid.opinfos.numerics import to_numpy
+from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.samples import SampleInput
+from opgrid.opinfos.variations import laid_out, one_of_each_kind, repeated
+
+# A long input repeats this many values. It is prime, so a misplaced vector or chunk shows.
+_PERIOD = 13
+_VECTOR_BYTES = (16, 32, 64, 128)  # from NEON to two AVX-512 vectors, which loops take at once
+_GRAIN = 32_768  # up to this many elements, a kernel uses one thread
+
+
+def length_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """Calls of an elementwise op: 0-d, empty, and around the width of each kind of vector."""
+    widths = [size // dtype.itemsize for size in _VECTOR_BYTES]
+    lengths = sorted({0, 1, 1031, *(width + more for width in widths for more in (-1, 0, 1))})
+    for sample in _periods(op, device, dtype):
+        if all(tensor.ndim for tensor in sample.tensors):
+            yield _resized(sample, ())
+        yield from (_resized(sample, (length,)) for length in lengths)
+
+
+def check_length(op: OpInfo, sample: SampleInput) -> None:
+    """For a sample of `length_inputs`, the result repeats that of its first few elements."""
+    shape = max((tuple(tensor.shape) for tensor in sample.tensors), key=len)
+
+    def period(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.shape != shape:
+            return tensor
+        return repeated(tensor.flatten()[:_PERIOD] if tensor.numel() else _one(tensor), (_PERIOD,))
+
+    short = outputs(baseline(op, sample.map(period)))
+    expected = [(np.resize(to_numpy(tensor), shape), tensor.dtype) for tensor in short]
+    what = f"the result, against that for {_PERIOD} elements,"
+    assert_results(op, sample, sample.pass_to(op), expected, what, slack=2)
+
+
+def thread_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """Calls that are large enough for a second thread."""
+    yield from op.large_inputs(device, dtype)
+    if op.family.elementwise:
+        for position, sample in enumerate(_periods(op, device, dtype)):
+            long = _resized(sample, (_GRAIN + 77,))
+            yield long
+            if position == 0:
+                yield from laid_out(long, (memory.gapped,), singly=False)
+                yield _resized(sample, (2 * _GRAIN + 3,))
+
+
+def check_threads(op: OpInfo, sample: SampleInput) -> None:
+    """The result is right with two threads, whatever number the process has otherwise."""
+    if op.family.elementwise or op.reference:
+        with _threads(2):
+            (check_length if op.family.elementwise else check_reference)(op, sample)
+        return
+    with _threads(1):
+        expected = sample.pass_to(op)
+    with _threads(2):
+        assert_agree(op, sample, sample.pass_to(op), expected, "the result of two threads")
+
+
+@contextlib.contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _periods(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """Each kind of call, on vectors of one period. A 0-d operand has its own loop, so it stays."""
+    for sample in one_of_each_kind(op.sample_inputs(device, dtype)):
+        if any(tensor.ndim for tensor in sample.tensors):
+            yield sample.map(lambda x: repeated(x, (_PERIOD,)) if x.ndim else x)
+
+
+def _resized(sample: SampleInput, shape: tuple[int, ...]) -> SampleInput:
+    label = f"{sample.label}/{shape[0] if shape else '0-d'}"
+    return sample.map(lambda x: repeated(x, shape) if x.ndim else x).labelled(label)
+
+
+def _one(like: torch.Tensor) -> torch.Tensor:
+    return like.new_ones(1)

@@ -1,0 +1,30 @@
+"""The result depends on the values of the input, and not on how memory holds them."""
+
+from collections.abc import Iterator
+
+import torch
+
+from opgrid.harness.checks.errors import baseline
+from opgrid.harness.checks.inputs import unchanged
+from opgrid.harness.comparison import assert_agree
+from opgrid.opinfos import memory
+from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.samples import SampleInput
+from opgrid.opinfos.variations import laid_out, with_one_tensor_twice
+
+
+def memory_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    for sample in op.sample_inputs(device, dtype):
+        yield from laid_out(sample, memory.EVERY_LAYOUT)
+        yield from with_one_tensor_twice(sample)
+    # Strided input takes a kernel's scalar code, which has to get the edge values right too.
+    for sample in op.edge_inputs(device, dtype):
+        yield from laid_out(sample, (memory.gapped, memory.transposed), singly=False)
+
+
+def check_memory(op: OpInfo, sample: SampleInput) -> None:
+    """The result is that for contiguous copies of the tensors."""
+    expected = baseline(op, sample.map(memory.contiguous))
+    with unchanged(sample):
+        actual = sample.pass_to(op)
+    assert_agree(op, sample, actual, expected, "the result, against that for contiguous input,")
