@@ -18,6 +18,7 @@ FLOAT8: Dtypes = frozenset(
     {torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz}
 )
 COMPLEX32: Dtypes = frozenset({torch.complex32})
+EVERY_TYPE: Dtypes = ALL_TYPES | WIDE_UNSIGNED | FLOAT8 | COMPLEX32
 
 
 def dtype_name(dtype: torch.dtype) -> str:

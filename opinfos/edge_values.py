@@ -6,7 +6,14 @@ import math
 import numpy as np
 import torch
 
-from opgrid.opinfos.numerics import Array, as_complex, float_format, numpy_dtype, round_to
+from opgrid.opinfos.numerics import (
+    Array,
+    as_complex,
+    float_format,
+    numpy_dtype,
+    round_to,
+    values_by_code,
+)
 
 # Kernels handle whole vectors with SIMD code and the remainder with scalar code. This many
 # elements fill at least two vectors of the widest kind, whatever the dtype.
@@ -33,7 +40,7 @@ def all_pairs(left: Array, right: Array) -> tuple[Array, Array]:
     return through_every_path(pairs[0]), through_every_path(pairs[1])
 
 
-def _both_signs(*magnitudes: float) -> Array:
+def both_signs(*magnitudes: float) -> Array:
     return np.array([sign * magnitude for magnitude in magnitudes for sign in (1.0, -1.0)])
 
 
@@ -55,12 +62,12 @@ def _float_edges(dtype: torch.dtype) -> dict[str, Array]:
     form = float_format(dtype)
     last_half = 1 / form.eps - 0.5
     classes = {
-        "small": _both_signs(0, 0.5, 1, 2, 3),
+        "small": both_signs(0, 0.5, 1, 2, 3),
         "nan-inf": np.array([np.nan, np.inf, -np.inf]),
-        "ties": _both_signs(0.5 - form.eps / 4, 1.5, 2.5, last_half, last_half + 1.5),
-        "near-one": _both_signs(1 - form.eps / 2, 1 + form.eps),
-        "tiny": _both_signs(form.smallest, form.smallest_normal / 2, form.smallest_normal),
-        "huge": _both_signs(form.largest, form.largest / 2, math.sqrt(form.largest) * 2),
+        "ties": both_signs(0.5 - form.eps / 4, 1.5, 2.5, last_half, last_half + 1.5),
+        "near-one": both_signs(1 - form.eps / 2, 1 + form.eps),
+        "tiny": both_signs(form.smallest, form.smallest_normal / 2, form.smallest_normal),
+        "huge": both_signs(form.largest, form.largest / 2, math.sqrt(form.largest) * 2),
     }
     return {label: round_to(numbers, dtype) for label, numbers in classes.items()}
 
@@ -73,8 +80,8 @@ def _complex_edges(dtype: torch.dtype) -> dict[str, Array]:
         real, imag = np.repeat(real, len(imag)), np.tile(imag, len(real))
         return np.concatenate([as_complex(real, imag), as_complex(imag, real)])
 
-    zeros, ordinary = _both_signs(0), _both_signs(0.5, 2)
-    tiny, huge = _both_signs(form.smallest_normal * 4), _both_signs(form.largest / 4)
+    zeros, ordinary = both_signs(0), both_signs(0.5, 2)
+    tiny, huge = both_signs(form.smallest_normal * 4), both_signs(form.largest / 4)
     classes = {
         "small": np.array([0, 1, -1, 1j, complex(0, -1), 1 + 1j, -2 + 0.5j]),
         "branch-cuts": grid(ordinary, zeros),
@@ -100,9 +107,5 @@ def magnitudes(dtype: torch.dtype) -> Array:
 @functools.cache
 def every_value(dtype: torch.dtype) -> Array:
     """All finite values of a floating dtype of at most 16 bits."""
-    form = float_format(dtype)
-    steps = 2**form.fraction_bits
-    exponents = np.arange(form.min_exponent, math.floor(math.log2(form.largest)) + 1)
-    normal = np.outer(2.0**exponents, 1 + np.arange(steps) / steps).ravel()
-    positive = np.concatenate([np.arange(steps) * form.smallest, normal[normal <= form.largest]])
-    return round_to(np.concatenate([positive, -positive]), dtype)
+    table = values_by_code(dtype)
+    return np.asarray(table[np.isfinite(table)])

@@ -1,5 +1,7 @@
 """torch's number formats, modelled in NumPy so that no expected value depends on torch's casts."""
 
+import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +19,12 @@ class FloatFormat:
     fraction_bits: int
     min_exponent: int  # of the smallest normal number
     largest: float
-    has_infinity: bool = True
+    overflow: float = math.inf  # what a magnitude past the largest becomes
+    has_negative_zero: bool = True  # otherwise that code is the only NaN
+
+    @property
+    def has_infinity(self) -> bool:
+        return self.overflow == math.inf
 
     @property
     def eps(self) -> float:
@@ -41,26 +48,29 @@ class FloatFormat:
         """Round to nearest, ties to even, keeping the array's own dtype."""
         gap = self.ulp(np.abs(exact))
         nearest = np.rint(exact / gap) * gap
-        overflow = np.copysign(np.inf, exact) if self.has_infinity else np.nan
-        return np.where(np.abs(nearest) > self.largest, overflow, nearest)
+        rounded = np.where(
+            np.abs(nearest) > self.largest, np.copysign(self.overflow, exact), nearest
+        )
+        return rounded if self.has_negative_zero else np.where(rounded == 0, 0, rounded)
 
 
 _FORMATS = {
-    torch.float8_e4m3fn: FloatFormat(3, -6, 448.0, has_infinity=False),
-    torch.float8_e4m3fnuz: FloatFormat(3, -7, 240.0, has_infinity=False),
+    torch.float8_e4m3fn: FloatFormat(3, -6, 448.0, overflow=448.0),
+    torch.float8_e4m3fnuz: FloatFormat(3, -7, 240.0, overflow=math.nan, has_negative_zero=False),
     torch.float8_e5m2: FloatFormat(2, -14, 57344.0),
-    torch.float8_e5m2fnuz: FloatFormat(2, -15, 57344.0, has_infinity=False),
+    torch.float8_e5m2fnuz: FloatFormat(2, -15, 57344.0, overflow=math.nan, has_negative_zero=False),
     torch.float16: FloatFormat(10, -14, 65504.0),
     torch.bfloat16: FloatFormat(7, -126, (2 - 2.0**-7) * 2.0**127),
     torch.float32: FloatFormat(23, -126, (2 - 2.0**-23) * 2.0**127),
     torch.float64: FloatFormat(52, -1022, (2 - 2.0**-52) * 2.0**1023),
 }
 
-# NumPy has no such types. Their values are held, exactly, in a wider one.
+# NumPy lacks these types, or is slow in them. Their values are held, exactly, in a wider one.
 _CARRIERS = {
     torch.complex32: torch.complex64,
     **{dtype: torch.float32 for dtype in _FORMATS if dtype.itemsize <= 2},
 }
+_CODES = {1: torch.uint8, 2: torch.uint16}
 
 
 def float_format(dtype: torch.dtype) -> FloatFormat:
@@ -89,6 +99,23 @@ def as_complex(real: Array, imag: Array) -> Array:
     return result
 
 
+@functools.cache
+def values_by_code(dtype: torch.dtype) -> Array:
+    """What each bit pattern of an 8-bit or 16-bit floating dtype stands for, as float32."""
+    form = float_format(dtype)
+    exponent, fraction = np.divmod(np.arange(2 ** (8 * dtype.itemsize - 1)), 2**form.fraction_bits)
+    significand = (exponent > 0) + fraction * form.eps
+    magnitude = np.ldexp(significand, np.maximum(exponent - 1, 0) + form.min_exponent)
+    finite = np.count_nonzero(magnitude <= form.largest)
+    magnitude[finite:] = np.nan
+    if form.has_infinity:
+        magnitude[finite] = np.inf
+    table = np.concatenate([magnitude, -magnitude]).astype(np.float32)
+    if not form.has_negative_zero:
+        table[len(magnitude)] = np.nan
+    return table
+
+
 @np.errstate(all="ignore")
 def round_to(numbers: ArrayLike, dtype: torch.dtype) -> Array:
     """The values that `dtype` holds for `numbers`, as an array of `numpy_dtype(dtype)`."""
@@ -96,7 +123,9 @@ def round_to(numbers: ArrayLike, dtype: torch.dtype) -> Array:
     if np.iscomplexobj(array) and not dtype.is_complex and dtype != torch.bool:
         array = array.real
     if dtype in _CARRIERS:
-        rounded, array = float_format(dtype).round, array.astype(np.result_type(array, np.float64))
+        # Converting a 64-bit integer to float64 would round it a first time.
+        exact = np.longdouble if array.dtype.kind in "iu" else np.result_type(array, np.float64)
+        rounded, array = float_format(dtype).round, array.astype(exact)
         array = (
             as_complex(rounded(array.real), rounded(array.imag))
             if dtype.is_complex
@@ -107,9 +136,13 @@ def round_to(numbers: ArrayLike, dtype: torch.dtype) -> Array:
 
 def to_numpy(tensor: torch.Tensor) -> Array:
     """The values of a strided tensor. The array may share its memory."""
-    if tensor.dtype in _CARRIERS:
-        tensor = tensor.detach().cpu().to(_CARRIERS[tensor.dtype])
-    return tensor.numpy(force=True)
+    if tensor.dtype not in _CARRIERS:
+        return tensor.numpy(force=True)
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    if tensor.is_complex():
+        return as_complex(to_numpy(tensor.real), to_numpy(tensor.imag))
+    codes = tensor.view(_CODES[tensor.dtype.itemsize]).numpy()
+    return np.asarray(values_by_code(tensor.dtype)[codes])
 
 
 @np.errstate(invalid="ignore")  # a signalling NaN
@@ -119,6 +152,23 @@ def widen(tensor: torch.Tensor) -> Array:
 
 def to_tensor(numbers: ArrayLike, dtype: torch.dtype, device: str | torch.device) -> torch.Tensor:
     """A new contiguous tensor of `numbers`, rounded to `dtype`."""
-    rounded = torch.from_numpy(round_to(numbers, dtype))
+    rounded = round_to(numbers, dtype)
+    stored = torch.from_numpy(_encode(rounded, dtype) if dtype in _CARRIERS else rounded)
     # Copied into torch's own memory: what NumPy owns cannot be resized, and is aligned otherwise.
-    return torch.empty(rounded.shape, dtype=dtype, device=device).copy_(rounded)
+    return torch.empty(rounded.shape, dtype=dtype, device=device).copy_(stored.view(dtype))
+
+
+def _encode(rounded: Array, dtype: torch.dtype) -> Array:
+    """The bit patterns of values that `dtype` holds exactly, as integers of its width."""
+    if dtype == torch.bfloat16:
+        return np.asarray(rounded.view(np.int32) >> 16, np.int16)
+    if dtype == torch.float16:
+        return rounded.astype(np.float16).view(np.int16)
+    if dtype == torch.complex32:
+        parts = np.stack([rounded.real, rounded.imag], axis=-1)
+        return np.ascontiguousarray(parts, np.float16).view(np.int32)[..., 0]
+    # The first half of the table ascends, and NaN sorts last: in it, or at the code after it.
+    positive = values_by_code(dtype)[:128]
+    return np.asarray(
+        np.searchsorted(positive, np.abs(rounded)) | np.signbit(rounded) << 7, np.uint8
+    )

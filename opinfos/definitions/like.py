@@ -1,17 +1,16 @@
-"""The `*_like` factories."""
+"""The `*_like` factories of a constant."""
 
 from functools import partial
 
 import numpy as np
 
-from opgrid.opinfos.dtypes import ALL_TYPES
+from opgrid.opinfos.dtypes import EVERY_TYPE
 from opgrid.opinfos.families.like import like
-from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.sparse import SPARSE
+from opgrid.opinfos.opinfo import Lacks, OpInfo
 
-_like = partial(OpInfo, family=like, dtypes=ALL_TYPES, supports_out=False)
+_like = partial(OpInfo, family=like, dtypes=EVERY_TYPE, supports_out=False, lacks=Lacks.DERIVATIVES)
 
 OPS = (
     _like("ones_like", reference=np.ones_like),
-    _like("zeros_like", reference=np.zeros_like, layouts=SPARSE),
+    _like("zeros_like", reference=np.zeros_like),
 )

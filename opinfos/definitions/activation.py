@@ -1,0 +1,265 @@
+"""The elementwise activations of `torch.nn.functional`.
+
+Thresholds and bounds are multiples of 1/4: every dtype holds them, and the sweeps hit them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from opgrid.opinfos.accuracy import EXACT, ROUNDED, Accuracy
+from opgrid.opinfos.conditioning import Conditioned
+from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, COMPLEX, FLOATS, INTEGERS, WIDE_UNSIGNED
+from opgrid.opinfos.families.unary import refusing, unary, with_options
+from opgrid.opinfos.numerics import Array
+from opgrid.opinfos.opinfo import Function, OpInfo
+from opgrid.opinfos.promotion import to_float
+from opgrid.opinfos.recipes import rand, values
+from opgrid.opinfos.references import pi_like, sigmoid
+from opgrid.opinfos.samples import ErrorInput, SampleInput
+from opgrid.opinfos.special_functions import ndtr
+
+# No standard gives these functions a sign of zero.
+_SMOOTH = Accuracy(signed_zeros=False)
+_SELECTS = replace(EXACT, signed_zeros=False)
+_ROUNDS_ONCE = replace(ROUNDED, signed_zeros=False)
+_GELU = Conditioned(
+    scale=lambda x, approximate="none": x,
+    measured="up to 3 ULPs of x: the definition adds 1 to a function that tends to -1",
+)
+
+_SELU_ALPHA = "1.6732632423543772848170429916717"
+_SELU_SCALE = "1.0507009873554804934193349852946"
+
+
+def _activation(name: str, reference: Function, **fields: Any) -> OpInfo:
+    defaults = {"family": unary, "dtypes": FLOATS, "accuracy": _SMOOTH, "supports_out": False}
+    fields = defaults | fields
+    return OpInfo(f"nn.functional.{name}", reference=reference, **fields)
+
+
+def _gated(x: Array, gate: Array) -> Array:
+    """`x * gate`, for a gate that closes faster than `x` grows."""
+    return np.where(gate == 0, 0, x * gate)
+
+
+def _hardtanh(x: Array, min_val: float = -1, max_val: float = 1) -> Array:
+    return np.where(x < min_val, min_val, np.where(x > max_val, max_val, x))
+
+
+def _threshold(x: Array, threshold: float, value: float) -> Array:
+    return np.where(x <= threshold, value, x)
+
+
+def _hardsigmoid(x: Array) -> Array:
+    return _hardtanh(x + 3, 0, 6) / 6
+
+
+def _hardshrink(x: Array, lambd: float = 0.5) -> Array:
+    return np.where(np.abs(x) <= lambd, 0, x)
+
+
+def _softshrink(x: Array, lambd: float = 0.5) -> Array:
+    return np.asarray(x - _hardtanh(x, -lambd, lambd))
+
+
+def _leaky_relu(x: Array, negative_slope: Array | float = 0.01) -> Array:
+    return np.where(x > 0, x, x * negative_slope)
+
+
+def _rrelu(x: Array, lower: float = 1 / 8, upper: float = 1 / 3) -> Array:
+    """Outside training the slope is the middle of its range."""
+    return _leaky_relu(x, (lower + upper) / 2)
+
+
+def _prelu(x: Array, weight: Array) -> Array:
+    """The channels are the second dimension."""
+    return _leaky_relu(x, weight.reshape(-1, *[1] * (x.ndim - 2)) if x.ndim else weight.item())
+
+
+def _prelu_samples(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield SampleInput("channels", rand(2, 3, 2, 3), weight=rand(3))
+    yield SampleInput("channels-of-matrix", rand(3, 3), weight=rand(3))
+    yield SampleInput("scalar-weight", rand(2, 3), weight=rand())
+
+
+def _prelu_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
+    sample = SampleInput("wrong-channels", rand(2, 3), weight=rand(2))
+    yield ErrorInput(sample, RuntimeError, "Mismatch of parameter numbers and input channel size")
+    sample = SampleInput("matrix-weight", rand(2, 3), weight=rand(3, 1))
+    yield ErrorInput(sample, RuntimeError, "Expected `weight` to be a scalar or 1D tensor")
+
+
+def _hardtanh_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
+    sample = SampleInput("crossed-bounds", rand(3), min_val=2, max_val=1)
+    yield ErrorInput(sample, ValueError, "min_val cannot be greater than max_val")
+
+
+def _elu(x: Array, alpha: float = 1) -> Array:
+    return np.where(x > 0, x, alpha * np.expm1(x))
+
+
+def _celu(x: Array, alpha: float = 1) -> Array:
+    return np.where(x > 0, x, alpha * np.expm1(x / alpha))
+
+
+def _selu(x: Array) -> Array:
+    return np.asarray(x.dtype.type(_SELU_SCALE) * _elu(x, x.dtype.type(_SELU_ALPHA)))
+
+
+def _gelu(x: Array, approximate: str = "none") -> Array:
+    if approximate == "none":
+        return _gated(x, ndtr(x))
+    inner = np.sqrt(2 / pi_like(x)) * (x + 0.044715 * x**3)
+    return _gated(x, sigmoid(2 * inner))
+
+
+def _softplus(x: Array, beta: float = 1, threshold: float = 20) -> Array:
+    return np.where(x * beta > threshold, x, np.logaddexp(0, x * beta) / beta)
+
+
+def _softsign(x: Array) -> Array:
+    return np.where(np.isinf(x) & np.isrealobj(x), np.sign(x), x / (1 + np.abs(x)))
+
+
+_PIECEWISE_LINEAR = (
+    _activation(
+        "relu",
+        lambda x: np.maximum(x, 0),
+        dtypes=INTEGERS | FLOATS,
+        accuracy=_SELECTS,
+        aliases=("relu", "Tensor.relu"),
+        errors=refusing("Boolean inputs not supported", torch.bool),
+    ),
+    _activation("relu6", lambda x: _hardtanh(x, 0, 6), dtypes=INTEGERS | FLOATS, accuracy=_SELECTS),
+    _activation(
+        "hardtanh",
+        _hardtanh,
+        family=with_options(
+            bounds={"min_val": -3, "max_val": 2}, equal_bounds={"min_val": 4, "max_val": 4}
+        ),
+        dtypes=INTEGERS - {torch.uint8} | FLOATS,
+        accuracy=_SELECTS,
+        errors=_hardtanh_errors,
+    ),
+    _activation(
+        "threshold",
+        _threshold,
+        family=with_options(value_above={"threshold": 0, "value": 20}),
+        kwargs={"threshold": 3, "value": 1},
+        dtypes=INTEGERS | FLOATS,
+        accuracy=_SELECTS,
+        aliases=("threshold",),
+    ),
+    _activation(
+        "hardshrink",
+        _hardshrink,
+        family=with_options(lambd={"lambd": 2.25}, zero_lambd={"lambd": 0}),
+        accuracy=_SELECTS,
+        supports_out=True,
+        aliases=("hardshrink", "Tensor.hardshrink"),
+    ),
+    _activation(
+        "softshrink",
+        _softshrink,
+        family=with_options(lambd={"lambd": 2.25}, zero_lambd={"lambd": 0}),
+        accuracy=_ROUNDS_ONCE,
+        supports_out=True,
+        errors=refusing("lambda must be", lambd=-0.5),
+    ),
+    _activation(
+        "leaky_relu",
+        _leaky_relu,
+        family=with_options(steep={"negative_slope": 2.5}, falling={"negative_slope": -0.3}),
+    ),
+    _activation(
+        "rrelu",
+        _rrelu,
+        family=with_options(bounds={"lower": 0.2, "upper": 0.9}),
+        aliases=("rrelu",),
+        errors=refusing("Lower bound should be less than or equal", lower=0.5, upper=0.25),
+    ),
+    _activation(
+        "prelu",
+        _prelu,
+        family=replace(unary, elementwise=False),
+        kwargs={"weight": values([0.3])},
+        accuracy=_ROUNDS_ONCE,
+        aliases=("prelu", "Tensor.prelu"),
+        samples=_prelu_samples,
+        errors=_prelu_errors,
+    ),
+    _activation("hardsigmoid", _hardsigmoid),
+)
+
+_CURVED = (
+    _activation("hardswish", lambda x: _gated(x, _hardsigmoid(x))),
+    _activation(
+        "elu", _elu, family=with_options(alpha={"alpha": 2.3}, negative_alpha={"alpha": -0.7})
+    ),
+    _activation(
+        "celu",
+        _celu,
+        family=with_options(alpha={"alpha": 2.3}, negative_alpha={"alpha": -0.5}),
+        aliases=("celu",),
+        errors=refusing("alpha cannot be 0", alpha=0),
+    ),
+    _activation("selu", _selu, aliases=("selu",)),
+    _activation(
+        "gelu",
+        _gelu,
+        accuracy=_GELU,
+        supports_out=True,
+        errors=refusing("approximate argument must be either none or tanh", approximate="erf"),
+    ),
+    _activation(
+        "gelu",
+        _gelu,
+        variant="tanh",
+        accuracy=_GELU,
+        kwargs={"approximate": "tanh"},
+        supports_out=True,
+    ),
+    _activation(
+        "silu",
+        lambda x: _gated(x, sigmoid(x)),
+        dtypes=FLOATS | COMPLEX,
+        accuracy=Conditioned(
+            scale=lambda x: np.iscomplexobj(x) * x * sigmoid(x) * sigmoid(-x),
+            measured="1 + exp(-x) cancels next to the poles on the imaginary axis",
+        ),
+    ),
+    _activation("mish", lambda x: _gated(x, np.tanh(np.logaddexp(0, x)))),
+    _activation("logsigmoid", lambda x: -np.logaddexp(0, -x), supports_out=True),
+    _activation(
+        "softplus",
+        _softplus,
+        family=with_options(
+            beta={"beta": 2, "threshold": 3},
+            negative_beta={"beta": -0.5},
+            high_threshold={"threshold": 1000},
+        ),
+        supports_out=True,
+    ),
+    _activation(
+        "softsign",
+        _softsign,
+        dtypes=ALL_TYPES - BOOL,
+        result=to_float,
+        accuracy=replace(
+            _SMOOTH, half_ulps=1.5, measured="1.32 ULPs: 1 + |x| is rounded to 16 bits"
+        ),
+    ),
+    _activation(
+        "tanhshrink",
+        lambda x: x - np.tanh(x),
+        dtypes=ALL_TYPES - BOOL | WIDE_UNSIGNED,
+        result=to_float,
+        accuracy=replace(_SMOOTH, scale=np.tanh, measured="it subtracts the rounded tanh(x)"),
+    ),
+)
+
+OPS = (*_PIECEWISE_LINEAR, *_CURVED)
