@@ -1,5 +1,6 @@
 """Derivatives of every operator that has a floating result."""
 
+import pytest
 import torch
 
 from opgrid.harness.checks.gradients import (
@@ -18,6 +19,9 @@ from opgrid.harness.decorators import dtypes, ops
 from opgrid.harness.trial import run_check
 from opgrid.opinfos.database import strided_ops
 from opgrid.opinfos.opinfo import OpInfo
+
+# Forward mode scripts torch's own decompositions on first use.
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 
 differentiable_ops = tuple(filter(is_differentiable, strided_ops))
 

@@ -16,6 +16,7 @@ from opgrid.harness.checks.forms import (
 )
 from opgrid.harness.checks.hostile import check_hostile, hostile_inputs
 from opgrid.harness.checks.inputs import check_inputs_unchanged
+from opgrid.harness.checks.lengths import check_length, check_threads, length_inputs, thread_inputs
 from opgrid.harness.checks.memory import check_memory, memory_inputs
 from opgrid.harness.checks.meta import check_meta
 from opgrid.harness.checks.reference import check_reference
@@ -43,6 +44,14 @@ class TestCommon(TestCase):
     @ops(strided_ops)
     def test_memory(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
         run_check(check_memory, op, memory_inputs(op, device, dtype))
+
+    @ops(op for op in strided_ops if op.family.elementwise)
+    def test_lengths(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
+        run_check(check_length, op, length_inputs(op, device, dtype))
+
+    @ops(op for op in strided_ops if op.family.elementwise or op.family.large)
+    def test_threads(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
+        run_check(check_threads, op, thread_inputs(op, device, dtype))
 
     @ops(op for op in strided_ops if op.method or op.aliases)
     def test_method(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
