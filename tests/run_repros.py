@@ -1,0 +1,62 @@
+"""Run the `repro` of each known bug that applies to this build, and print how each ended as JSON.
+
+With --only-specific, those that hold for every CPU capability are left out.
+"""
+
+import faulthandler
+import json
+import os
+import resource
+import signal
+import sys
+import warnings
+
+import torch
+
+from opgrid.cli.bugs import known_bugs
+
+SHOWN, NOT_SHOWN, BROKEN = 0, 1, 2
+ENDINGS = {SHOWN: "fails", NOT_SHOWN: "passes", BROKEN: "is broken", -signal.SIGPROF: "hangs"}
+
+
+def attempt(code):
+    try:
+        exec(code, {"torch": torch})
+    except (SyntaxError, NameError, ImportError, AttributeError):
+        return BROKEN
+    except Exception:
+        return SHOWN
+    return NOT_SHOWN
+
+
+def ending(code, cpu_seconds):
+    if (child := os.fork()) == 0:
+        status = BROKEN
+        try:
+            os.dup2(2, 1)
+            signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+            status = attempt(code)
+        finally:
+            os._exit(status)
+    return ENDINGS.get(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), "crashes")
+
+
+def warm_up():
+    """The meta device and forward mode import much on first use. Once is enough."""
+    torch.ones(1, device="meta").sin()
+    torch.func.jvp(torch.sin, (torch.ones(1),), (torch.ones(1),))
+
+
+if __name__ == "__main__":
+    faulthandler.disable()
+    warnings.simplefilter("ignore")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    build = torch.__version__, torch.backends.cpu.get_cpu_capability()
+    bugs = [bug for bug in known_bugs() if bug.applies_to_build(*build)]
+    if "--only-specific" in sys.argv:
+        bugs = [bug for bug in bugs if bug.cpu_capability]
+    else:
+        warm_up()
+    # Only a sample that never returns is skipped, so there a short wait is enough.
+    endings = {bug.key: ending(bug.repro, 0.5 if bug.outcome == "skip" else 20) for bug in bugs}
+    print(json.dumps(endings))
