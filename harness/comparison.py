@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import torch
 from opgrid.harness.expectations import Tolerance
 from opgrid.harness.ulps import errors_in_ulps
 from opgrid.harness.verdicts import WrongResult
-from opgrid.opinfos import oracle
+from opgrid.opinfos import memory, oracle
 from opgrid.opinfos.accuracy import EXACT, Accuracy
 from opgrid.opinfos.dtypes import dtype_name, is_inexact
 from opgrid.opinfos.numerics import Array, round_to, to_numpy
@@ -49,33 +49,31 @@ def assert_results(
     slack: float = 1,
 ) -> None:
     """Each output has the expected dtype and values, within `slack` times the op's bound."""
-    results = outputs(actual)
-    if len(results) != len(expected):
-        raise WrongResult(f"{what} has {len(results)} outputs, expected {len(expected)}")
-    names = [f"output {i} of {what}" for i in range(len(results))] if len(results) > 1 else [what]
-    for result, (numbers, dtype), name in zip(results, expected, names, strict=True):
-        assert_form(result, numbers.shape, dtype, name)
-    if not op.deterministic:
-        return
-    for position, result in enumerate(_canonical(op, sample, results)):
-        numbers = expected[position][0]
-        if not _identical(to_numpy(result), round_to(numbers, result.dtype)):
-            bound = op.bound.at(sample, position)
-            scale = functools.partial(_scale, op, bound, sample) if bound.scale else None
-            _assert_values(result, numbers, bound, scale, slack, names[position], sample.tensors)
+    names = _assert_forms(actual, [(numbers.shape, dtype) for numbers, dtype in expected], what)
+    if op.deterministic:
+        for position, result in enumerate(_canonical(op, sample, actual)):
+            exact = expected[position][0]
+            rounded = round_to(exact, result.dtype)
+            if to_numpy(result).tobytes() != rounded.tobytes():
+                bound = _Bound(op, sample, position, slack)
+                _assert_values(result, rounded, exact, bound, names[position])
 
 
 def assert_agree(op: OpInfo, sample: SampleInput, actual: Any, expected: Any, what: str) -> None:
     """Two results of torch agree. Each may be off by the op's bound, in opposite directions."""
-    wanted = [(to_numpy(tensor), tensor.dtype) for tensor in _canonical(op, sample, expected)]
-    assert_results(op, sample, actual, wanted, what, slack=2)
+    names = _assert_forms(actual, [(tuple(x.shape), x.dtype) for x in outputs(expected)], what)
+    if op.deterministic and not all(map(_identical, outputs(actual), outputs(expected))):
+        pairs = zip(_canonical(op, sample, actual), _canonical(op, sample, expected), strict=True)
+        for position, (result, other) in enumerate(pairs):
+            numbers, bound = to_numpy(other), _Bound(op, sample, position, slack=2)
+            _assert_values(result, numbers, numbers, bound, names[position])
 
 
 def assert_identical(actual: torch.Tensor, expected: torch.Tensor, what: str) -> None:
     """The same dtype, shape and values, signs of zero included."""
     assert_form(actual, tuple(expected.shape), expected.dtype, what)
-    if not _identical(to_numpy(actual), to_numpy(expected)):
-        _assert_values(actual, to_numpy(expected), EXACT, None, 1, what, [])
+    if not _identical(actual, expected):
+        _assert_values(actual, to_numpy(expected), to_numpy(expected), None, what)
 
 
 def _canonical(op: OpInfo, sample: SampleInput, result: Any) -> tuple[torch.Tensor, ...]:
@@ -91,37 +89,61 @@ def assert_form(actual: object, shape: tuple[int, ...], dtype: torch.dtype, what
         raise WrongResult(f"{what} has shape {list(actual.shape)}, expected {list(shape)}")
 
 
-def _identical(actual: Array, expected: Array) -> bool:
-    return actual.tobytes() == expected.tobytes()
+def _assert_forms(
+    actual: Any, expected: Sequence[tuple[tuple[int, ...], torch.dtype]], what: str
+) -> list[str]:
+    """Returns what to call each output."""
+    results = outputs(actual)
+    if len(results) != len(expected):
+        raise WrongResult(f"{what} has {len(results)} outputs, expected {len(expected)}")
+    names = [what] if len(results) == 1 else [f"output {i} of {what}" for i in range(len(results))]
+    for result, (shape, dtype), name in zip(results, expected, names, strict=True):
+        assert_form(result, shape, dtype, name)
+    return names
 
 
-def _scale(op: OpInfo, bound: Accuracy, sample: SampleInput) -> Array | None:
-    return oracle.error_scale(replace(op, accuracy=bound), sample)
+def _identical(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    return memory.codes(actual).tobytes() == memory.codes(expected).tobytes()
+
+
+@dataclass(frozen=True)
+class _Bound:
+    """`slack` times the op's bound for one output of one call."""
+
+    op: OpInfo
+    sample: SampleInput
+    output: int
+    slack: float
+
+    @functools.cached_property
+    def accuracy(self) -> Accuracy:
+        return self.op.bound.at(self.sample, self.output)
+
+    def scale(self) -> Array:
+        return np.asarray(oracle.error_scale(replace(self.op, accuracy=self.accuracy), self.sample))
 
 
 @np.errstate(all="ignore")
 def _assert_values(
-    result: torch.Tensor,
-    exact: Array,
-    accuracy: Accuracy,
-    scale: Callable[[], Array | None] | None,
-    slack: float,
-    what: str,
-    operands: Sequence[torch.Tensor],
+    result: torch.Tensor, rounded: Array, exact: Array, bound: _Bound | None, what: str
 ) -> None:
+    """Without a bound, the values must be equal."""
     dtype, shape = result.dtype, tuple(result.shape)
-    actual, rounded = to_numpy(result).ravel(), round_to(exact, dtype).ravel()
+    actual, rounded = to_numpy(result).ravel(), rounded.ravel()
     # Most elements are identical as a rule, and measuring an error is slow.
     places = np.flatnonzero(_differ(actual, rounded))
+    if not len(places):
+        return
     actual, rounded, exact = actual[places], rounded[places], exact.ravel()[places]
 
+    accuracy, slack = (bound.accuracy, bound.slack) if bound else (EXACT, 1)
     tolerance = _tolerance.get() or Tolerance()
     limit = 0.0
     if is_inexact(dtype):
         limit = max(accuracy.ulps_for(dtype) * slack, tolerance.ulps)
         errors = errors_in_ulps(actual, exact, dtype, accuracy, None)
-        if scale and (errors > limit).any():
-            magnitudes = np.broadcast_to(np.asarray(scale()), shape).ravel()[places]
+        if bound and accuracy.scale and (errors > limit).any():
+            magnitudes = np.broadcast_to(bound.scale(), shape).ravel()[places]
             errors = errors_in_ulps(actual, exact, dtype, accuracy, magnitudes)
     else:
         errors = np.maximum(np.abs(actual.astype(np.longdouble) - rounded), 1)
@@ -136,6 +158,7 @@ def _assert_values(
     text = f"{what} at {list(index)} is {actual[worst]!s}, expected {rounded[worst]!s}"
     if is_inexact(dtype) and np.isfinite(errors[worst]):
         text += f" (off by {errors[worst]:.3g} ULPs, {limit:g} allowed)"
+    operands = bound.sample.tensors if bound else []
     aligned = [x for x in operands if x.layout == torch.strided and x.shape == shape]
     if aligned:
         text += f", for input {', '.join(str(to_numpy(x)[index]) for x in aligned)}"

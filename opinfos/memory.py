@@ -5,11 +5,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from opgrid.opinfos.dtypes import is_inexact
-from opgrid.opinfos.numerics import Array, to_numpy
+from opgrid.opinfos.dtypes import FLOAT8, is_inexact
+from opgrid.opinfos.numerics import Array
 
 # The imaginary part of a conjugate view is the only public way to a negative view.
 _NEGATABLE = (torch.float16, torch.float32, torch.float64)
+# NumPy has no such dtypes.
+_AS_INTEGERS = {torch.bfloat16: torch.int16, torch.complex32: torch.int32} | dict.fromkeys(
+    FLOAT8, torch.int8
+)
 
 
 def contiguous(tensor: torch.Tensor) -> torch.Tensor:
@@ -106,9 +110,22 @@ def duplicate(tensor: torch.Tensor) -> torch.Tensor:
     return copy(_buffer(tensor)).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
+def codes(tensor: torch.Tensor) -> Array:
+    """The bit pattern of each element. Comparing these is much faster than comparing values."""
+    if tensor.dtype in _AS_INTEGERS:
+        tensor = tensor.detach().resolve_conj().resolve_neg().view(_AS_INTEGERS[tensor.dtype])
+    return tensor.numpy(force=True)
+
+
+def from_codes(patterns: Array, like: torch.Tensor) -> torch.Tensor:
+    return like.new_empty(patterns.shape).copy_(torch.from_numpy(patterns).view(like.dtype))
+
+
 def gaps(tensor: torch.Tensor) -> Array:
-    """What the tensor's buffer holds outside the tensor."""
-    buffer = to_numpy(_buffer(tensor))
+    """The bit patterns that the tensor's buffer holds outside the tensor."""
+    if tensor.nbytes == tensor.untyped_storage().nbytes():
+        return np.empty(0)
+    buffer = codes(_buffer(tensor))
     outside = np.ones(len(buffer), bool)
     start = outside[tensor.storage_offset() :]
     np.lib.stride_tricks.as_strided(start, tensor.shape, tensor.stride())[...] = False

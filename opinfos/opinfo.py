@@ -148,6 +148,11 @@ class OpInfo:
     def bound(self) -> Accuracy:
         return self.accuracy or self.family.accuracy
 
+    def result_dtypes(self, dtype: torch.dtype) -> tuple[torch.dtype, ...]:
+        """Of each output, for operands of `dtype`."""
+        dtypes = self.result(dtype)
+        return dtypes if isinstance(dtypes, tuple) else (dtypes,)
+
     def domain(self, operand: int = 0) -> Domain:
         return self.domains[operand] if operand < len(self.domains) else ANYWHERE
 

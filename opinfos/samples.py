@@ -73,11 +73,11 @@ class SampleInput:
 
     def _map(self, kind: type[T], change: Callable[[T], object]) -> "SampleInput":
         def visit(value: Any) -> Any:
-            if isinstance(value, kind):
-                return change(value)
-            return type(value)(map(visit, value)) if type(value) in (list, tuple) else value
+            if type(value) in (list, tuple):
+                return type(value)(map(visit, value))
+            return change(value) if isinstance(value, kind) else value
 
-        positional = visit(self.positional)
+        positional = map(visit, self.positional)
         return SampleInput(self.label, *positional, **{k: visit(v) for k, v in self.kwargs.items()})
 
     def __repr__(self) -> str:

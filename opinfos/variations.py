@@ -3,13 +3,14 @@
 Where a call has several tensors, a number says which one was changed: `vectors/gapped-1`.
 """
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
 
 from opgrid.opinfos import memory
-from opgrid.opinfos.numerics import to_numpy, to_tensor
+from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
 from opgrid.opinfos.samples import SampleInput
 
 
@@ -58,11 +59,17 @@ def one_of_each_kind(
 
 def repeated(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
     """A tensor of `shape`, filled with the elements of `tensor` over and over."""
-    return to_tensor(np.resize(to_numpy(tensor), shape), tensor.dtype, tensor.device)
+    return memory.from_codes(cycled(memory.codes(tensor), shape), tensor)
+
+
+def cycled(numbers: Array, shape: tuple[int, ...]) -> Array:
+    """As `np.resize`, which is slow for many copies."""
+    count = math.prod(shape)
+    return np.tile(numbers.ravel(), count // numbers.size + 1)[:count].reshape(shape)
 
 
 def cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    return to_tensor(to_numpy(tensor), dtype, tensor.device)
+    return tensor if tensor.dtype == dtype else to_tensor(to_numpy(tensor), dtype, tensor.device)
 
 
 def _size(sample: SampleInput) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from opgrid import (
     SampleInput,
     WrongResult,
     binary,
+    reduction,
     run_check,
     unary,
 )
@@ -22,10 +23,15 @@ from opgrid.harness.checks.gradients import (
     check_forward_ad,
     check_inplace_gradients,
     check_nested_forward_ad,
-    gradient_inputs,
 )
-from opgrid.harness.checks.precision import check_backward_precision, precision_inputs
+from opgrid.harness.checks.precision import check_backward_memory, check_backward_precision
 from opgrid.harness.verdicts import Refused
+from opgrid.opinfos.gradient_samples import (
+    first_order_inputs,
+    gradient_edges,
+    gradient_inputs,
+    precision_inputs,
+)
 from opgrid.opinfos.opinfo import Lacks
 from opgrid.opinfos.recipes import seeded
 
@@ -141,11 +147,37 @@ def test_the_in_place_form_has_its_own_derivative():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "factor"), [(torch.float32, 1.001), (torch.float16, 1.05), (torch.bfloat16, 1.5)]
+    ("dtype", "factor"), [(torch.float32, 1.001), (torch.float16, 1.01), (torch.bfloat16, 1.1)]
 )
 def test_a_gradient_that_is_off_in_one_dtype_is_caught(dtype, factor):
-    samples = list(precision_inputs(op_of(torch.tanh), "cpu", dtype))
-    run_check(check_backward_precision, op_of(torch.tanh), samples)
-    op = op_of(lambda x: (steeper(x, factor) if x.dtype == dtype else x).tanh())
+    samples = list(precision_inputs(op_of(torch.neg), "cpu", dtype))
+    run_check(check_backward_precision, op_of(torch.neg), samples)
+    op = op_of(lambda x: (steeper(x, factor) if x.dtype == dtype else x).neg())
     with pytest.raises(WrongResult, match="in double precision"):
         run_check(check_backward_precision, op, samples)
+
+
+@pytest.mark.parametrize("check", FIRST_ORDER)
+def test_a_formula_that_overflows_far_out_is_caught(check):
+    op = op_of(lambda x: 1 / (1 + (-x).exp()))
+    with pytest.raises(WrongResult, match="negative-far"):
+        run_check(check, op, first_order_inputs(op, "cpu", torch.float64))
+
+
+@pytest.mark.parametrize("check", FIRST_ORDER)
+def test_a_gradient_that_ties_do_not_share_is_caught(check):
+    def greedy(x, dim=(), keepdim=False):
+        top = x.detach().amax(dim, keepdim=True)
+        return x.detach().amax(dim, keepdim) + ((x - x.detach()) * (x == top)).sum(dim, keepdim)
+
+    op = op_of(greedy, reduction)
+    with pytest.raises(WrongResult, match="tied-high"):
+        run_check(check, op, first_order_inputs(op, "cpu", torch.float64))
+
+
+def test_vector_and_scalar_code_must_take_the_same_side_of_a_kink():
+    samples = list(gradient_edges(op_of(torch.relu), "cpu", torch.float32))
+    run_check(check_backward_memory, op_of(torch.relu), samples)
+    op = op_of(lambda x: x.relu() if x.is_contiguous() else x * (x >= 0))
+    with pytest.raises(WrongResult, match="the gradient at 0 is 0 for contiguous input and 1"):
+        run_check(check_backward_memory, op, samples)

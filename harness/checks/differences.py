@@ -16,19 +16,20 @@ Map = Callable[..., Tensors]  # from tensors to tensors, all of double precision
 
 _STEP = 2.0**-17
 _RELATIVE = 1e-5  # some special functions, and so their differences, have only single precision
-_NOISE = 256 * 2.0**-52 / _STEP  # of the function's own rounding, per unit of its value
+_NOISE = 256 * 2.0**-52 / _STEP  # of the function's own rounding, per unit of its value or input
 
 
 @dataclass(frozen=True)
 class Slope:
     """For each element of the output: the derivative lies within `tolerance` of `value`.
 
-    At a kink that spans the slopes on both sides. At a jump or a pole `known` is false.
+    At a kink that spans the slopes on both sides. At a jump or a pole nothing is `known`.
     """
 
     value: Array
     tolerance: Array
     known: Array
+    kinked: Array
 
 
 @np.errstate(all="ignore")
@@ -43,13 +44,18 @@ def slope(function: Map, point: Tensors, direction: Tensors) -> Slope:
     drift = np.abs(value - (far_right - far_left) / (4 * _STEP))
     # Half the difference between the slopes on the two sides, each of second order.
     kink = np.abs(4 * (right + left) - 6 * middle - (far_right + far_left)) / (4 * _STEP)
-    noise = _NOISE * np.maximum(np.abs(middle), 1)
+    noise = _NOISE * np.maximum(np.abs(middle), np.abs(flatten(point)).max(initial=1))
     tolerance = _RELATIVE * np.abs(value) + noise + 4 * drift + 1.01 * kink
     # A lone point apart from its neighbours, such as sign(x)**2 at 0, looks like a sharp kink.
     lone = np.abs(2 * (right + left) - 2 * middle - (far_right + far_left)) / _STEP
     smooth = (drift <= 1e-3 * np.abs(value) + noise) & (lone <= 1e-2 * (np.abs(value) + kink + 1))
     known = smooth & np.isfinite(tolerance)
-    return Slope(np.where(known, value, 0), np.where(known, tolerance, np.inf), known)
+    return Slope(
+        np.where(known, value, 0),
+        np.where(known, tolerance, np.inf),
+        known,
+        known & (kink > tolerance / 2),
+    )
 
 
 def flatten(tensors: Sequence[torch.Tensor]) -> Array:

@@ -49,7 +49,8 @@ def inplace_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Samp
                         yield varied(sample, memory.layout_name(layout), {place: layout(target)})
                 yield from with_one_tensor_twice(sample, place)
                 break
-    yield from op.edge_inputs(device, dtype)
+    if can_cast(op.result_dtypes(dtype)[0], dtype):  # else they would only be refused as well
+        yield from op.edge_inputs(device, dtype)
 
 
 def check_inplace(op: OpInfo, sample: SampleInput) -> None:
@@ -73,7 +74,7 @@ def _check_inplace_form(
     call = sample.map(lambda x: target if x is original else x).self_first(op.self_position)
 
     def write() -> None:
-        with unchanged(call, but=target), gaps_untouched(target, "self"):
+        with unchanged(call, but=target), gaps_untouched((target,), "self"):
             if call.pass_to(form) is not target:
                 raise WrongResult("the in-place form returned another tensor than self")
 
@@ -132,7 +133,7 @@ def check_out_strided(op: OpInfo, sample: SampleInput) -> None:
     for layout in layouts:
         outs = tuple(layout(x) if memory.applies(layout, x) else x.clone() for x in blanks)
         what = f"{memory.layout_name(layout)} out="
-        with gaps_untouched(outs[0], what), gaps_untouched(outs[-1], what):
+        with gaps_untouched(outs, what):
             _write(op, sample, outs)
         assert_agree(op, sample, outs, expected, what)
 

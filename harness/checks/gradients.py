@@ -1,7 +1,7 @@
 """Derivatives of first and second order, in both modes, against finite differences."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,13 +25,6 @@ from opgrid.opinfos.dtypes import dtype_name, is_inexact
 from opgrid.opinfos.opinfo import Lacks, OpInfo, Tensors
 from opgrid.opinfos.recipes import generator_for
 from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.variations import (
-    cast,
-    laid_out,
-    one_of_each_kind,
-    varied_at,
-    with_one_tensor_twice,
-)
 
 __tracebackhide__ = True
 
@@ -46,31 +39,14 @@ _MISSING = re.compile(
 
 
 def is_differentiable(op: OpInfo) -> bool:
-    """Whether the op takes double precision to a floating result, so that the checks apply."""
-    results = op.result(torch.float64)
-    dtypes = results if isinstance(results, tuple) else (results,)
-    return op.deterministic and not op.dtypes.isdisjoint(DOUBLES) and any(map(is_inexact, dtypes))
+    """Whether the op takes double precision and has a floating result."""
+    floating = any(map(is_inexact, op.result_dtypes(torch.float64)))
+    return floating and op.deterministic and not op.dtypes.isdisjoint(DOUBLES)
 
 
-def gradient_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
-    """The samples, and some of them transposed, with zeros, equal operands and mixed dtypes."""
-    samples = list(op.sample_inputs(device, dtype))
-    yield from samples
-    for sample in one_of_each_kind(samples):
-        yield from laid_out(sample, (memory.transposed,), singly=False)
-        yield from with_one_tensor_twice(sample)
-        floating = {i: x for i, x in enumerate(sample.tensors) if is_inexact(x.dtype)}
-        for place, tensor in floating.items():
-            # Not three: the middle one of a triple tie has a slope in every direction, but no
-            # gradient.
-            for name, count in {"zero": 1, "zeros": 2}.items():
-                if tensor.numel() >= count:
-                    zeroed = memory.contiguous(tensor)
-                    zeroed.view(-1)[-count:] = 0
-                    yield varied_at(sample, name, place, zeroed)
-            if len(floating) > 1 and op.family.elementwise:
-                for other in (torch.int64, torch.float64 if dtype.is_complex else torch.float32):
-                    yield varied_at(sample, dtype_name(other), place, cast(tensor, other))
+def keeps_precision(op: OpInfo) -> bool:
+    """Whether a result has double precision as well, which finite differences need."""
+    return any(dtype in DOUBLES for dtype in op.result_dtypes(torch.float64))
 
 
 def check_backward(op: OpInfo, sample: SampleInput) -> None:
@@ -212,23 +188,27 @@ def _compare_reverse(
     """Reverse mode gives one number for a direction: a weighted sum of the outputs' slopes."""
     direction = random_like(rng, inputs)
     expected = _slope(function, inputs, direction)
-    # In units of its own tolerance no element drowns the others, and an unknown one weighs 0.
-    shares = random_weights(rng, len(expected.value)) * expected.known
-    weights = shares / expected.tolerance
-    weights /= (unit := np.abs(weights).max(initial=0) or 1)
-    wanted, allowed = weights @ expected.value, np.abs(shares).sum() / unit
-    for layout in cotangent_layouts:
-        cotangents = tuple(map(layout, unflatten(weights, results)))
-        gradient = flatten(gradients(results, inputs, cotangents))
-        if not np.isfinite(gradient).all():
-            if not expected.known.all():  # its weight of 0 times an infinite slope
-                raise NotApplicable
-            raise WrongResult("the gradient is not finite, though finite differences are")
-        if abs((actual := gradient @ flatten(direction)) - wanted) > allowed:
-            raise WrongResult(
-                f"the gradient for a {memory.layout_name(layout)} cotangent gives a slope of "
-                f"{actual:.7g}, and finite differences {wanted:.7g} ± {allowed:.1g}"
-            )
+    # A kink allows so much that the others' allowances, added to it, would let anything pass.
+    for chosen in (expected.known & ~expected.kinked, expected.kinked):
+        if expected.known.size and not chosen.any():
+            continue
+        # In units of its own tolerance, no element drowns the others.
+        weights = random_weights(rng, chosen.size) * chosen / expected.tolerance
+        weights /= np.abs(weights).max(initial=0)
+        wanted = weights @ expected.value
+        allowed = np.abs(weights[chosen]) @ expected.tolerance[chosen]
+        for layout in cotangent_layouts:
+            cotangents = tuple(map(layout, unflatten(weights, results)))
+            gradient = flatten(gradients(results, inputs, cotangents))
+            if not np.isfinite(gradient).all():
+                if not expected.known.all():  # a weight of 0 times an infinite slope
+                    raise NotApplicable
+                raise WrongResult("the gradient is not finite, though finite differences are")
+            if abs((actual := gradient @ flatten(direction)) - wanted) > allowed:
+                raise WrongResult(
+                    f"the gradient for a {memory.layout_name(layout)} cotangent gives a slope of "
+                    f"{actual:.7g}, and finite differences {wanted:.7g} ± {allowed:.1g}"
+                )
 
 
 def _forward(function: Map, point: Tensors, rng: np.random.Generator) -> None:

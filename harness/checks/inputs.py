@@ -7,8 +7,7 @@ import torch
 
 from opgrid.harness.verdicts import WrongResult
 from opgrid.opinfos import memory
-from opgrid.opinfos.numerics import to_numpy
-from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.opinfo import OpInfo, Tensors
 from opgrid.opinfos.samples import SampleInput
 
 __tracebackhide__ = True
@@ -30,15 +29,15 @@ def unchanged(sample: SampleInput, but: torch.Tensor | None = None) -> Iterator[
 
 
 @contextlib.contextmanager
-def gaps_untouched(target: torch.Tensor, what: str) -> Iterator[None]:
-    """The call writes nothing beside `target`, and leaves it where it is in its buffer."""
-    view = target.detach()
-    before = memory.gaps(view).tobytes()
+def gaps_untouched(targets: Tensors, what: str) -> Iterator[None]:
+    """The call writes nothing beside `targets`, and leaves each where it is in its buffer."""
+    watched = [(x, x.detach(), memory.gaps(x).tobytes()) for x in targets]
     yield
-    if memory.gaps(view).tobytes() != before:
-        raise WrongResult(f"the call wrote to memory outside {what}")
-    if view.numel() and view.shape == target.shape and _addresses(view) != _addresses(target):
-        raise WrongResult(f"the call moved {what} in memory, so views of it miss the result")
+    for target, view, before in watched:
+        if memory.gaps(view).tobytes() != before:
+            raise WrongResult(f"the call wrote to memory outside {what}")
+        if view.numel() and view.shape == target.shape and _addresses(view) != _addresses(target):
+            raise WrongResult(f"the call moved {what} in memory, so views of it miss the result")
 
 
 def _addresses(tensor: torch.Tensor) -> tuple[int, ...]:
@@ -47,4 +46,4 @@ def _addresses(tensor: torch.Tensor) -> tuple[int, ...]:
 
 
 def _state(tensor: torch.Tensor) -> object:
-    return tensor.shape, tensor.stride(), tensor.dtype, to_numpy(tensor).tobytes()
+    return tensor.shape, tensor.stride(), tensor.dtype, memory.codes(tensor).tobytes()

@@ -1,22 +1,21 @@
 """The result does not depend on how a kernel cuts its input into vectors and threads."""
 
-import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
-import numpy as np
 import torch
 
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.checks.reference import check_reference
-from opgrid.harness.comparison import assert_agree, assert_results, outputs
+from opgrid.harness.comparison import assert_agree, outputs
 from opgrid.opinfos import memory
-from opgrid.opinfos.numerics import to_numpy
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.samples import SampleInput
 from opgrid.opinfos.variations import laid_out, one_of_each_kind, repeated
 
 # A long input repeats this many values. It is prime, so a misplaced vector or chunk shows.
 _PERIOD = 13
+_MEDIUM = 10 * _PERIOD  # the length that the others are held against
 _VECTOR_BYTES = (16, 32, 64, 128)  # from NEON to two AVX-512 vectors, which loops take at once
 _GRAIN = 32_768  # up to this many elements, a kernel uses one thread
 
@@ -32,18 +31,18 @@ def length_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Sampl
 
 
 def check_length(op: OpInfo, sample: SampleInput) -> None:
-    """For a sample of `length_inputs`, the result repeats that of its first few elements."""
+    """For a sample of `length_inputs`, the result is that of a medium length, repeated."""
     shape = max((tuple(tensor.shape) for tensor in sample.tensors), key=len)
 
-    def period(tensor: torch.Tensor) -> torch.Tensor:
+    def medium(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.shape != shape:
             return tensor
-        return repeated(tensor.flatten()[:_PERIOD] if tensor.numel() else _one(tensor), (_PERIOD,))
+        period = tensor.flatten()[:_PERIOD] if tensor.numel() else tensor.new_ones(1)
+        return repeated(period, (_MEDIUM,))
 
-    short = outputs(baseline(op, sample.map(period)))
-    expected = [(np.resize(to_numpy(tensor), shape), tensor.dtype) for tensor in short]
-    what = f"the result, against that for {_PERIOD} elements,"
-    assert_results(op, sample, sample.pass_to(op), expected, what, slack=2)
+    expected = [repeated(x[:_PERIOD], shape) for x in outputs(baseline(op, sample.map(medium)))]
+    what = f"the result, against that for {_MEDIUM} elements,"
+    assert_agree(op, sample, sample.pass_to(op), expected, what)
 
 
 def thread_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -60,24 +59,28 @@ def thread_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Sampl
 
 def check_threads(op: OpInfo, sample: SampleInput) -> None:
     """The result is right with two threads, whatever number the process has otherwise."""
-    if op.family.elementwise or op.reference:
-        with _threads(2):
-            (check_length if op.family.elementwise else check_reference)(op, sample)
-        return
-    with _threads(1):
-        expected = sample.pass_to(op)
-    with _threads(2):
-        assert_agree(op, sample, sample.pass_to(op), expected, "the result of two threads")
+    threaded = _with_threads(op, 2)
+    if op.family.elementwise:
+        check_length(threaded, sample)
+    elif op.reference:
+        check_reference(threaded, sample)
+    else:
+        expected = sample.pass_to(_with_threads(op, 1))
+        assert_agree(op, sample, sample.pass_to(threaded), expected, "the result of two threads")
 
 
-@contextlib.contextmanager
-def _threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+def _with_threads(op: OpInfo, count: int) -> OpInfo:
+    """The count holds for the call alone: on busy cores each parallel step waits for its turn."""
+
+    def function(*args: object, **kwargs: object) -> object:
+        before = torch.get_num_threads()
+        torch.set_num_threads(count)
+        try:
+            return op(*args, **kwargs)
+        finally:
+            torch.set_num_threads(before)
+
+    return replace(op, function=function)
 
 
 def _periods(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -90,7 +93,3 @@ def _periods(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInpu
 def _resized(sample: SampleInput, shape: tuple[int, ...]) -> SampleInput:
     label = f"{sample.label}/{shape[0] if shape else '0-d'}"
     return sample.map(lambda x: repeated(x, shape) if x.ndim else x).labelled(label)
-
-
-def _one(like: torch.Tensor) -> torch.Tensor:
-    return like.new_ones(1)

@@ -1,5 +1,6 @@
-"""Gradients in lower precision, where finite differences say too little, against float64."""
+"""Gradients in lower precision, where finite differences say too little."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,29 +11,24 @@ from opgrid.harness.checks.errors import baseline
 from opgrid.harness.checks.gradients import as_map, for_each_choice, gradients, leaves, tracked
 from opgrid.harness.comparison import outputs
 from opgrid.harness.verdicts import NotApplicable, WrongResult
+from opgrid.opinfos import memory
 from opgrid.opinfos.dtypes import is_inexact
 from opgrid.opinfos.edge_values import VECTORS
 from opgrid.opinfos.numerics import Array, float_format
 from opgrid.opinfos.opinfo import Lacks, OpInfo, Tensors
 from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.variations import cast, one_of_each_kind, repeated
+from opgrid.opinfos.variations import cast
 
 __tracebackhide__ = True
 
-# A formula is a chain of kernels that each round. Its terms may cancel (tanh's is 1 - y * y), so
-# the roundings are measured at a magnitude of at least 1.
+# A formula is a chain of kernels that each round. Its terms may cancel (tanh's is 1 - y * y, and
+# gelu's has that times x ** 3), so the roundings are measured at a magnitude of at least _FLOOR.
 _ROUNDINGS = 8
+_FLOOR = 4
+_FINEST = 2.0**-20  # single precision counts as this: log_ndtr's formula alone loses six bits
+_HALF = 2.0**-10
 _HEADROOM = 256  # this close to the largest number, a term of the formula may overflow
 _NUDGES = 6
-
-
-def precision_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
-    """Each kind of call. An elementwise one is made long enough for the vector code."""
-    for sample in one_of_each_kind(op.sample_inputs(device, dtype)):
-        if op.family.elementwise and all(tensor.ndim for tensor in sample.tensors):
-            yield sample.map(lambda tensor: repeated(tensor, (VECTORS + 3,)))
-        else:
-            yield sample
 
 
 def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
@@ -42,15 +38,10 @@ def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
         raise NotApplicable
     tensors, wide = sample.tensors, sample.map(_doubled)
     places = [i for i, tensor in enumerate(tensors) if is_inexact(tensor.dtype)]
-    formats = [float_format(x.dtype) for x in (*results, *tensors) if is_inexact(x.dtype)]
-    eps, largest = max(each.eps for each in formats), min(each.largest for each in formats)
+    eps, largest = _coarsest(*results, *tensors)
 
     def compare(chosen: Sequence[int], rng: np.random.Generator) -> None:
-        def gradient(call: SampleInput, cotangents: Tensors) -> Array:
-            inputs = leaves([call.tensors[i] for i in chosen])
-            found = tracked(as_map(op, call, chosen)(*inputs))
-            matching = tuple(u.to(y.dtype) for u, y in zip(cotangents, found, strict=True))
-            return flatten(gradients(found, inputs, matching))
+        gradient = functools.partial(_gradient, op, chosen)
 
         def nudged(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
             for _ in range(_NUDGES // 2):
@@ -59,8 +50,11 @@ def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
 
         cotangents = random_like(rng, results)
         actual, expected = gradient(sample, cotangents), gradient(wide, cotangents)
-        error, allowed = np.abs(actual - expected), _ROUNDINGS * eps * (np.abs(expected) + 1)
-        if (error <= allowed).all():
+        error, size = np.abs(actual - expected), np.abs(expected)
+        allowed = _ROUNDINGS * eps * (size + _FLOOR)
+        # In 16 bits that is several percent. The worst element may need it, but not most of them.
+        sizeable = (size > 0.25) & (op.family.elementwise and eps >= _HALF)
+        if (error <= allowed).all() and not _most(error > eps * size, sizeable):
             return
         # Only now is it worth finding out how much a rounding of each input matters here.
         near = [
@@ -70,9 +64,11 @@ def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
         ]
         first, *rest = map(_doubled, cotangents)
         near += [gradient(wide, (other, *rest)) for other in nudged(first)]
-        allowed += _ROUNDINGS * np.abs(np.array(near) - expected).max(axis=0)
-        in_range = np.abs(expected) + allowed < largest / _HEADROOM
-        wrong = in_range & ~(error <= allowed)
+        spread = np.abs(np.array(near) - expected).max(axis=0)
+        allowed += _ROUNDINGS * spread
+        if _most(error > eps * size + spread, sizeable):
+            allowed = np.where(sizeable, eps * size + spread, allowed)
+        wrong = ~(error <= allowed) & (size + allowed < largest / _HEADROOM)
         if wrong.any() and np.isfinite(flatten(results)).all():
             i = int(np.argmax(wrong))
             raise WrongResult(
@@ -82,6 +78,50 @@ def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
 
     with np.errstate(all="ignore"):
         for_each_choice(op, sample, places, compare, Lacks.BACKWARD)
+
+
+def check_backward_memory(op: OpInfo, sample: SampleInput) -> None:
+    """Vector code and scalar code, which strided input takes, give the same gradient."""
+    results = [x for x in outputs(baseline(op, sample)) if is_inexact(x.dtype)]
+    if not results:
+        raise NotApplicable
+    places = [i for i, x in enumerate(sample.tensors) if is_inexact(x.dtype) and x.ndim]
+    eps, _ = _coarsest(*results, *sample.tensors)
+    strided, ones = sample.map(memory.gapped), tuple(map(torch.ones_like, results))
+
+    def compare(chosen: Sequence[int], rng: np.random.Generator) -> None:
+        expected = _gradient(op, chosen, sample, ones)
+        actual = _gradient(op, chosen, strided, tuple(map(memory.gapped, ones)))
+        rtol = _ROUNDINGS * eps
+        wrong = ~np.isclose(actual, expected, rtol=rtol, atol=rtol * _FLOOR, equal_nan=True)
+        if wrong.any():
+            i = int(np.argmax(wrong))
+            at = flatten([sample.tensors[place] for place in chosen])[i]
+            raise WrongResult(
+                f"the gradient at {at:.7g} is {expected[i]:.7g} for contiguous input and "
+                f"{actual[i]:.7g} for gapped; {wrong.sum()} of {wrong.size} differ"
+            )
+
+    for_each_choice(op, sample, places, compare, Lacks.BACKWARD)
+
+
+def _coarsest(*tensors: torch.Tensor) -> tuple[float, float]:
+    """The size of a rounding and the largest number, in the poorest of the tensors' formats."""
+    formats = [float_format(tensor.dtype) for tensor in tensors if is_inexact(tensor.dtype)]
+    return max(_FINEST, *(each.eps for each in formats)), min(each.largest for each in formats)
+
+
+def _most(condition: Array, among: Array) -> bool:
+    """Whether `condition` holds for three quarters of `among`, and those are enough to tell."""
+    return bool(among.sum() >= VECTORS // 4 and condition[among].mean() > 0.75)
+
+
+def _gradient(op: OpInfo, places: Sequence[int], call: SampleInput, cotangents: Tensors) -> Array:
+    inputs = leaves([call.tensors[i] for i in places])
+    results = tracked(as_map(op, call, places)(*inputs))
+    matching = tuple(u.to(y.dtype) for u, y in zip(cotangents, results, strict=True))
+    # A gradient that is zero everywhere may have no memory, until it is copied.
+    return flatten([each.clone() for each in gradients(results, inputs, matching)])
 
 
 def _doubled(tensor: torch.Tensor) -> torch.Tensor:

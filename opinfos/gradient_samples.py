@@ -1,0 +1,92 @@
+"""The calls at which derivatives are checked, made from an operator's samples."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from opgrid.opinfos import memory
+from opgrid.opinfos.dtypes import dtype_name, is_inexact
+from opgrid.opinfos.edge_values import VECTORS
+from opgrid.opinfos.numerics import Array, to_tensor
+from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.samples import SampleInput
+from opgrid.opinfos.variations import (
+    cast,
+    cycled,
+    laid_out,
+    one_of_each_kind,
+    repeated,
+    varied_at,
+    with_one_tensor_twice,
+)
+
+_ROUND = np.array([1, 0.5, 3, 2, 6, 20])  # where functions that are made of pieces have kinks
+_FAR = np.array([800.3, 20.3, 50.3])  # exp overflows at the first, in double precision too
+_LADDERS = {"round": _ROUND, "negative-round": -_ROUND, "far": _FAR, "negative-far": -_FAR}
+_EDGES = {"zero": np.array([0.0, -0.0]), "round": np.r_[_ROUND, -_ROUND], "nan": np.array([np.nan])}
+
+
+def gradient_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """The samples, and some of them transposed, with zeros, equal operands and mixed dtypes."""
+    samples = list(op.sample_inputs(device, dtype))
+    yield from samples
+    for sample in one_of_each_kind(samples):
+        yield from laid_out(sample, (memory.transposed,), singly=False)
+        yield from with_one_tensor_twice(sample)
+        floating = _floating(sample)
+        for place, tensor in floating.items():
+            yield varied_at(sample, "zero", place, _ending_in(tensor, 0, count=1))
+            if tensor.numel() > 1:
+                yield varied_at(sample, "zeros", place, _ending_in(tensor, 0, count=2))
+            if len(floating) > 1 and op.family.elementwise:
+                for other in (torch.int64, torch.float64 if dtype.is_complex else torch.float32):
+                    yield varied_at(sample, dtype_name(other), place, cast(tensor, other))
+
+
+def first_order_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """The same, and then real values that are round or far out, or tied for an extreme."""
+    yield from gradient_inputs(op, device, dtype)
+    for sample in () if dtype.is_complex else one_of_each_kind(op.sample_inputs(device, dtype)):
+        for place, tensor in _floating(sample).items():
+            if tensor.numel() < 2:
+                continue
+            if op.family.elementwise:
+                for name, numbers in _LADDERS.items():
+                    yield varied_at(sample, name, place, _filled(tensor, numbers, tensor.shape))
+            else:
+                for name, number in {"tied-high": 9.5, "tied-low": -9.5}.items():
+                    yield varied_at(sample, name, place, _ending_in(tensor, number, count=2))
+
+
+def precision_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """Each kind of call. An elementwise one is made long enough for the vector code."""
+    for sample in one_of_each_kind(op.sample_inputs(device, dtype)):
+        if op.family.elementwise and all(tensor.ndim for tensor in sample.tensors):
+            yield sample.map(lambda tensor: repeated(tensor, (VECTORS + 3,)))
+        else:
+            yield sample
+
+
+def gradient_edges(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """Calls of an elementwise op in whole vectors, with one operand at likely kinks or NaN."""
+    for short in one_of_each_kind(op.sample_inputs(device, dtype)):
+        sample = short.map(lambda x: repeated(x, (VECTORS,)) if x.ndim else x)
+        for place, tensor in _floating(sample).items():
+            for name, numbers in _EDGES.items() if tensor.ndim else ():
+                yield varied_at(sample, name, place, _filled(tensor, numbers, (VECTORS,)))
+
+
+def _floating(sample: SampleInput) -> dict[int, torch.Tensor]:
+    return {place: x for place, x in enumerate(sample.tensors) if is_inexact(x.dtype)}
+
+
+def _ending_in(tensor: torch.Tensor, number: float, count: int) -> torch.Tensor:
+    """Never more than two: the middle of a triple tie has a slope everywhere, but no gradient."""
+    copy = memory.contiguous(tensor)
+    copy.view(-1)[-count:] = number
+    return copy
+
+
+def _filled(like: torch.Tensor, numbers: Array, shape: tuple[int, ...]) -> torch.Tensor:
+    return to_tensor(cycled(numbers, shape), like.dtype, like.device)
