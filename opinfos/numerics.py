@@ -141,7 +141,7 @@ def to_numpy(tensor: torch.Tensor) -> Array:
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     if tensor.is_complex():
         return as_complex(to_numpy(tensor.real), to_numpy(tensor.imag))
-    codes = tensor.view(_CODES[tensor.dtype.itemsize]).numpy()
+    codes = tensor.view(_CODES[tensor.dtype.itemsize]).numpy(force=True)
     return np.asarray(values_by_code(tensor.dtype)[codes])
 
 

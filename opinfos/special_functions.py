@@ -1,7 +1,7 @@
 """References for the special functions, right in the tails and at the poles.
 
-SciPy supplies the part of each function that varies slowly. What overflows, underflows or
-oscillates is computed here in the argument's own precision, which is above that of the result.
+SciPy works in float64, so it supplies only parts that vary slowly and that it has right to a few
+ULPs. The rest is computed here in the argument's own precision, which is above the result's.
 """
 
 import math
@@ -15,12 +15,22 @@ from opgrid.opinfos.references import cos_pi, pi_like, scipy_special, sin_pi, wi
 
 
 def _erfcx(size: Array) -> Array:
-    """For arguments that are not negative. SciPy's is up to 8 ULPs off for the small ones."""
-    series, square = np.zeros_like(size), np.minimum(size, 1.5) ** 2
-    for odd in range(61, 1, -2):
-        series = (series + 1) * square * 2 / odd
-    small = np.exp(square) - 2 * size * (series + 1) / np.sqrt(pi_like(size))
-    return np.asarray(np.where(size < 1.5, small, scipy_special("erfcx")(size)))
+    """For arguments that are not negative. SciPy's is up to 8 ULPs off."""
+    root_pi = np.sqrt(pi_like(size))
+
+    def series(x: Array) -> Array:
+        total = np.ones_like(x)
+        for odd in range(71, 1, -2):
+            total = 1 + total * x * x * (x.dtype.type(2) / odd)
+        return np.asarray(np.exp(x * x) - 2 * x * total / root_pi)
+
+    def continued_fraction(x: Array) -> Array:
+        tail = x
+        for step in range(60, 0, -1):
+            tail = x + step / 2 / tail
+        return np.asarray(1 / root_pi / tail)
+
+    return np.asarray(np.piecewise(size, [size < 2], [series, continued_fraction]))
 
 
 def erfinv(x: Array) -> Array:
@@ -76,15 +86,23 @@ def spherical_j0(x: Array) -> Array:
     return np.select([x == 0, np.isinf(x)], [1, 0], np.sin(x) / x)
 
 
-def lgamma(x: Array) -> Array:
-    """SciPy's is accurate only in absolute terms near the zeros at 1 and 2, hence the series."""
-    size = np.abs(x)
-    stirling = size * (np.log(size) - 1)
-    result = np.select(
-        [np.isinf(x), x > 1e30, size < 1e-30],
-        [np.inf, stirling, -np.log(size)],
-        scipy_special("gammaln")(x),
+def _stirling(x: Array) -> Array:
+    """`lgamma` for positive `x`, by the series at `x + 16`."""
+    far = x + 16
+    series = (
+        polynomial.polyval(
+            far**-2, [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]
+        )
+        / far
     )
+    steps = np.log(math.prod((x + step) / far for step in range(16)))
+    return np.asarray((x - 0.5) * np.log(far) - far + np.log(2 * pi_like(x)) / 2 + series - steps)
+
+
+def lgamma(x: Array) -> Array:
+    """Next to the zeros at 1 and 2, only their own series keeps all digits."""
+    reflected = np.log(pi_like(x) / np.abs(sin_pi(x))) - _stirling(1 - x)
+    result = np.select([np.isinf(x), x < 0], [np.inf, reflected], _stirling(x))
     orders = np.arange(2.0, 30)
     terms = [0, 1 - np.euler_gamma, *((-1) ** orders * scipy_special("zetac")(orders) / orders)]
     near = np.abs(x - 1.5) < 1
@@ -154,11 +172,16 @@ def bessel_k(order: int) -> Function:
 
 
 def bessel_j(order: int) -> Function:
-    return with_limits(scipy_special(f"j{order}"), 0, 0)
+    """SciPy's intermediate products underflow next to 0, where the first term is enough."""
+    function = with_limits(scipy_special(f"j{order}"), 0, 0)
+    return lambda x: np.where(np.abs(x) < 1e-30, (x / 2) ** order, function(x))
 
 
 def bessel_y(order: int) -> Function:
-    return with_limits(scipy_special(f"y{order}"), np.nan, 0)
+    function = with_limits(scipy_special(f"y{order}"), np.nan, 0)
+    return lambda x: np.where(
+        (order == 1) & (x > 0) & (x < 1e-30), -2 / pi_like(x) / x, function(x)
+    )
 
 
 def airy_ai(x: Array) -> Array:

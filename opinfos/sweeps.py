@@ -14,7 +14,8 @@ import torch
 from opgrid.opinfos.edge_values import both_signs, every_value
 from opgrid.opinfos.numerics import Array, as_complex, float_format, numpy_dtype, round_to
 
-_POINTS = 301  # in a band, for each of two spacings
+# A band has this many points in each of two spacings, and a wide band more in equal ratios.
+_POINTS, _POINTS_PER_OCTAVE, _MOST_POINTS = 301, 40, 1000
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -58,11 +59,10 @@ def _spread(count: int) -> Array:
     return np.asarray((steps + steps * _GOLDEN % 1) / count)
 
 
-def _between(low: float, high: float, count: int) -> Array:
-    """`count` points in equal ratios, and as many in equal steps."""
-    spread = _spread(count)
-    exponents = math.log2(low) + spread * (math.log2(high) - math.log2(low))
-    return np.concatenate([np.exp2(exponents), low + spread * (high - low)])
+def _between(low: float, high: float, in_ratios: int, in_steps: int) -> Array:
+    """Some points in equal ratios, and some in equal steps."""
+    exponents = math.log2(low) + _spread(in_ratios) * (math.log2(high) - math.log2(low))
+    return np.concatenate([np.exp2(exponents), low + _spread(in_steps) * (high - low)])
 
 
 def _line(dtype: torch.dtype) -> dict[str, Array]:
@@ -74,7 +74,8 @@ def _line(dtype: torch.dtype) -> dict[str, Array]:
     classes = {}
     for label, (low, high) in bands.items():
         powers = np.exp2(np.arange(math.ceil(math.log2(low)), math.ceil(math.log2(high))))
-        classes[label] = np.concatenate([powers, _between(low, high, _POINTS)])
+        count = min(max(_POINTS, _POINTS_PER_OCTAVE * len(powers)), _MOST_POINTS)
+        classes[label] = np.concatenate([powers, _between(low, high, count, _POINTS)])
     return classes
 
 
@@ -134,7 +135,7 @@ def _plane(dtype: torch.dtype) -> dict[str, Array]:
     """The larger part lies in the band. The other is of its size, or of an ordinary one."""
     classes = {}
     for label, (low, high) in _bands(dtype).items():
-        larger = _between(low, high, 19)
+        larger = _between(low, high, 19, 19)
         share = np.arange(1, len(larger) + 1) * _GOLDEN % 1
         smaller = share * np.where(np.arange(len(larger)) % 2, larger, np.minimum(larger, 4))
         classes[f"plane/{label}"] = _turned(larger, smaller)
@@ -144,7 +145,7 @@ def _plane(dtype: torch.dtype) -> dict[str, Array]:
 def _complex_landmarks(dtype: torch.dtype) -> dict[str, Array]:
     """Branch cuts lie on the axes, and end at 0, 1, -1, i and -i."""
     form = float_format(dtype)
-    along = _between(2.0**-6, 20, 11)
+    along = _between(2.0**-6, 20, 11, 11)
     closing_in = np.geomspace(form.eps, 0.25, 9)
     angles = _spread(16) * (np.pi / 4)
     right_angles = np.arange(1, 5) * (np.pi / 2)

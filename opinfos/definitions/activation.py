@@ -13,9 +13,9 @@ import torch
 from opgrid.opinfos.accuracy import EXACT, ROUNDED, Accuracy
 from opgrid.opinfos.conditioning import Conditioned
 from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, COMPLEX, FLOATS, INTEGERS, WIDE_UNSIGNED
-from opgrid.opinfos.families.unary import refusing, unary, with_options
+from opgrid.opinfos.families.unary import Signature, refusing, unary, with_options
 from opgrid.opinfos.numerics import Array
-from opgrid.opinfos.opinfo import Function, OpInfo
+from opgrid.opinfos.opinfo import Function, Lacks, OpInfo
 from opgrid.opinfos.promotion import to_float
 from opgrid.opinfos.recipes import rand, values
 from opgrid.opinfos.references import pi_like, sigmoid
@@ -27,9 +27,11 @@ _SMOOTH = Accuracy(signed_zeros=False)
 _SELECTS = replace(EXACT, signed_zeros=False)
 _ROUNDS_ONCE = replace(ROUNDED, signed_zeros=False)
 _GELU = Conditioned(
+    ulps=8,
     scale=lambda x, approximate="none": x,
-    measured="up to 3 ULPs of x: the definition adds 1 to a function that tends to -1",
+    measured="3.6 ULPs of x: the definition adds 1 to a function that tends to -1",
 )
+_COMPOSED = Signature(checks_type=False).family()
 
 _SELU_ALPHA = "1.6732632423543772848170429916717"
 _SELU_SCALE = "1.0507009873554804934193349852946"
@@ -139,7 +141,7 @@ _PIECEWISE_LINEAR = (
         "hardtanh",
         _hardtanh,
         family=with_options(
-            bounds={"min_val": -3, "max_val": 2}, equal_bounds={"min_val": 4, "max_val": 4}
+            {"bounds": {"min_val": -3, "max_val": 2}, "equal-bounds": {"min_val": 4, "max_val": 4}}
         ),
         dtypes=INTEGERS - {torch.uint8} | FLOATS,
         accuracy=_SELECTS,
@@ -148,7 +150,10 @@ _PIECEWISE_LINEAR = (
     _activation(
         "threshold",
         _threshold,
-        family=with_options(value_above={"threshold": 0, "value": 20}),
+        family=with_options(
+            {"value-above": {"threshold": 0, "value": 20}},
+            odd={"minus-one": {"threshold": -1}, "minus-half": {"threshold": -0.5}},
+        ),
         kwargs={"threshold": 3, "value": 1},
         dtypes=INTEGERS | FLOATS,
         accuracy=_SELECTS,
@@ -157,7 +162,7 @@ _PIECEWISE_LINEAR = (
     _activation(
         "hardshrink",
         _hardshrink,
-        family=with_options(lambd={"lambd": 2.25}, zero_lambd={"lambd": 0}),
+        family=with_options({"lambd": {"lambd": 2.25}, "zero-lambd": {"lambd": 0}}),
         accuracy=_SELECTS,
         supports_out=True,
         aliases=("hardshrink", "Tensor.hardshrink"),
@@ -165,7 +170,7 @@ _PIECEWISE_LINEAR = (
     _activation(
         "softshrink",
         _softshrink,
-        family=with_options(lambd={"lambd": 2.25}, zero_lambd={"lambd": 0}),
+        family=with_options({"lambd": {"lambd": 2.25}, "zero-lambd": {"lambd": 0}}),
         accuracy=_ROUNDS_ONCE,
         supports_out=True,
         errors=refusing("lambda must be", lambd=-0.5),
@@ -173,12 +178,14 @@ _PIECEWISE_LINEAR = (
     _activation(
         "leaky_relu",
         _leaky_relu,
-        family=with_options(steep={"negative_slope": 2.5}, falling={"negative_slope": -0.3}),
+        family=with_options(
+            {"steep": {"negative_slope": 2.5}, "falling": {"negative_slope": -0.3}}
+        ),
     ),
     _activation(
         "rrelu",
         _rrelu,
-        family=with_options(bounds={"lower": 0.2, "upper": 0.9}),
+        family=with_options({"bounds": {"lower": 0.2, "upper": 0.9}}),
         aliases=("rrelu",),
         errors=refusing("Lower bound should be less than or equal", lower=0.5, upper=0.25),
     ),
@@ -192,18 +199,20 @@ _PIECEWISE_LINEAR = (
         samples=_prelu_samples,
         errors=_prelu_errors,
     ),
-    _activation("hardsigmoid", _hardsigmoid),
+    _activation("hardsigmoid", _hardsigmoid, lacks=Lacks.DOUBLE_BACKWARD | Lacks.NESTED_FORWARD_AD),
 )
 
 _CURVED = (
     _activation("hardswish", lambda x: _gated(x, _hardsigmoid(x))),
     _activation(
-        "elu", _elu, family=with_options(alpha={"alpha": 2.3}, negative_alpha={"alpha": -0.7})
+        "elu",
+        _elu,
+        family=with_options({"alpha": {"alpha": 2.3}, "negative-alpha": {"alpha": -0.7}}),
     ),
     _activation(
         "celu",
         _celu,
-        family=with_options(alpha={"alpha": 2.3}, negative_alpha={"alpha": -0.5}),
+        family=with_options({"alpha": {"alpha": 2.3}, "negative-alpha": {"alpha": -0.5}}),
         aliases=("celu",),
         errors=refusing("alpha cannot be 0", alpha=0),
     ),
@@ -227,35 +236,41 @@ _CURVED = (
         "silu",
         lambda x: _gated(x, sigmoid(x)),
         dtypes=FLOATS | COMPLEX,
+        lacks=Lacks.BACKWARD,  # for complex numbers
         accuracy=Conditioned(
             scale=lambda x: np.iscomplexobj(x) * x * sigmoid(x) * sigmoid(-x),
             measured="1 + exp(-x) cancels next to the poles on the imaginary axis",
         ),
     ),
-    _activation("mish", lambda x: _gated(x, np.tanh(np.logaddexp(0, x)))),
+    _activation(
+        "mish",
+        lambda x: _gated(x, np.tanh(np.logaddexp(0, x))),
+        accuracy=replace(_SMOOTH, ulps=6, measured="3.6 ULPs, from four functions in a row"),
+    ),
     _activation("logsigmoid", lambda x: -np.logaddexp(0, -x), supports_out=True),
     _activation(
         "softplus",
         _softplus,
         family=with_options(
-            beta={"beta": 2, "threshold": 3},
-            negative_beta={"beta": -0.5},
-            high_threshold={"threshold": 1000},
+            {"beta": {"beta": 2, "threshold": 3}, "negative-beta": {"beta": -0.5}},
+            odd={"high-threshold": {"threshold": 1000}, "steep": {"beta": 1024, "threshold": -1}},
         ),
         supports_out=True,
     ),
     _activation(
         "softsign",
         _softsign,
+        family=_COMPOSED,
         dtypes=ALL_TYPES - BOOL,
         result=to_float,
         accuracy=replace(
-            _SMOOTH, half_ulps=1.5, measured="1.32 ULPs: 1 + |x| is rounded to 16 bits"
+            _SMOOTH, half_ulps=1.5, measured="1.37 ULPs: 1 + |x| is rounded to 16 bits"
         ),
     ),
     _activation(
         "tanhshrink",
         lambda x: x - np.tanh(x),
+        family=_COMPOSED,
         dtypes=ALL_TYPES - BOOL | WIDE_UNSIGNED,
         result=to_float,
         accuracy=replace(_SMOOTH, scale=np.tanh, measured="it subtracts the rounded tanh(x)"),

@@ -1,10 +1,10 @@
-"""The methods that convert a tensor. `suites/test_float8.py` has the conversions to float8."""
+"""The methods that convert a tensor, and `to` for the dtypes that have no method."""
 
 from functools import partial
 
 import torch
 
-from opgrid.opinfos.dtypes import EVERY_TYPE, WIDE_UNSIGNED, dtype_name, in_order
+from opgrid.opinfos.dtypes import EVERY_TYPE, FLOAT8, WIDE_UNSIGNED, dtype_name, in_order
 from opgrid.opinfos.families.cast import cast
 from opgrid.opinfos.numerics import round_to
 from opgrid.opinfos.opinfo import OpInfo
@@ -41,5 +41,5 @@ def _cast(name: str, target: torch.dtype, variant: str = "") -> OpInfo:
 
 OPS = (
     *(_cast(name, target) for name, target in _METHODS.items()),
-    *(_cast("to", target, dtype_name(target)) for target in in_order(WIDE_UNSIGNED)),
+    *(_cast("to", target, dtype_name(target)) for target in in_order(WIDE_UNSIGNED | FLOAT8)),
 )

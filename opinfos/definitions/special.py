@@ -15,9 +15,9 @@ from opgrid.opinfos.conditioning import Conditioned
 from opgrid.opinfos.dtypes import BOOL, COMPLEX, HALVES, REALS, WIDE_UNSIGNED
 from opgrid.opinfos.families.unary import Signature, refusing, unary, with_options
 from opgrid.opinfos.numerics import Array
-from opgrid.opinfos.opinfo import Function, OpInfo
+from opgrid.opinfos.opinfo import Function, Lacks, OpInfo
 from opgrid.opinfos.promotion import to_float
-from opgrid.opinfos.recipes import Domain, rand
+from opgrid.opinfos.recipes import Domain, rand, values
 from opgrid.opinfos.references import scipy_special
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
@@ -29,17 +29,17 @@ _special = partial(OpInfo, family=unary, dtypes=_REAL_NUMBERS, result=to_float)
 _without_halves = partial(_special, dtypes=_REAL_NUMBERS - HALVES)
 
 
-def _rounded_argument(derivative: Function, ulps: float = 4) -> Accuracy:
+def _rounded_argument(derivative: Function, ulps: float, seen: float) -> Accuracy:
     return Conditioned(
         ulps=ulps,
         scale=lambda x: x * derivative(x),
-        measured="as if the input were about an ULP off: a multiple or power of it is rounded",
+        measured=f"{seen} ULPs of x * f'(x), since a multiple or a power of x is rounded",
     )
 
 
 def _oscillating(function: Function, derivative: Function) -> Accuracy:
     """Far out the phase may be off by much, so the slope counts at its steepest."""
-    return _rounded_argument(lambda x: np.hypot(function(x), derivative(x)), ulps=12)
+    return _rounded_argument(lambda x: np.hypot(function(x), derivative(x)), ulps=12, seen=7.5)
 
 
 def _mvlgamma_scale(x: Array, p: int) -> Array:
@@ -65,7 +65,7 @@ def _airy_slope(x: Array) -> Array:
 
 
 _SERIES = Accuracy(
-    ulps=24, measured="up to 14 ULPs: the roundings of a Chebyshev series of up to 30 terms"
+    ulps=24, measured="16 ULPs: the roundings of a Chebyshev series of up to 30 terms"
 )
 _POLYGAMMA = Conditioned(
     ulps=16,
@@ -80,23 +80,34 @@ _ERROR_FUNCTIONS = (
     _special(
         "erfinv",
         reference=exact.erfinv,
+        accuracy=Accuracy(ulps=6, measured="3 ULPs, most of them SciPy's"),
         domains=(Domain(-0.95, 0.95),),
         aliases=("special.erfinv",),
     ),
     _without_halves(
         "special.erfcx",
         reference=exact.erfcx,
-        accuracy=_rounded_argument(lambda x: np.minimum(x, 0) * exact.erfcx(x), ulps=12),
+        accuracy=_rounded_argument(lambda x: np.minimum(x, 0) * exact.erfcx(x), ulps=12, seen=6.7),
     ),
     _special(
-        "special.ndtr", reference=exact.ndtr, accuracy=_rounded_argument(exact.normal_density)
+        "special.ndtr",
+        reference=exact.ndtr,
+        accuracy=Conditioned(
+            scale=lambda x: x * exact.normal_density(x),
+            measured="x / sqrt(2) is rounded, and the tail is steep",
+        ),
     ),
     _without_halves(
         "special.log_ndtr",
         reference=exact.log_ndtr,
-        accuracy=_rounded_argument(lambda x: (x > 0) * exact.normal_density(x), ulps=12),
+        accuracy=_rounded_argument(lambda x: (x > 0) * exact.normal_density(x), ulps=12, seen=3.9),
     ),
-    _without_halves("special.ndtri", reference=scipy_special("ndtri"), domains=_PROBABILITY),
+    _without_halves(
+        "special.ndtri",
+        reference=scipy_special("ndtri"),
+        accuracy=Accuracy(ulps=8, measured="4 ULPs, from a ratio of two polynomials"),
+        domains=_PROBABILITY,
+    ),
 )
 
 _LOGISTIC = (
@@ -112,12 +123,14 @@ _LOGISTIC = (
     ),
     _special(
         "logit",
-        family=with_options(eps={"eps": 0.125}, small_eps={"eps": 2.0**-20}),
+        family=with_options(
+            {"eps": {"eps": 0.125}}, odd={"small-eps": {"eps": 2.0**-30}, "crossed": {"eps": 0.75}}
+        ),
         reference=exact.logit,
         accuracy=Accuracy(
             half_ulps=2.5,
             scale=lambda x, eps=None: 0.5,
-            measured="2.1 ULPs of 1/2: the ratio is rounded before its logarithm is taken",
+            measured="2.2 ULPs of 1/2: the ratio is rounded before its logarithm is taken",
         ),
         domains=_PROBABILITY,
         aliases=("special.logit",),
@@ -136,9 +149,15 @@ def _polygamma_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     yield ErrorInput(sample, RuntimeError, "does not support negative n")
 
 
+def _high_order(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """36! is past the range of float32, though these results are not."""
+    if dtype.is_floating_point:
+        yield SampleInput("order-36", 36, values([12, 15, 20]))
+
+
 def _ends_soon(x: Array) -> Array:
     """From order 2, torch adds a term for each unit that x is below 0: years for x = -1e15."""
-    return np.asarray(~(x < -200) | (x % 1 == 0))
+    return np.asarray(~(x < -200) | (np.isfinite(x) & (x == np.floor(x))))
 
 
 def _polygamma(order: int) -> OpInfo:
@@ -151,6 +170,7 @@ def _polygamma(order: int) -> OpInfo:
         self_position=1,
         accuracy=_POLYGAMMA,
         aliases=("special.polygamma",),
+        edge_cases=_high_order if order == 5 else None,
         errors=_polygamma_errors,
     )
 
@@ -165,7 +185,7 @@ def _mvlgamma(p: int) -> OpInfo:
         dtypes=_REAL_NUMBERS - BOOL,
         reference=exact.multigammaln,
         accuracy=Accuracy(
-            half_ulps=2.5, scale=_mvlgamma_scale, measured="1.9 ULPs: each term is rounded"
+            half_ulps=2.5, scale=_mvlgamma_scale, measured="1.44 ULPs: each term is rounded"
         ),
         domains=(Domain(pole + 0.1, 9),),
         aliases=("special.multigammaln",),
@@ -197,7 +217,8 @@ _GAMMA = (
 )
 
 _modified = partial(_special, accuracy=_SERIES)
-_modified_i = partial(_without_halves, accuracy=_SERIES)
+_forward_only = partial(_without_halves, lacks=Lacks.DERIVATIVES)
+_modified_i = partial(_forward_only, accuracy=_SERIES)
 _modified_k = partial(_modified_i, domains=_POSITIVE)
 _J0, _J1, _Y0, _Y1 = exact.bessel_j(0), exact.bessel_j(1), exact.bessel_y(0), exact.bessel_y(1)
 
@@ -207,29 +228,32 @@ _BESSEL = (
         "special.i0e",
         reference=scipy_special("i0e"),
         accuracy=replace(
-            _SERIES, half_ulps=4, measured="3.1 ULPs: scalar code sums the series in 16 bits"
+            _SERIES, half_ulps=6, measured="4.7 ULPs: scalar code sums the series in 16 bits"
         ),
     ),
-    _modified("special.i1", reference=exact.bessel_i(1)),
-    _modified("special.i1e", reference=scipy_special("i1e")),
+    # These two have no gradient in 16 bits.
+    _modified("special.i1", reference=exact.bessel_i(1), lacks=Lacks.BACKWARD),
+    _modified("special.i1e", reference=scipy_special("i1e"), lacks=Lacks.BACKWARD),
     _modified_i("special.modified_bessel_i0", reference=exact.bessel_i(0)),
     _modified_i("special.modified_bessel_i1", reference=exact.bessel_i(1)),
     _modified_k("special.modified_bessel_k0", reference=exact.bessel_k(0)),
     _modified_k("special.modified_bessel_k1", reference=exact.bessel_k(1)),
     _modified_k("special.scaled_modified_bessel_k0", reference=exact.scaled_k(0)),
     _modified_k("special.scaled_modified_bessel_k1", reference=exact.scaled_k(1)),
-    _without_halves("special.bessel_j0", reference=_J0, accuracy=_oscillating(_J0, _J1)),
-    _without_halves("special.bessel_j1", reference=_J1, accuracy=_oscillating(_J0, _J1)),
-    _without_halves(
+    _forward_only("special.bessel_j0", reference=_J0, accuracy=_oscillating(_J0, _J1)),
+    _forward_only("special.bessel_j1", reference=_J1, accuracy=_oscillating(_J0, _J1)),
+    _forward_only(
         "special.bessel_y0", reference=_Y0, domains=_POSITIVE, accuracy=_oscillating(_Y0, _Y1)
     ),
-    _without_halves(
+    _forward_only(
         "special.bessel_y1", reference=_Y1, domains=_POSITIVE, accuracy=_oscillating(_Y0, _Y1)
     ),
-    _without_halves(
-        "special.airy_ai", reference=exact.airy_ai, accuracy=_rounded_argument(_airy_slope, ulps=24)
+    _forward_only(
+        "special.airy_ai",
+        reference=exact.airy_ai,
+        accuracy=_rounded_argument(_airy_slope, ulps=24, seen=12.7),
     ),
-    _without_halves("special.spherical_bessel_j0", reference=exact.spherical_j0),
+    _forward_only("special.spherical_bessel_j0", reference=exact.spherical_j0),
     _special(
         "sinc",
         dtypes=_REAL_NUMBERS | COMPLEX,

@@ -24,7 +24,7 @@ from opgrid.opinfos.dtypes import (
 )
 from opgrid.opinfos.families.unary import refusing, unary, with_options
 from opgrid.opinfos.numerics import Array, as_complex, float_format, round_to
-from opgrid.opinfos.opinfo import Function, OpInfo
+from opgrid.opinfos.opinfo import Function, Lacks, OpInfo
 from opgrid.opinfos.promotion import to_bool, to_float, to_real, to_real_float
 from opgrid.opinfos.recipes import Domain
 from opgrid.opinfos.references import PerDtype
@@ -184,11 +184,14 @@ _SIGNS_AND_PARTS = (
     _exact(
         "nan_to_num",
         family=with_options(
-            nan={"nan": 2.5},
-            posinf={"posinf": 7.0},
-            all_three={"nan": -1.0, "posinf": -3.0, "neginf": 0.0},
+            {
+                "given-nan": {"nan": 2.5},
+                "given-posinf": {"posinf": 7.0},
+                "given-all": {"nan": -1.0, "posinf": -3.0, "neginf": 0.0},
+            }
         ),
         reference=_nan_to_num,
+        lacks=Lacks.BACKWARD,  # for complex numbers
     ),
 )
 
@@ -199,7 +202,9 @@ _ROUNDING = (
     _unary(
         "round",
         variant="decimals",
-        family=with_options(none={"decimals": 0}, three={"decimals": 3}, hundreds={"decimals": -2}),
+        family=with_options(
+            {"none": {"decimals": 0}, "three": {"decimals": 3}, "hundreds": {"decimals": -2}}
+        ),
         kwargs={"decimals": 1},
         dtypes=FLOATS,
         reference=_round_to_decimals,
@@ -242,7 +247,7 @@ _POWERS = (
         accuracy=replace(
             _TIGHT,
             half_ulps=1.5,
-            measured="1.15 ULPs: scalar code rounds the root to 16 bits first",
+            measured="1.33 ULPs: scalar code rounds the root to 16 bits first",
         ),
     ),
     _floating("reciprocal", reference=references.reciprocal, accuracy=ROUNDED),

@@ -32,9 +32,12 @@ def hard_to_convert(source: torch.dtype, target: torch.dtype) -> dict[str, Array
     if target == torch.bool or not is_inexact(source):
         return classes
     limits = np.iinfo(numpy_dtype(target))
+    ends = np.array([limits.min - 1, limits.max + 1], np.longdouble)
+    inside = np.outer(ends, 1 - float_format(source).eps * np.array([0, 0.5, 1]))
+    classes["limits"] = round_to([*inside.ravel(), limits.min, limits.max], source)
 
     def fits(numbers: Array) -> Array:
-        whole = np.trunc(numbers.real)
+        whole = np.trunc(numbers.real.astype(float))
         return np.asarray((whole >= float(limits.min)) & (whole < float(limits.max + 1)))
 
     return admitted(classes, fits)

@@ -1,7 +1,7 @@
 """Elementwise functions of one tensor."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ from opgrid.opinfos.edge_values import edge_values, through_every_path
 from opgrid.opinfos.families.refused import NOT_A_TENSOR, overlapping_out
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import ErrorSampler, Family, OpInfo
-from opgrid.opinfos.recipes import Recipe, rand, values
+from opgrid.opinfos.recipes import rand, values
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 from opgrid.opinfos.sweeps import sweeps
+
+Options = Mapping[str, Mapping[str, Any]]  # keyword arguments by label
 
 SHAPES = {"scalar": (), "empty": (0, 3), "vector": (7,), "batch": (2, 3, 2, 2)}
 
@@ -26,12 +28,15 @@ _POINTS_PER_OPTION = 256
 class Signature:
     """How an operator is called, beyond its tensor. `family()` makes the inputs for that."""
 
-    # Keyword arguments by label. Each set is tried on ordinary values and on the edge cases.
-    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # Each set is tried on ordinary values and on the edge cases.
+    options: Options = field(default_factory=dict)
+    # More of those, too odd for the checks that take ordinary samples.
+    odd_options: Options = field(default_factory=dict)
     leading: tuple[Any, ...] = ()  # the arguments before the tensor
     # Which of the edge values may be passed at all.
     admits: Callable[[Array], Array] | None = None
-    not_a_tensor: ErrorInput = NOT_A_TENSOR
+    # A function written in Python does not check its argument, and just calls a method of it.
+    checks_type: bool = True
 
     def family(self) -> Family:
         return Family(
@@ -43,7 +48,7 @@ class Signature:
             operands=len(self.leading) + 1,
         )
 
-    def _call(self, label: str, tensor: Recipe, **kwargs: Any) -> SampleInput:
+    def _call(self, label: str, tensor: object, **kwargs: Any) -> SampleInput:
         return SampleInput(label, *self.leading, tensor, **kwargs)
 
     def _samples(self, op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -59,12 +64,16 @@ class Signature:
         classes = admitted(edge_values(dtype) | ({} if converted else sweeps(dtype)), self.admits)
         for label, numbers in classes.items():
             yield self._call(label, values(through_every_path(numbers)))
-        for label, numbers in _coarse(classes).items() if self.options else ():
-            for option, kwargs in self.options.items():
+        options = {**self.options, **self.odd_options}
+        for label, numbers in _coarse(classes).items() if options else ():
+            for option, kwargs in options.items():
                 yield self._call(f"{option}/{label}", values(through_every_path(numbers)), **kwargs)
 
     def _errors(self, op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
-        yield self.not_a_tensor
+        if self.checks_type:
+            yield replace(NOT_A_TENSOR, sample=self._call(NOT_A_TENSOR.label, "text"))
+        else:
+            yield replace(NOT_A_TENSOR, error=AttributeError, message="'str' object has no attr")
         if op.supports_out:
             yield overlapping_out(op, dtype, *self.leading, rand(3, domain=op.domain()))
 
@@ -94,10 +103,9 @@ def _coarse(classes: dict[str, Array]) -> dict[str, Array]:
     return {label: numbers[mask] for label, mask in chosen.items() if mask.any()}
 
 
-def with_options(**options: Mapping[str, Any]) -> Family:
-    """The unary family for an operator with keyword arguments: a set of them for each label."""
-    labelled = {label.replace("_", "-"): kwargs for label, kwargs in options.items()}
-    return Signature(options=labelled).family()
+def with_options(options: Options, *, odd: Options | None = None) -> Family:
+    """The unary family for an operator with keyword arguments. See `Signature`."""
+    return Signature(options=options, odd_options=odd or {}).family()
 
 
 def refusing(message: str, dtype: torch.dtype | None = None, **kwargs: Any) -> ErrorSampler:
