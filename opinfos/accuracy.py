@@ -28,6 +28,8 @@ class Accuracy:
     # happen in float32 at least, so `half_ulps` stays as it is.
     growth: Callable[[SampleInput], float] | None = None
     signed_zeros: bool = True
+    # Complex infinities, NaNs and zeros are right part by part, as Annex G of C99 has them.
+    c99: bool = False
     # A bound above the family's says here what error was seen, and why it is not a bug.
     measured: str = ""
 
