@@ -22,7 +22,7 @@ def errors_in_ulps(
         return np.where(flipped, np.inf, errors)
 
     equal = _equal(actual.real, rounded.real) & _equal(actual.imag, rounded.imag)
-    if getattr(accuracy, "c99", False):
+    if accuracy.c99:
         return _by_parts(actual, exact, dtype, accuracy, np.where(equal, 0, errors))
     if accuracy.complex_ulps:
         # Which part of a complex infinity is NaN differs between libraries.

@@ -21,6 +21,7 @@ from opgrid.opinfos.variations import (
     with_one_tensor_twice,
 )
 
+_LAYOUTS = (memory.transposed, memory.channels_last, memory.conjugate)
 _ROUND = np.array([1, 0.5, 3, 2, 6, 20])  # where functions that are made of pieces have kinks
 _FAR = np.array([800.3, 20.3, 50.3])  # exp overflows at the first, in double precision too
 _LADDERS = {"round": _ROUND, "negative-round": -_ROUND, "far": _FAR, "negative-far": -_FAR}
@@ -28,11 +29,11 @@ _EDGES = {"zero": np.array([0.0, -0.0]), "round": np.r_[_ROUND, -_ROUND], "nan":
 
 
 def gradient_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
-    """The samples, and some of them transposed, with zeros, equal operands and mixed dtypes."""
+    """The samples, and some in other layouts, with zeros, equal operands and mixed dtypes."""
     samples = list(op.sample_inputs(device, dtype))
     yield from samples
     for sample in one_of_each_kind(samples):
-        yield from laid_out(sample, (memory.transposed,), singly=False)
+        yield from laid_out(sample, _LAYOUTS, singly=False)
         yield from with_one_tensor_twice(sample)
         floating = _floating(sample)
         for place, tensor in floating.items():

@@ -51,9 +51,9 @@ def one_of_each_kind(
     """The largest of the samples that differ only in their tensors' sizes, empty ones aside."""
     largest: dict[Hashable, SampleInput] = {}
     for sample in samples:
-        if _size(sample):
+        if all(_sizes(sample)):
             key = (kind or _all_but_sizes)(sample)
-            largest[key] = max(largest.get(key, sample), sample, key=_size)
+            largest[key] = max(largest.get(key, sample), sample, key=_sizes)
     return list(largest.values())
 
 
@@ -72,10 +72,9 @@ def cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return tensor if tensor.dtype == dtype else to_tensor(to_numpy(tensor), dtype, tensor.device)
 
 
-def _size(sample: SampleInput) -> tuple[int, ...]:
+def _sizes(sample: SampleInput) -> list[int]:
     """The smallest tensor counts most, so that no operand of the largest sample is degenerate."""
-    sizes = sorted(tensor.numel() for tensor in sample.tensors)
-    return tuple(sizes) if all(sizes) else ()
+    return sorted(tensor.numel() for tensor in sample.tensors)
 
 
 def _all_but_sizes(sample: SampleInput) -> str:

@@ -72,7 +72,7 @@ def _other_values(value: object, *, huge: bool) -> dict[str, Any]:
 def _with_other_tensors(op: OpInfo, sample: SampleInput) -> Iterator[SampleInput]:
     tensors = sample.tensors
     reshaped = [_other_shapes(tensor) for tensor in tensors]
-    for name in reshaped[0]:
+    for name in reshaped[0] if tensors else ():
         yield varied(sample, name, {place: each[name] for place, each in enumerate(reshaped)})
     for place, tensor in enumerate(tensors):
         others = {}
