@@ -73,4 +73,7 @@ def _refused(check: Callable[[OpInfo, SampleInput], None], op: OpInfo, sample: S
 def _takes_out(op: OpInfo, sample: SampleInput) -> bool:
     outs = tuple(map(torch.empty_like, outputs(sample.pass_to(op))))
     call = sample.with_kwargs(out=outs if len(outs) > 1 else outs[0])
-    return refusal_of(lambda: call.pass_to(op)) is None
+    try:
+        return outputs(call.pass_to(op))[0] is outs[0]  # a special method returns NotImplemented
+    except (TypeError, RuntimeError):
+        return False
