@@ -1,5 +1,6 @@
 """What an operator should return for a sample, according to its OpInfo."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,10 @@ import torch
 
 from opgrid.opinfos import promotion
 from opgrid.opinfos.dtypes import is_inexact
+from opgrid.opinfos.families.pointwise import Pointwise
 from opgrid.opinfos.numerics import Array, round_to, to_numpy, wide_dtype, widen
 from opgrid.opinfos.opinfo import Function, OpInfo
+from opgrid.opinfos.references import PerDtype
 from opgrid.opinfos.samples import SampleInput
 
 
@@ -29,29 +32,43 @@ def error_scale(op: OpInfo, sample: SampleInput) -> Array | None:
     return np.asarray(_evaluate(op.bound.scale, op, sample)) if op.bound.scale else None
 
 
-def _common_dtype(op: OpInfo, sample: SampleInput) -> torch.dtype:
-    return promotion.common_dtype(sample.positional[: op.family.operands])
-
-
-def _working_dtype(op: OpInfo, sample: SampleInput) -> torch.dtype:
+def working_dtype(op: OpInfo, sample: SampleInput) -> torch.dtype:
     """The dtype that torch converts the operands to before it computes."""
     common, result = _common_dtype(op, sample), result_dtypes(op, sample)[0]
-    converts = sample.kwargs.get("dtype") or (is_inexact(result) and not is_inexact(common))
-    return result if converts else common
+    if sample.kwargs.get("dtype"):
+        return result
+    if not is_inexact(common):
+        return result if is_inexact(result) else common
+    widens = result.is_complex == common.is_complex and result.itemsize > common.itemsize
+    return result if widens and is_inexact(result) else common
+
+
+def _common_dtype(op: OpInfo, sample: SampleInput) -> torch.dtype:
+    first = op.family.first_promoted if isinstance(op.family, Pointwise) else 0
+    operands = sample.positional[first : op.family.operands]
+    lists = (each if isinstance(each, list | tuple) else (each,) for each in operands)
+    return promotion.common_dtype(itertools.chain.from_iterable(lists))
 
 
 @np.errstate(all="ignore")
 def _evaluate(function: Function, op: OpInfo, sample: SampleInput) -> Any:
     """Call `function` as the op is called, on wide arrays and without `dtype=`."""
-    working, count = _working_dtype(op, sample), op.family.operands
+    working, count = working_dtype(op, sample), op.family.operands
 
-    def convert(operand: Any) -> Array | None:
+    def convert(operand: Any) -> Any:
         if operand is None:
             return None
-        numbers = to_numpy(operand) if isinstance(operand, torch.Tensor) else operand
-        return round_to(numbers, working).astype(wide_dtype(working))
+        if isinstance(operand, list | tuple):
+            return [convert(each) for each in operand]
+        if not isinstance(operand, torch.Tensor):
+            return round_to(operand, working).astype(wide_dtype(working))
+        numbers = to_numpy(operand)
+        numbers = numbers if operand.dtype == working else round_to(numbers, working)
+        return numbers.astype(wide_dtype(working))
 
     operands = map(convert, sample.positional[:count])
     rest = SampleInput(sample.label, sample.positional[count:], **sample.kwargs).map(widen)
     kwargs = {name: value for name, value in rest.kwargs.items() if name != "dtype"}
+    if isinstance(function, PerDtype):
+        function = function.make(working)
     return function(*operands, *rest.input, **kwargs)

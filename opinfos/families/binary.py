@@ -1,71 +1,58 @@
-"""Elementwise functions of two tensors that broadcast."""
+"""Elementwise functions of two operands that broadcast."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 
-from opgrid.opinfos import memory
-from opgrid.opinfos.edge_values import all_pairs, edge_values
-from opgrid.opinfos.families.refused import overlapping_out
-from opgrid.opinfos.opinfo import Family, OpInfo
-from opgrid.opinfos.recipes import Recipe, rand, values
+from opgrid.opinfos.families import pointwise
+from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.recipes import values
 from opgrid.opinfos.samples import ErrorInput, SampleInput
-from opgrid.opinfos.sparse import sparse, structures
 
 _SHAPES = {
     "scalars": ((), ()),
     "empty": ((0, 3), (3,)),
-    "vectors": ((7,), (7,)),
+    "batch": ((2, 3, 2, 2), (2, 3, 2, 2)),
     "scalar-left": ((), (2, 3)),
     "scalar-right": ((2, 3), ()),
-    "broadcast-right": ((2, 3, 4), (3, 1)),
-    "broadcast-both": ((3, 1), (2, 1, 4)),
+    "broadcast-right": ((2, 3, 2), (3, 1)),
+    "broadcast-both": ((3, 1), (2, 1, 2)),
 }
 
 
-def operands(op: OpInfo, left: tuple[int, ...], right: tuple[int, ...]) -> tuple[Recipe, Recipe]:
-    return rand(*left, domain=op.domain(0)), rand(*right, domain=op.domain(1))
-
-
-def _samples(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    for label, shapes in _SHAPES.items():
-        yield SampleInput(label, *operands(op, *shapes))
-    left, right = operands(op, (3, 5), (3, 5))
-    yield SampleInput("transposed", left.then(memory.transposed), right)
-    yield SampleInput("gapped", left, right.then(memory.gapped))
-
-
-def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    yield SampleInput("long", *operands(op, (1031,), (1031,)))
-    for left_label, left in edge_values(dtype).items():
-        for right_label, right in edge_values(dtype).items():
-            if op.domain(1).nonzero and right.dtype.kind in "biu":
-                right = right[right != 0]
-            yield SampleInput(f"{left_label}/{right_label}", *map(values, all_pairs(left, right)))
+def at_origin(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """For an op whose derivative divides by something that vanishes where both operands do."""
+    yield SampleInput("origin", values([0, 0, 2]), values([0, 3, 1]))
 
 
 def _errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
-    mismatched = SampleInput("mismatched-shapes", *operands(op, (2, 3), (2, 4)))
-    yield ErrorInput(mismatched, RuntimeError, r"size of tensor a \(3\) must match .* b \(4\)")
-    if op.supports_out:
-        yield overlapping_out(op, dtype, *operands(op, (3,), (3,)))
+    yield from pointwise.errors(op, dtype)
+    if not op.function:
+        text = SampleInput("text-operand", *pointwise.operands(op, (3,)), "text")
+        yield ErrorInput(text, TypeError, "not str|invalid combination of arguments")
 
 
-def _sparse_samples(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Iterator[SampleInput]:
-    for label, structure in structures(layout).items():
-        left = sparse(layout, structure, op.domain(0))
-        other = sparse(layout, replace(structure, density=0.7), op.domain(1))
-        yield SampleInput(f"{label}/sparse", left, other)
-        yield SampleInput(f"{label}/dense", left, rand(*structure.size, domain=op.domain(1)))
-        yield SampleInput(f"{label}/scalar", left, rand(domain=op.domain(1)))
-
-
-binary = Family(
+binary = pointwise.Pointwise(
     "binary",
-    samples=_samples,
-    edge_cases=_edge_cases,
+    samples=partial(pointwise.samples, shapes=_SHAPES),
+    edge_cases=pointwise.edge_cases,
     errors=_errors,
-    sparse_samples=_sparse_samples,
     operands=2,
+)
+number_on_right = replace(binary, numbers=((1,),))
+number_on_either_side = replace(binary, numbers=((0,), (1,)))
+number_on_left_lacks_out = replace(
+    number_on_either_side, takes_out=lambda sample: isinstance(sample.input, torch.Tensor)
+)
+one_dtype = replace(binary, promotes=False, casts_result=False)
+
+# Methods such as `__rsub__` lead to the kernels of other entries, so only their own part is probed.
+# Python calls them with a number, and a reflected one never with a tensor of another dtype.
+special_method = replace(
+    number_on_right,
+    samples=partial(pointwise.samples, shapes=_SHAPES, mixed=False),
+    edge_cases=pointwise.scalar_cases,
+    errors=pointwise.errors,
 )
