@@ -1,0 +1,212 @@
+"""Operands of mixed dtypes, held against the model in `opinfos/promotion.py`.
+
+The values must be those that the operator gives once the model has converted the operands. That
+those are right is the reference check's business, so a wrong kernel is reported only once.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+
+from opgrid.harness.checks.errors import refusal_of, summary
+from opgrid.harness.comparison import assert_agree, assert_form, assert_results
+from opgrid.harness.verdicts import NotApplicable, WrongResult
+from opgrid.opinfos import memory, oracle
+from opgrid.opinfos.dtypes import dtype_name, is_inexact
+from opgrid.opinfos.families.pointwise import pointwise
+from opgrid.opinfos.mixed_operands import PARTNERS, calls, mixed_inputs
+from opgrid.opinfos.numerics import numpy_dtype, to_numpy, to_tensor
+from opgrid.opinfos.opinfo import Function, OpInfo
+from opgrid.opinfos.promotion import NoCommonDtype, can_cast, category, scalar_dtype
+from opgrid.opinfos.samples import SampleInput
+from opgrid.opinfos.variations import cast
+
+__tracebackhide__ = True
+
+
+@contextlib.contextmanager
+def default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def check_promotion(op: OpInfo, sample: SampleInput, form: Function | None = None) -> None:
+    """The op, or `form` of it, gives the model's dtype and values, or refuses where that does."""
+    if reason := why_refused(op, sample):
+        must_refuse(lambda: sample.pass_to(form or op), reason)
+        return
+    twin = converted(op, sample)
+    result, expected = sample.pass_to(form or op), twin.pass_to(op)
+    assert_form(result, expected.shape, oracle.result_dtypes(op, sample)[0], "the result")
+    assert_agree(op, twin, result, expected, "the result, against that for converted operands,")
+
+
+def inplace_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """The mixed calls whose `self` has the shape of the result."""
+    return (each for each in mixed_inputs(op, device, dtype) if getattr(each.input, "ndim", 0))
+
+
+def check_inplace_cast(op: OpInfo, sample: SampleInput, form: Function | None = None) -> None:
+    """`self` keeps its dtype and gets the result, unless that is of a higher category."""
+    inplace = form or op.inplace
+    if inplace is None:
+        raise NotApplicable
+    target = memory.duplicate(sample.input)
+    _check_cast(op, sample, target, lambda: inplace(target, *sample.args, **sample.kwargs), "self")
+
+
+def out_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """Operands of `dtype`, and an `out=` of each dtype."""
+    family = pointwise(op)
+    (sample,) = calls(op, device, [[(dtype, 2)] * (family.operands - family.first_promoted)])
+    return with_each_out(sample, (2, 3), device)
+
+
+def with_each_out(
+    sample: SampleInput, shape: tuple[int, ...], device: str
+) -> Iterator[SampleInput]:
+    for dtype in PARTNERS:
+        out = to_tensor(np.full(shape, 77), dtype, device)
+        yield sample.with_kwargs(out=out).labelled(f"{sample.label}/out-{dtype_name(dtype)}")
+
+
+def check_out_cast(op: OpInfo, sample: SampleInput) -> None:
+    """`out=` has no say in the computation, and gets the result unless of a higher category."""
+    plain, out = without_out(sample)
+    _check_cast(op, plain, out, lambda: sample.pass_to(op), "out=")
+
+
+def without_out(sample: SampleInput) -> tuple[SampleInput, torch.Tensor]:
+    kwargs = dict(sample.kwargs)
+    out = kwargs.pop("out")
+    return SampleInput(sample.label, *sample.positional, **kwargs), out
+
+
+def _check_cast(
+    op: OpInfo, sample: SampleInput, target: torch.Tensor, write: Callable[[], object], what: str
+) -> None:
+    if reason := why_refused(op, sample):
+        must_refuse(write, reason)
+        return
+    twin, dtype = converted(op, sample), target.dtype
+    expected = twin.pass_to(op)
+    if not can_cast(expected.dtype, dtype):
+        must_refuse(write, f"{dtype_name(expected.dtype)} cannot be cast to {dtype_name(dtype)}")
+    elif error := refusal_of(write):
+        if dtype == expected.dtype or pointwise(op).casts_result:
+            raise WrongResult(
+                f"{what} of {dtype_name(dtype)} is refused: {summary(error)}"
+            ) from error
+    else:
+        assert_form(target, expected.shape, dtype, what)
+        assert_agree(op, twin, target, cast(expected, dtype), what)
+
+
+def out_of_range_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """Python numbers that `dtype` cannot hold, at each place that takes one."""
+    if is_inexact(dtype):
+        numbers, row = {"above": 2.0**20 + 2.0**5, "below": 2.0**-30}, [2.0**-10, 3, 2.0**14]
+    else:
+        limits = np.iinfo(numpy_dtype(dtype))
+        numbers, row = {"above": limits.max + 45, "below": limits.min - 1}, [1, 44, limits.max]
+    family, tensor = pointwise(op), to_tensor(row, dtype, device)
+    for group in family.numbers:
+        for name, number in numbers.items():
+            operands = [number if place in group else tensor for place in range(family.operands)]
+            operands[: family.first_promoted] = [tensor > 1] * family.first_promoted
+            if len(group) < family.operands - family.first_promoted:
+                label = f"{name}/{'left' if family.first_promoted in group else 'right'}"
+                yield SampleInput(label, *operands, **op.kwargs)
+
+
+def check_out_of_range(op: OpInfo, sample: SampleInput) -> None:
+    """The result is that for the number as it was written, wrapped or rounded only at the end.
+
+    Refusing the number is right too. Silently using another one is not.
+    """
+    if refusal_of(lambda: sample.pass_to(op)):
+        return
+    wider = {0: torch.bool, 1: torch.int64, 2: torch.float64}
+    wide = sample.map(lambda tensor: cast(tensor, wider[category(tensor.dtype)]))
+    expected = oracle.expected_values(op, wide)[0], oracle.result_dtypes(op, sample)[0]
+    assert_results(op, sample, sample.pass_to(op), [expected], "the result")
+
+
+def gradient_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """The op's ordinary operands, with the first or the last one in another dtype."""
+    (sample,) = (each for each in op.sample_inputs(device, dtype) if each.label == "batch")
+    family = pointwise(op)
+    for other in (torch.float16, torch.float32, torch.float64, torch.complex128):
+        for place in (family.first_promoted, family.operands - 1) if other != dtype else ():
+            operands = list(sample.positional)
+            operands[place] = cast(operands[place], other)
+            yield SampleInput(f"{dtype_name(other)}-{place}", *operands, **sample.kwargs)
+
+
+def check_mixed_gradients(op: OpInfo, sample: SampleInput) -> None:
+    """Each gradient has its operand's dtype, and the value that it has for converted operands."""
+    if why_refused(op, sample):
+        raise NotApplicable
+    pairs = zip(_gradients(op, sample), _gradients(op, converted(op, sample)), strict=True)
+    for place, ((operand, actual), (_, expected)) in enumerate(pairs):
+        assert_form(actual, operand.shape, operand.dtype, f"gradient {place}")
+        got, wanted = to_numpy(actual), to_numpy(cast(expected, operand.dtype))
+        # A formula may work on an operand before it is promoted, so float16 sets the standard.
+        if not np.allclose(got, wanted, rtol=2**-7, atol=2**-7, equal_nan=True):
+            raise WrongResult(f"gradient {place} is {got.ravel()}, expected {wanted.ravel()}")
+
+
+def _gradients(op: OpInfo, sample: SampleInput) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    call = sample.map(lambda x: x.clone().requires_grad_(is_inexact(x.dtype)))
+    leaves = [tensor for tensor in call.tensors if tensor.requires_grad]
+    result = call.pass_to(op)
+    gradients = torch.autograd.grad(result, leaves, torch.ones_like(result))
+    return list(zip(leaves, gradients, strict=True))
+
+
+def why_refused(op: OpInfo, sample: SampleInput) -> str | None:
+    """The model's reason to refuse these operands, if it has one."""
+    family = pointwise(op)
+    operands = sample.positional[family.first_promoted : family.operands]
+    if family.refuses(*operands):
+        return "the operator does not take this mix"
+    if not family.promotes:
+        dtypes = {each.dtype for each in operands if isinstance(each, torch.Tensor)}
+        numbers = [scalar_dtype(each) for each in operands if not isinstance(each, torch.Tensor)]
+        if len(dtypes) > 1 or not all(can_cast(each, *dtypes) for each in numbers):
+            return "the operator does not promote"
+    try:
+        working = oracle.working_dtype(op, sample)
+    except NoCommonDtype as error:
+        if family.converts_each:
+            raise NotApplicable from error
+        return str(error)
+    if working == torch.complex32 and working not in op.dtypes:
+        raise NotApplicable  # it is experimental, and works by one route and not by the next
+    if working in family.vectors_only and not all(getattr(each, "ndim", 0) for each in operands):
+        raise NotApplicable
+    return None if working in op.dtypes else f"the operator lacks {dtype_name(working)}"
+
+
+def converted(op: OpInfo, sample: SampleInput) -> SampleInput:
+    """The same call with each operand as a tensor of the dtype that the op computes in."""
+    working, device = oracle.working_dtype(op, sample), sample.tensors[0].device
+    operands = list(sample.positional)
+    for place in range(pointwise(op).first_promoted, op.family.operands):
+        operand = operands[place]
+        if not isinstance(operand, torch.Tensor):
+            operands[place] = to_tensor(operand, working, device)
+        elif operand.dtype != working:
+            operands[place] = cast(operand, working)
+    return SampleInput(sample.label, *operands, **sample.kwargs)
+
+
+def must_refuse(call: Callable[[], object], reason: str) -> None:
+    if not refusal_of(call):
+        raise WrongResult(f"the call is accepted, although {reason}")
