@@ -1,4 +1,4 @@
-"""Bounds for functions whose formula loses digits through no fault of the kernel."""
+"""Bounds for functions that are one kernel, which computes 16-bit floats in float32."""
 
 from dataclasses import dataclass, replace
 
@@ -9,14 +9,17 @@ from opgrid.opinfos.dtypes import HALVES
 from opgrid.opinfos.numerics import float_format
 from opgrid.opinfos.samples import SampleInput
 
+# Such a result is rounded once. A whole ULP would let a kernel pass that truncates it.
+ONE_KERNEL = Accuracy(half_ulps=0.51)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Conditioned(Accuracy):
     """A bound whose `scale` stands for roundings inside one kernel.
 
     With `x * f'(x)` as the scale, the result may be that of an input a few ULPs away, which near
-    a zero of `f` is the only bound with a meaning. A kernel for 16-bit floats works in float32,
-    so for those the scale counts in ULPs of float32.
+    a zero of `f` is the only bound with a meaning. For 16-bit floats the scale counts in
+    ULPs of float32.
     """
 
     signed_zeros: bool = False

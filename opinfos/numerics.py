@@ -78,11 +78,13 @@ def float_format(dtype: torch.dtype) -> FloatFormat:
     return _FORMATS[dtype.to_real()]
 
 
+@functools.cache
 def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
     """A NumPy dtype that holds every value of `dtype`."""
     return np.dtype(dtype_name(_CARRIERS.get(dtype, dtype)))
 
 
+@functools.cache
 def wide_dtype(dtype: torch.dtype) -> np.dtype[Any]:
     """The dtype that references compute in. Integers keep theirs, so that they wrap alike."""
     if not is_inexact(dtype):

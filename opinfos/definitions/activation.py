@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from opgrid.opinfos.accuracy import EXACT, ROUNDED, Accuracy
-from opgrid.opinfos.conditioning import Conditioned
+from opgrid.opinfos.accuracy import EXACT, ROUNDED
+from opgrid.opinfos.conditioning import ONE_KERNEL, Conditioned
 from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, COMPLEX, FLOATS, INTEGERS, WIDE_UNSIGNED
 from opgrid.opinfos.families.unary import Signature, refusing, unary, with_options
 from opgrid.opinfos.numerics import Array
@@ -23,7 +23,7 @@ from opgrid.opinfos.samples import ErrorInput, SampleInput
 from opgrid.opinfos.special_functions import ndtr
 
 # No standard gives these functions a sign of zero.
-_SMOOTH = Accuracy(signed_zeros=False)
+_SMOOTH = replace(ONE_KERNEL, signed_zeros=False)
 _SELECTS = replace(EXACT, signed_zeros=False)
 _ROUNDS_ONCE = replace(ROUNDED, signed_zeros=False)
 _GELU = Conditioned(
@@ -54,6 +54,13 @@ def _hardtanh(x: Array, min_val: float = -1, max_val: float = 1) -> Array:
 
 def _threshold(x: Array, threshold: float, value: float) -> Array:
     return np.where(x <= threshold, value, x)
+
+
+def _fractional_threshold(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """Integers are above or below it all the same. An unsigned dtype refuses the negative one."""
+    for label, threshold in {"fraction": 1.5, "negative-fraction": -1.5}.items():
+        if threshold > 0 or dtype.is_signed:
+            yield SampleInput(label, values(np.arange(-3, 4)), threshold=threshold, value=7)
 
 
 def _hardsigmoid(x: Array) -> Array:
@@ -152,12 +159,13 @@ _PIECEWISE_LINEAR = (
         _threshold,
         family=with_options(
             {"value-above": {"threshold": 0, "value": 20}},
-            odd={"minus-one": {"threshold": -1}, "minus-half": {"threshold": -0.5}},
+            odd={"minus-one": {"threshold": -1}},
         ),
         kwargs={"threshold": 3, "value": 1},
         dtypes=INTEGERS | FLOATS,
         accuracy=_SELECTS,
         aliases=("threshold",),
+        edge_cases=_fractional_threshold,
     ),
     _activation(
         "hardshrink",
@@ -238,6 +246,7 @@ _CURVED = (
         dtypes=FLOATS | COMPLEX,
         lacks=Lacks.BACKWARD,  # for complex numbers
         accuracy=Conditioned(
+            half_ulps=ONE_KERNEL.half_ulps,
             scale=lambda x: np.iscomplexobj(x) * x * sigmoid(x) * sigmoid(-x),
             measured="1 + exp(-x) cancels next to the poles on the imaginary axis",
         ),
@@ -273,7 +282,9 @@ _CURVED = (
         family=_COMPOSED,
         dtypes=ALL_TYPES - BOOL | WIDE_UNSIGNED,
         result=to_float,
-        accuracy=replace(_SMOOTH, scale=np.tanh, measured="it subtracts the rounded tanh(x)"),
+        accuracy=replace(
+            _SMOOTH, half_ulps=1, scale=np.tanh, measured="it subtracts the rounded tanh(x)"
+        ),
     ),
 )
 

@@ -11,7 +11,7 @@ import torch
 from opgrid.opinfos import references
 from opgrid.opinfos import special_functions as exact
 from opgrid.opinfos.accuracy import Accuracy
-from opgrid.opinfos.conditioning import Conditioned
+from opgrid.opinfos.conditioning import ONE_KERNEL, Conditioned
 from opgrid.opinfos.dtypes import BOOL, COMPLEX, HALVES, REALS, WIDE_UNSIGNED
 from opgrid.opinfos.families.unary import Signature, refusing, unary, with_options
 from opgrid.opinfos.numerics import Array
@@ -25,7 +25,7 @@ _POSITIVE = (Domain(0.05, 9),)
 _PROBABILITY = (Domain(0.02, 0.98),)
 _REAL_NUMBERS = REALS | WIDE_UNSIGNED
 
-_special = partial(OpInfo, family=unary, dtypes=_REAL_NUMBERS, result=to_float)
+_special = partial(OpInfo, family=unary, dtypes=_REAL_NUMBERS, result=to_float, accuracy=ONE_KERNEL)
 _without_halves = partial(_special, dtypes=_REAL_NUMBERS - HALVES)
 
 
@@ -64,8 +64,8 @@ def _airy_slope(x: Array) -> Array:
     return np.select([x < 0, x < 2.09], [size**0.25, size], np.sqrt(size) * exact.airy_ai(x))
 
 
-_SERIES = Accuracy(
-    ulps=24, measured="16 ULPs: the roundings of a Chebyshev series of up to 30 terms"
+_SERIES = replace(
+    ONE_KERNEL, ulps=24, measured="16 ULPs: the roundings of a Chebyshev series of up to 30 terms"
 )
 _POLYGAMMA = Conditioned(
     ulps=16,
@@ -80,7 +80,7 @@ _ERROR_FUNCTIONS = (
     _special(
         "erfinv",
         reference=exact.erfinv,
-        accuracy=Accuracy(ulps=6, measured="3 ULPs, most of them SciPy's"),
+        accuracy=replace(ONE_KERNEL, ulps=6, measured="3 ULPs, most of them SciPy's"),
         domains=(Domain(-0.95, 0.95),),
         aliases=("special.erfinv",),
     ),
@@ -117,6 +117,7 @@ _LOGISTIC = (
         reference=references.sigmoid,
         aliases=("special.expit", "nn.functional.sigmoid"),
         accuracy=Conditioned(
+            half_ulps=ONE_KERNEL.half_ulps,
             scale=lambda x: np.iscomplexobj(x) * references.sigmoid(x) * references.sigmoid(-x),
             measured="1 + exp(-x) cancels next to the poles on the imaginary axis",
         ),
@@ -198,6 +199,7 @@ _GAMMA = (
         "lgamma",
         reference=exact.lgamma,
         accuracy=Conditioned(
+            half_ulps=ONE_KERNEL.half_ulps,
             scale=lambda x: x < 0,
             signed_zeros=True,
             measured="an ULP of 1 left of 0, where it is a difference of logarithms",

@@ -1,6 +1,6 @@
 """The elementary functions of one tensor: signs, parts, rounding, predicates, powers and angles."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from opgrid.opinfos import references
-from opgrid.opinfos.accuracy import EXACT, ROUNDED, Accuracy
+from opgrid.opinfos.accuracy import EXACT, ROUNDED
+from opgrid.opinfos.conditioning import ONE_KERNEL
 from opgrid.opinfos.dtypes import (
     ALL_TYPES,
     BOOL,
@@ -29,18 +30,12 @@ from opgrid.opinfos.promotion import to_bool, to_float, to_real, to_real_float
 from opgrid.opinfos.recipes import Domain
 from opgrid.opinfos.references import PerDtype
 
-
-@dataclass(frozen=True, kw_only=True)
-class _AnnexG(Accuracy):
-    c99: bool = True
-
-
 _UNIT = (Domain(-0.95, 0.95),)
 _POSITIVE = (Domain(0.05, 9),)
 _UNSIGNED_ZERO = replace(EXACT, signed_zeros=False)
 # Vector libraries promise 1 ULP, glibc 2 beyond its rounding, and both 3.5 for some angles.
-_TIGHT = Accuracy(ulps=2.5)
-_C99 = _AnnexG(ulps=2.5)
+_TIGHT = replace(ONE_KERNEL, ulps=2.5)
+_C99 = replace(_TIGHT, c99=True)
 _CIRCULAR = replace(_C99, ulps=3.5)
 
 _NUMBERS = ALL_TYPES | WIDE_UNSIGNED
@@ -128,7 +123,7 @@ _SIGNS_AND_PARTS = (
         dtypes=EVERY_TYPE - BOOL - WIDE_UNSIGNED,
         reference=np.abs,
         result=to_real,
-        accuracy=Accuracy(ulps=1),
+        accuracy=replace(ONE_KERNEL, ulps=1),
         aliases=("absolute", "Tensor.absolute", "Tensor.__abs__"),
     ),
     _exact(
@@ -158,7 +153,7 @@ _SIGNS_AND_PARTS = (
         reference=_sgn,
         accuracy=replace(_UNSIGNED_ZERO, complex_ulps=4),
     ),
-    _unary("angle", reference=_angle, result=to_real_float),
+    _unary("angle", reference=_angle, accuracy=_TIGHT, result=to_real_float),
     _view("real", reference=np.real, result=to_real),
     _view(
         "imag",
