@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from opgrid.harness.verdicts import NotApplicable
 from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
 from opgrid.opinfos.opinfo import Tensors
 
@@ -34,11 +35,19 @@ class Slope:
 
 @np.errstate(all="ignore")
 def slope(function: Map, point: Tensors, direction: Tensors) -> Slope:
+    middle = flatten(function(*point))
+
     def at(steps: int) -> Array:
         moved = (x.add(v, alpha=steps * _STEP) for x, v in zip(point, direction, strict=True))
-        return flatten(function(*(moved if steps else point)))
+        try:
+            values = flatten(function(*moved))
+        except RuntimeError as error:  # the point is at the edge of what the op accepts
+            raise NotApplicable from error
+        if values.shape != middle.shape:  # as for `unique` at a tie
+            raise NotApplicable
+        return values
 
-    far_left, left, middle, right, far_right = map(at, range(-2, 3))
+    far_left, left, right, far_right = map(at, (-2, -1, 1, 2))
     value = (right - left) / (2 * _STEP)
     # What the size of the step changes: the error of truncation, or much more across a jump.
     drift = np.abs(value - (far_right - far_left) / (4 * _STEP))

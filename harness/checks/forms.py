@@ -131,7 +131,12 @@ def check_out_strided(op: OpInfo, sample: SampleInput) -> None:
     if not layouts:
         raise NotApplicable
     for layout in layouts:
-        outs = tuple(layout(x) if memory.applies(layout, x) else x.clone() for x in blanks)
+        # torch takes a conjugate or negative view for one output at most.
+        count = 1 if layout in (memory.conjugate, memory.negative) else len(blanks)
+        outs = tuple(
+            layout(x) if i < count and memory.applies(layout, x) else x.clone()
+            for i, x in enumerate(blanks)
+        )
         what = f"{memory.layout_name(layout)} out="
         with gaps_untouched(outs, what):
             _write(op, sample, outs)
