@@ -1,76 +1,154 @@
 """Functions that fold the dimensions `dim` of a tensor, or all of them, into one value."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from opgrid.opinfos import memory
-from opgrid.opinfos.accuracy import Accuracy
-from opgrid.opinfos.numerics import Array
+from opgrid.opinfos.accuracy import EXACT, Accuracy
+from opgrid.opinfos.dtypes import is_inexact
+from opgrid.opinfos.families.lines import Call, Lines, family_of_lines, without_dim
+from opgrid.opinfos.numerics import Array, as_complex
 from opgrid.opinfos.opinfo import Family, Function, OpInfo
-from opgrid.opinfos.recipes import rand, values
+from opgrid.opinfos.recipes import Domain, rand
 from opgrid.opinfos.samples import ErrorInput, SampleInput
-from opgrid.opinfos.sparse import sparse, structures
+
+# No standard says which zero a sum of zeros, or the larger of two, is.
+INEXACT = Accuracy(signed_zeros=False)
+SELECTED = replace(EXACT, signed_zeros=False)
 
 
 def reducing(fold: Function) -> Function:
-    """A reference with torch's `dim` and `keepdim`, from a function with NumPy's."""
+    """A reference with torch's `dim` and `keepdim`, from a function that folds NumPy's `axis`.
+
+    `fold` gets the reduced dimensions as one, the last. It may return a tuple.
+    """
 
     def reference(x: Array, dim: Any = None, keepdim: bool = False, **kwargs: Any) -> Any:
-        return fold(x, axis=dim if x.ndim else None, keepdims=keepdim, **kwargs)
+        folded = _dims(dim, x.ndim)
+        kept = [d for d in range(x.ndim) if d not in folded]
+        shape = [x.shape[d] for d in kept]
+        lines = x.transpose(*kept, *folded).reshape(*shape, math.prod(x.shape[d] for d in folded))
+
+        def restored(result: Array) -> Array:
+            return np.expand_dims(result, [d - x.ndim for d in folded]) if keepdim else result
+
+        results = fold(np.ascontiguousarray(lines), axis=-1, **kwargs)
+        return tuple(map(restored, results)) if isinstance(results, tuple) else restored(results)
 
     return reference
 
 
-def _samples(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    batch = rand(2, 3, 4, domain=op.domain())
-    yield SampleInput("all", batch)
-    yield SampleInput("scalar", rand(domain=op.domain()), dim=0)
-    yield SampleInput("first-dim", batch, dim=0)
-    yield SampleInput("negative-dim", batch, dim=-1)
-    yield SampleInput("keepdim", batch, dim=1, keepdim=True)
-    yield SampleInput("one-element", rand(3, 1, domain=op.domain()), dim=1)
-    yield SampleInput("empty-result", rand(0, 3), dim=1)
-    yield SampleInput("transposed", batch.then(memory.transposed), dim=1)
-    yield SampleInput("gapped", batch.then(memory.gapped), dim=2)
+def _dims(dim: Any, ndim: int) -> list[int]:
+    if dim is None or not ndim:
+        return list(range(ndim))
+    return sorted(int(d) % ndim for d in np.atleast_1d(dim))
+
+
+def _terms(sample: SampleInput) -> int:
+    shape = sample.input.shape
+    return math.prod(shape[d] for d in _dims(sample.kwargs.get("dim"), len(shape)))
+
+
+def pairwise(sample: SampleInput) -> float:
+    """The growth of the error of a sum that is taken as a tree."""
+    return math.log2(_terms(sample) + 1) / 4
+
+
+def sequential(sample: SampleInput) -> float:
+    """The same when each term is added in turn.
+
+    n independent roundings have a standard deviation of at most 0.29 √n ULPs. Four ULPs times
+    this factor are seven of those.
+    """
+    return math.sqrt(_terms(sample)) / 2
+
+
+class Factors(Domain):
+    """Values whose product keeps its information: near the unit circle, or odd."""
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], dtype: torch.dtype) -> Array:
+        if not is_inexact(dtype):
+            return Domain(-3, 3).draw(rng, shape, dtype) | int(dtype != torch.bool)
+        spread = min(0.7, 2 / math.sqrt(math.prod(shape) + 1))
+        size, turn = np.exp(rng.uniform(-spread, spread, shape)), rng.uniform(-3, 3, shape)
+        if dtype.is_complex:
+            return as_complex(size * np.cos(turn), size * np.sin(turn))
+        return np.asarray(np.copysign(size, turn))
+
+
+FACTORS = Factors(-3, 3)
+
+
+def along_optional_dim(lines: Lines, **kwargs: Any) -> Iterator[SampleInput]:
+    if lines.dim is not None:
+        kwargs["dim"] = lines.dim
+    if lines.keepdim:
+        kwargs["keepdim"] = True
+    yield SampleInput(lines.label, lines.tensor(), **kwargs)
+
+
+def along_required_dim(lines: Lines, **kwargs: Any) -> Iterator[SampleInput]:
+    return along_optional_dim(replace(lines, dim=-1) if lines.dim is None else lines, **kwargs)
+
+
+def whole_unless_empty(lines: Lines) -> Iterable[SampleInput]:
+    return without_dim(lines) if math.prod(lines.shape) else ()
+
+
+def reduction_called(call: Call, **fields: Any) -> Family:
+    """The family of reductions whose arguments `call` makes."""
+    return family_of_lines("reduction", call, INEXACT, **fields)
+
+
+reduction = reduction_called(along_optional_dim, takes_out=lambda sample: "dim" in sample.kwargs)
 
 
 def several_dims(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    batch = rand(2, 3, 4, domain=op.domain())
+    batch = rand(2, 3, 3, domain=op.domain())
     yield SampleInput("two-dims", batch, dim=(0, 2))
     yield SampleInput("unordered-dims", batch, dim=(-1, 1), keepdim=True)
 
 
-def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    yield SampleInput("long-rows", rand(3, 131, domain=op.domain()), dim=1)
-    yield SampleInput("long-columns", rand(37, 131, domain=op.domain()), dim=0)
-    if dtype.is_floating_point:
-        rows = [[1, np.nan, 2], [1, np.inf, 2], [-np.inf, 1, 2], [np.inf, 1, -np.inf]]
-        yield SampleInput("nan-inf", values(rows), dim=1)
+def several_long_dims(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    batch = rand(5, 3, 2, 35, domain=op.domain())
+    yield SampleInput("outer-dims", batch, dim=(0, 1))
+    yield SampleInput("alternate-dims", batch, dim=(3, 1))
+    yield SampleInput("every-dim", batch, dim=(0, 1, 2, 3), keepdim=True)
 
 
-def _errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
-    for label, dim in {"dim-too-high": 2, "dim-too-low": -3}.items():
-        sample = SampleInput(label, rand(2, 3), dim=dim)
-        yield ErrorInput(sample, IndexError, "Dimension out of range")
+def empty_lines(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """For an operator that has a result for no elements."""
+    yield SampleInput("empty-lines", rand(2, 0), dim=1)
 
 
-def _sparse_samples(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Iterator[SampleInput]:
-    for label, structure in structures(layout).items():
-        matrix = sparse(layout, structure, op.domain())
-        yield SampleInput(f"{label}/all", matrix)
-        yield SampleInput(f"{label}/dim", matrix, dim=0)
-        yield SampleInput(f"{label}/keepdim", matrix, dim=1, keepdim=True)
+def wider_dtype(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    wide = torch.complex128 if dtype.is_complex else torch.float64
+    yield SampleInput("wider-dtype", rand(3, 4, domain=op.domain()), dim=1, dtype=wide)
 
 
-reduction = Family(
-    "reduction",
-    samples=_samples,
-    edge_cases=_edge_cases,
-    errors=_errors,
-    sparse_samples=_sparse_samples,
-    accuracy=Accuracy(signed_zeros=False),
-    takes_out=lambda sample: "dim" in sample.kwargs,
-)
+def other_dtypes(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """`dtype=` converts the input, not the result."""
+    rows = rand(3, 67, domain=op.domain())
+    targets = [torch.complex64] if dtype.is_complex else [torch.float32, torch.float64]
+    if torch.int32 in op.dtypes and not dtype.is_complex:
+        targets += [torch.int8, torch.int32]
+    for target in targets:
+        yield SampleInput(f"to-{target}".replace("torch.", ""), rows, dim=1, dtype=target)
+    if dtype.is_floating_point and op.name != "nanmean":  # which looks at the input's own dtype
+        yield SampleInput("from-integers", rand(3, 4).of(torch.int8), dim=0, dtype=dtype)
+
+
+def repeated_dims(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
+    for label, dims in {"repeated-dim": (1, 1), "repeated-negative-dim": (0, -2)}.items():
+        sample = SampleInput(label, rand(2, 3), dim=dims)
+        yield ErrorInput(sample, RuntimeError, "appears multiple times in the list of dims")
+
+
+def no_identity(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
+    """For an operator that has no result for no elements."""
+    sample = SampleInput("empty-lines", rand(2, 0), dim=1)
+    yield ErrorInput(sample, IndexError, "Expected reduction dim 1 to have non-zero size")

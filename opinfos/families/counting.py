@@ -1,0 +1,85 @@
+"""Functions that count values into bins."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from opgrid.opinfos.accuracy import ROUNDED
+from opgrid.opinfos.families.lines import LONG, MANY, THREADED
+from opgrid.opinfos.numerics import float_format
+from opgrid.opinfos.opinfo import Family, OpInfo
+from opgrid.opinfos.recipes import Domain, Recipe, computed, rand, values
+from opgrid.opinfos.samples import SampleInput
+
+
+def _eighths(*shape: int) -> Recipe:
+    """Odd eighths, which no rounding moves across the edge of a bin a quarter wide."""
+    return computed(lambda rng, dtype: rng.integers(-36, 36, shape) / 4 + 0.125)
+
+
+def _ranged(op: OpInfo, label: str, x: Recipe, bins: int, low: float, high: float) -> SampleInput:
+    limits = {"min": low, "max": high} if op.name == "histc" else {"range": (low, high)}
+    return SampleInput(label, x, bins=bins, **limits)
+
+
+def _histograms(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    for label, shape in {"scalar": (), "empty": (0, 3), "batch": (2, 3, 2, 2)}.items():
+        yield _ranged(op, label, _eighths(*shape), 4, -8, 8)
+    yield _ranged(op, "one-bin", _eighths(7), 1, -2, 6)
+    yield SampleInput("own-range", values([-3, 0.5, 5, 2.5, -2.5]), bins=4)
+
+
+def _histogram_edges(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    form = float_format(dtype)
+    yield _ranged(op, "long", _eighths(LONG), 64, -8, 8)
+    yield _ranged(op, "on-the-edges", values(np.arange(-6, 7) / 2), 4, -2, 2)
+    yield _ranged(op, "just-outside", values([1 - form.eps, 1, 2, 2 + 2 * form.eps]), 2, 1, 2)
+    yield _ranged(op, "nan-inf", values([np.nan, 1, np.inf, -np.inf, 3]), 2, 0, 4)
+    yield _ranged(op, "many-ones", values(np.ones(MANY)), 1, 0, 2)
+    yield _ranged(op, "many-bins", values(np.arange(1, 256, 2)), 1024, 0.125, 256.125)
+    top = 2.0 ** np.floor(np.log2(form.largest))
+    yield _ranged(op, "huge", values(np.array([-0.75, -0.25, 0.25, 0.3, 0.75]) * top), 4, -top, top)
+    yield SampleInput("all-equal", values([3, 3, 3]), bins=3)
+
+
+def _threaded_histogram(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield _ranged(op, "threaded", values(np.arange(THREADED) % 256 + 0.0), 256, -0.5, 255.5)
+
+
+def _tally(op: OpInfo, label: str, bins: Recipe, length: int, **options: int) -> SampleInput:
+    """With weights, the test's dtype is theirs."""
+    if op.variant == "weights":
+        return SampleInput(label, bins.of(torch.int64), rand(length), **options)
+    return SampleInput(label, bins, **options)
+
+
+def _tallies(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    bins = rand(9, domain=Domain(0, 5))
+    yield _tally(op, "vector", bins, 9)
+    yield _tally(op, "longer-minlength", bins, 9, minlength=8)
+    yield _tally(op, "shorter-minlength", values([4, 0, 4]), 3, minlength=2)
+
+
+def _tally_edges(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield _tally(op, "empty", rand(0), 0, minlength=3)
+    yield _tally(op, "long", rand(LONG, domain=Domain(0, 100)), LONG)
+    yield _tally(op, "many-ones", values(np.ones(MANY)), MANY)
+    if not dtype.is_floating_point and op.variant != "weights":
+        yield _tally(op, "high-bin", values([min(torch.iinfo(dtype).max, 70_000), 0]), 2)
+
+
+def _threaded_tally(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield _tally(op, "threaded", rand(THREADED, domain=Domain(0, 100)), THREADED)
+
+
+histogram = Family(
+    "counting",
+    samples=_histograms,
+    edge_cases=_histogram_edges,
+    large=_threaded_histogram,
+    accuracy=ROUNDED,
+)
+tally = Family(
+    "counting", samples=_tallies, edge_cases=_tally_edges, large=_threaded_tally, operands=2
+)
