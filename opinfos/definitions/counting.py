@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from opgrid.opinfos.dtypes import FLOATS, HALVES, INTEGERS, REALS
+from opgrid.opinfos.dtypes import EVERY_TYPE, FLOATS, HALVES, INTEGERS
 from opgrid.opinfos.families.counting import histogram, tally
 from opgrid.opinfos.families.reduction import INEXACT, sequential
 from opgrid.opinfos.numerics import Array
-from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.opinfo import Lacks, OpInfo
 from opgrid.opinfos.promotion import to_index
 from opgrid.opinfos.recipes import Domain, rand, values
 from opgrid.opinfos.samples import ErrorInput, SampleInput
@@ -22,6 +22,11 @@ def _bincount(bins: Array, weights: Array | None = None, minlength: int = 0) -> 
     totals = np.zeros(max(minlength, int(bins.max(initial=0)) + bool(bins.size)), weights.dtype)
     np.add.at(totals, bins.astype(np.int64), weights)
     return totals
+
+
+def _weighted(weights: Array, bins: Array, minlength: int = 0) -> Array:
+    """Weights are converted to a real floating dtype, whatever they are."""
+    return _bincount(bins, weights.real.astype(np.longdouble), minlength)
 
 
 def _counts(x: Array, edges: Array, weight: Array | None = None) -> Array:
@@ -80,12 +85,19 @@ def _bad_tallies(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
 
 
 def _too_few_weights(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
-    sample = SampleInput("too-few-weights", values([1, 2, 0]).of(torch.int64), rand(2))
+    sample = SampleInput("too-few-weights", rand(2), values([1, 2, 0]).of(torch.int64))
     yield ErrorInput(sample, RuntimeError, "same length as input")
 
 
 OPS = (
-    OpInfo("histc", family=histogram, dtypes=FLOATS, reference=_histc, errors=_bad_histograms),
+    OpInfo(
+        "histc",
+        family=histogram,
+        dtypes=FLOATS,
+        reference=_histc,
+        lacks=Lacks.DERIVATIVES,
+        errors=_bad_histograms,
+    ),
     OpInfo(
         "histogram",
         family=histogram,
@@ -93,6 +105,7 @@ OPS = (
         reference=_histogram,
         result=lambda dtype: (dtype, dtype),
         accuracy=INEXACT,
+        lacks=Lacks.DERIVATIVES | Lacks.META,
         samples=_histogram_options,
         errors=_bad_histograms,
     ),
@@ -103,21 +116,24 @@ OPS = (
         reference=_bincount,
         result=to_index,
         supports_out=False,
+        lacks=Lacks.META,
         errors=_bad_tallies,
     ),
     OpInfo(
         "bincount",
         variant="weights",
         family=tally,
-        dtypes=REALS,
-        reference=_bincount,
+        function=lambda weights, bins, **options: torch.bincount(bins, weights, **options),
+        dtypes=EVERY_TYPE,
+        reference=_weighted,
         result=lambda dtype: dtype if dtype == torch.float32 else torch.float64,
         accuracy=replace(
             INEXACT,
-            scale=lambda bins, weights, **options: _bincount(bins, np.abs(weights), **options),
+            scale=lambda weights, bins, **options: _weighted(np.abs(weights), bins, **options),
             growth=sequential,
         ),
         supports_out=False,
+        lacks=Lacks.DERIVATIVES | Lacks.META,
         errors=_too_few_weights,
     ),
 )

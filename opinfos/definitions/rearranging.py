@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from opgrid.opinfos.dtypes import ALL_TYPES, COMPLEX32, FLOAT8, WIDE_UNSIGNED
+from opgrid.opinfos.dtypes import ALL_TYPES, COMPLEX32, EVERY_TYPE
 from opgrid.opinfos.families.rearranging import Shape, of_rank, rearranging
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import ErrorSampler, OpInfo
 from opgrid.opinfos.recipes import Recipe, rand
 from opgrid.opinfos.samples import ErrorInput, SampleInput
-
-_EVERY_DTYPE = ALL_TYPES | WIDE_UNSIGNED | FLOAT8 | COMPLEX32
 
 
 def _flips(label: str, x: Recipe, shape: Shape) -> Iterator[SampleInput]:
@@ -117,7 +115,7 @@ OPS = (
     _moving(
         "roll",
         family=rearranging(_rolls),
-        dtypes=_EVERY_DTYPE,
+        dtypes=EVERY_TYPE,
         reference=lambda x, shifts, dims=None: np.roll(x, shifts, dims),
         errors=_refusing(
             ("no-shifts", (3,), {"shifts": ()}, RuntimeError, "`shifts` required"),

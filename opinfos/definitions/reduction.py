@@ -14,7 +14,7 @@ from opgrid.opinfos.dtypes import (
     BOOL,
     COMPLEX,
     COMPLEX32,
-    FLOAT8,
+    EVERY_TYPE,
     FLOATS,
     REALS,
     WIDE_UNSIGNED,
@@ -48,8 +48,6 @@ from opgrid.opinfos.opinfo import Function, OpInfo
 from opgrid.opinfos.promotion import accumulated, to_float, to_index
 from opgrid.opinfos.recipes import Domain, computed, rand, values
 from opgrid.opinfos.samples import ErrorInput, SampleInput
-
-_EVERY_DTYPE = ALL_TYPES | WIDE_UNSIGNED | FLOAT8 | COMPLEX32
 
 
 def _of_terms(fold: Function) -> Accuracy:
@@ -252,8 +250,8 @@ OPS = (
     _extreme_of_dim("min", reference=_extreme_and_index(np.argmin)),
     _position("argmax", reference=reducing(np.argmax)),
     _position("argmin", reference=reducing(np.argmin)),
-    _many_dims("all", dtypes=_EVERY_DTYPE, reference=reducing(np.all), result=_truth),
-    _many_dims("any", dtypes=_EVERY_DTYPE, reference=reducing(np.any), result=_truth),
+    _many_dims("all", dtypes=EVERY_TYPE, reference=reducing(np.all), result=_truth),
+    _many_dims("any", dtypes=EVERY_TYPE, reference=reducing(np.any), result=_truth),
     _many_dims(
         "count_nonzero",
         family=reduction_called(_never_keepdim),

@@ -18,7 +18,7 @@ from opgrid.opinfos.families.searching import (
     sorted_search,
 )
 from opgrid.opinfos.numerics import Array
-from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.opinfo import Lacks, OpInfo
 from opgrid.opinfos.order import stable_order, take
 from opgrid.opinfos.promotion import to_bool, to_index
 from opgrid.opinfos.recipes import rand, values
@@ -166,6 +166,7 @@ _unique = partial(
     result=lambda dtype: (dtype, torch.int64, torch.int64),
     kwargs={"return_inverse": True, "return_counts": True},
     supports_out=False,
+    lacks=Lacks.DERIVATIVES | Lacks.META,
     samples=_slices,
     errors=_bad_dim,
 )
@@ -197,8 +198,8 @@ OPS = (
         samples=_membership_options,
         errors=_bool_candidates,
     ),
-    _nonzero("nonzero"),
-    _nonzero("argwhere", supports_out=False),
+    _nonzero("nonzero", lacks=Lacks.META),
+    _nonzero("argwhere", supports_out=False, lacks=Lacks.META),
     _nonzero(
         "nonzero_static",
         reference=_nonzero_static,

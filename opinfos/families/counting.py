@@ -48,9 +48,9 @@ def _threaded_histogram(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]
 
 
 def _tally(op: OpInfo, label: str, bins: Recipe, length: int, **options: int) -> SampleInput:
-    """With weights, the test's dtype is theirs."""
+    """Weights come first, since it is their dtype that the test varies."""
     if op.variant == "weights":
-        return SampleInput(label, bins.of(torch.int64), rand(length), **options)
+        return SampleInput(label, rand(length), bins.of(torch.int64), **options)
     return SampleInput(label, bins, **options)
 
 
@@ -65,7 +65,7 @@ def _tally_edges(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield _tally(op, "empty", rand(0), 0, minlength=3)
     yield _tally(op, "long", rand(LONG, domain=Domain(0, 100)), LONG)
     yield _tally(op, "many-ones", values(np.ones(MANY)), MANY)
-    if not dtype.is_floating_point and op.variant != "weights":
+    if op.variant != "weights":
         yield _tally(op, "high-bin", values([min(torch.iinfo(dtype).max, 70_000), 0]), 2)
 
 
@@ -80,6 +80,4 @@ histogram = Family(
     large=_threaded_histogram,
     accuracy=ROUNDED,
 )
-tally = Family(
-    "counting", samples=_tallies, edge_cases=_tally_edges, large=_threaded_tally, operands=2
-)
+tally = Family("counting", samples=_tallies, edge_cases=_tally_edges, large=_threaded_tally)
