@@ -145,8 +145,13 @@ def _bad_dim(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
 
 
 def _in_both_widths(op: OpInfo) -> tuple[OpInfo, OpInfo]:
+    """The search is the same code, so `out_int32` has only the ordinary and the large samples."""
     return op, replace(
-        op, variant="int32", kwargs={"out_int32": True}, result=lambda _: torch.int32
+        op,
+        variant="int32",
+        family=replace(op.family, edge_cases=None),
+        kwargs={"out_int32": True},
+        result=lambda _: torch.int32,
     )
 
 
