@@ -17,8 +17,8 @@ from opgrid.opinfos.families.searching import (
     nonzeros,
     sorted_search,
 )
-from opgrid.opinfos.numerics import Array
-from opgrid.opinfos.opinfo import Lacks, OpInfo
+from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
+from opgrid.opinfos.opinfo import Lacks, OpInfo, Tensors
 from opgrid.opinfos.order import stable_order, take
 from opgrid.opinfos.promotion import to_bool, to_index
 from opgrid.opinfos.recipes import rand, values
@@ -133,6 +133,17 @@ def _distinct(x: Array, *, sort: bool, dim: int | None = None, **wanted: bool) -
     return np.moveaxis(firsts, 0, dim), inverse, counts
 
 
+def _nans_in_order(sample: SampleInput, results: Tensors) -> Tensors:
+    """Each NaN is a distinct value, and which of them comes first is open."""
+    found, inverse, counts = results
+    x = to_numpy(sample.input)
+    if inverse.shape != x.shape:
+        return results
+    places = to_numpy(inverse).copy()
+    places[x != x] = np.sort(places[x != x])
+    return found, to_tensor(places, inverse.dtype, inverse.device), counts
+
+
 def _slices(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     rows = np.array([[2, 0, 1], [2, 0, 1], [0, 3, 1], [2, 0, 0], [2, 0, 1]])
     yield SampleInput("equal-rows", values(rows), dim=0)
@@ -212,6 +223,6 @@ OPS = (
         samples=_sizes,
         errors=_negative_size,
     ),
-    _unique("unique", reference=partial(_distinct, sort=True)),
+    _unique("unique", reference=partial(_distinct, sort=True), canonical=_nans_in_order),
     _unique("unique_consecutive", reference=partial(_distinct, sort=False)),
 )
