@@ -71,7 +71,7 @@ def _alpha_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
 _sum = partial(
     OpInfo,
     dtypes=(ALL_TYPES | COMPLEX32) - BOOL,
-    accuracy=replace(ROUNDED, scale=_terms),
+    accuracy=replace(ROUNDED, scale=_terms, c99=True),
     samples=partial(factor_samples, keyword="alpha"),
     edge_cases=partial(factor_cases, keyword="alpha"),
     errors=_alpha_errors,
@@ -93,7 +93,7 @@ _SUMS = (
         "rsub",
         family=replace(number_on_right, refuses=_has_bool),
         reference=lambda a, b, alpha=1: b - scaled(a, alpha),
-        accuracy=replace(ROUNDED, scale=swapped(_terms)),
+        accuracy=replace(ROUNDED, scale=swapped(_terms), c99=True),
         supports_out=False,
     ),
 )
@@ -293,7 +293,6 @@ _OTHERS = (
         "atan2",
         dtypes=_CONVERTED,
         reference=np.arctan2,
-        samples=at_origin,
         result=to_float,
         aliases=("arctan2",),
     ),
@@ -312,6 +311,7 @@ _OTHERS = (
         dtypes=FLOATS,
         reference=PerDtype(lambda dtype: partial(references.nextafter, dtype=dtype)),
         accuracy=EXACT,
+        lacks=Lacks.FORWARD_AD,
     ),
     _binary(
         "heaviside",

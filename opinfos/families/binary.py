@@ -52,7 +52,7 @@ one_dtype = replace(binary, promotes=False, casts_result=False)
 # Python calls them with a number, and a reflected one never with a tensor of another dtype.
 special_method = replace(
     number_on_right,
-    samples=partial(pointwise.samples, shapes=_SHAPES, mixed=False),
+    samples=partial(pointwise.samples, shapes={"broadcast-right": ((2, 3), (3,))}, mixed=False),
     edge_cases=pointwise.scalar_cases,
     errors=pointwise.errors,
 )

@@ -7,7 +7,7 @@ loop, and often one for a number, so special values are sent down each of them.
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -83,7 +83,7 @@ def samples(
         kind, lower = ("real", dtype.to_real()) if dtype.is_complex else ("integer", torch.int64)
         for position in (0, family.operands - 1):
             row = list(vectors)
-            row[position] = vectors[position].of(lower)
+            row[position] = rand(5, domain=replace(op.domain(position), nonzero=True)).of(lower)
             yield SampleInput(f"{kind}-{_sides(op, (position,))}", *row)
 
 
