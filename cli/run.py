@@ -2,13 +2,12 @@
 
 import argparse
 import contextlib
-import gc
 import os
 import shutil
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from opgrid.cli import previous, run_options, targets
 from opgrid.cli.config import Config, load_config, suite_name
@@ -46,7 +45,6 @@ def main(arguments: Sequence[str]) -> ExitCode:
         args.paths, failed = args.paths or last.header["paths"], previous.failed_tests(last)
     wanted = targets.parse_targets(args.paths)
 
-    gc.disable()  # results are never garbage, and each collection would walk them all
     jobs = 1 if args.pdb else args.jobs or config.jobs or resources.default_jobs()
     environment = resources.worker_environment(jobs, config.environment)
     with Processes(environment) as processes:
@@ -63,7 +61,7 @@ def main(arguments: Sequence[str]) -> ExitCode:
             say(["No selected test failed in the previous run."])
             return ExitCode.NOTHING_SELECTED
         if not args.pdb:
-            header = _header(args, config, plan, wanted, found.environment)
+            header = _header(args, config, plan, found)
             return _Session(args, plan, header, processes, servers).carry_out(folder)
     return _debug(plan, environment)
 
@@ -102,8 +100,7 @@ def _header(
     args: argparse.Namespace,
     config: Config,
     plan: Plan,
-    wanted: Sequence[targets.Target],
-    environment: dict[str, Any],
+    found: Survey,
 ) -> Event:
     """The first event of the journal: all that the reports and `--resume` need to know."""
     selection = {
@@ -120,15 +117,9 @@ def _header(
     rerun += [] if args.timeout is None else [f"--timeout={args.timeout:g}"]
     rerun += ["--no-reports", *(["--", *args.pytest_args] if args.pytest_args else [])]
 
-    # The folders whose expectation files are about no other tests than this run collects.
-    whole_for = [str(target.path.resolve()) for target in wanted if target.path.is_dir()]
-    if not args.paths:
-        whole_for.append(os.sep)
-    if args.include or args.exclude or args.last_failed or config.exclude or args.pytest_args:
-        whole_for = []
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "environment": environment,
+        "environment": found.environment,
         "paths": args.paths,
         "suites": {suite.file: targets.command_line_name(suite.path) for suite in plan.suites},
         "selection": {key: value for key, value in selection.items() if value},
@@ -139,7 +130,6 @@ def _header(
             "fail_on_flaky": args.fail_on_flaky or config.fail_on_flaky,
             "strict_expectations": args.strict_expectations,
             "samples": args.sample or [],
-            "whole_for": whole_for,
         },
     }
 
