@@ -22,6 +22,7 @@ from opgrid.opinfos.variations import (
 )
 
 _LAYOUTS = (memory.transposed, memory.channels_last, memory.conjugate)
+_INTEGERS = np.array([-3, 2, 1, 5, -1])
 _ROUND = np.array([1, 0.5, 3, 2, 6, 20])  # where functions that are made of pieces have kinks
 _FAR = np.array([800.3, 20.3, 50.3])  # exp overflows at the first, in double precision too
 _LADDERS = {"round": _ROUND, "negative-round": -_ROUND, "far": _FAR, "negative-far": -_FAR}
@@ -32,7 +33,7 @@ def gradient_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Sam
     """The samples, and some in other layouts, with zeros, equal operands and mixed dtypes."""
     samples = list(op.sample_inputs(device, dtype))
     yield from samples
-    for sample in one_of_each_kind(samples):
+    for sample in one_of_each_kind(samples, _arguments):
         yield from laid_out(sample, _LAYOUTS, singly=False)
         yield from with_one_tensor_twice(sample)
         floating = _floating(sample)
@@ -41,14 +42,19 @@ def gradient_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Sam
             if tensor.numel() > 1:
                 yield varied_at(sample, "zeros", place, _ending_in(tensor, 0, count=2))
             if len(floating) > 1 and op.family.elementwise:
-                for other in (torch.int64, torch.float64 if dtype.is_complex else torch.float32):
-                    yield varied_at(sample, dtype_name(other), place, cast(tensor, other))
+                other = torch.float64 if dtype.is_complex else torch.float32
+                yield varied_at(sample, dtype_name(other), place, cast(tensor, other))
+                whole = _INTEGERS if op.domain(place).low < 0 else np.abs(_INTEGERS)
+                integers = to_tensor(cycled(whole, tensor.shape), torch.int64, device)
+                yield varied_at(sample, "int64", place, integers)
 
 
 def first_order_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
     """The same, and then real values that are round or far out, or tied for an extreme."""
     yield from gradient_inputs(op, device, dtype)
-    for sample in () if dtype.is_complex else one_of_each_kind(op.sample_inputs(device, dtype)):
+    if dtype.is_complex:
+        return
+    for sample in one_of_each_kind(op.sample_inputs(device, dtype), _arguments):
         for place, tensor in _floating(sample).items():
             if tensor.numel() < 2:
                 continue
@@ -71,11 +77,16 @@ def precision_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Sa
 
 def gradient_edges(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
     """Calls of an elementwise op in whole vectors, with one operand at likely kinks or NaN."""
-    for short in one_of_each_kind(op.sample_inputs(device, dtype)):
+    for short in one_of_each_kind(op.sample_inputs(device, dtype), _arguments):
         sample = short.map(lambda x: repeated(x, (VECTORS,)) if x.ndim else x)
         for place, tensor in _floating(sample).items():
             for name, numbers in _EDGES.items() if tensor.ndim else ():
                 yield varied_at(sample, name, place, _filled(tensor, numbers, (VECTORS,)))
+
+
+def _arguments(sample: SampleInput) -> str:
+    """Unlike kernels, formulas of derivatives have no path of their own for 0-d tensors."""
+    return repr(sample.map(lambda tensor: tensor.dtype).labelled(""))
 
 
 def _floating(sample: SampleInput) -> dict[int, torch.Tensor]:

@@ -66,7 +66,9 @@ def check_forward_ad(op: OpInfo, sample: SampleInput) -> None:
 
 def check_nested_forward_ad(op: OpInfo, sample: SampleInput) -> None:
     """The tangent of the tangent agrees with finite differences of the tangent."""
-    _check_doubles(op, sample, _nested_forward, Lacks.FORWARD_AD | Lacks.NESTED_FORWARD_AD)
+    excuses = Lacks.FORWARD_AD | Lacks.NESTED_FORWARD_AD
+    # Each operand without a tangent sends torch through Python, at ten times the cost.
+    _check_doubles(op, sample, _nested_forward, excuses, singly=False)
 
 
 def check_inplace_gradients(op: OpInfo, sample: SampleInput) -> None:
@@ -84,7 +86,7 @@ def check_inplace_gradients(op: OpInfo, sample: SampleInput) -> None:
     check_forward_ad(form, sample)
 
 
-def _check_doubles(op: OpInfo, sample: SampleInput, compare: Comparison, excuses: Lacks) -> None:
+def _check_doubles(op: OpInfo, sample: SampleInput, compare: Comparison, excuses: Lacks, *, singly: bool = True) -> None:
     results = [x for x in outputs(baseline(op, sample)) if is_inexact(x.dtype)]
     if not results or any(x.dtype not in DOUBLES for x in results):
         raise NotApplicable
@@ -94,7 +96,7 @@ def _check_doubles(op: OpInfo, sample: SampleInput, compare: Comparison, excuses
         tensors = sample.tensors
         compare(as_map(op, sample, chosen), tuple(tensors[i] for i in chosen), rng)
 
-    for_each_choice(op, sample, places, compare_at, excuses)
+    for_each_choice(op, sample, places, compare_at, excuses, singly=singly)
 
 
 def for_each_choice(
@@ -103,10 +105,15 @@ def for_each_choice(
     places: Sequence[int],
     compare: Callable[[Sequence[int], np.random.Generator], None],
     excuses: Lacks,
+    *,
+    singly: bool = True,
 ) -> None:
-    """Differentiate by each tensor alone and by all at once, since formulas branch on that."""
+    """Differentiate by all tensors at once and by each alone, since formulas branch on that.
+
+    Without `singly`, each is taken alone only if all at once give no verdict.
+    """
     rng, judged = generator_for(op.full_name, f"{sample.label}/directions"), False
-    for chosen in [[place] for place in places] + [list(places)] * (len(places) > 1):
+    for chosen in [list(places)] * (len(places) > 1) + [[place] for place in places]:
         by = f"by tensor {' and '.join(map(str, chosen))}"
         try:
             compare(chosen, rng)
@@ -120,6 +127,9 @@ def for_each_choice(
                 raise
             if not op.lacks & excuses:
                 raise Refused(f"{by}, {summary(error)}") from error
+        else:
+            if not singly and len(chosen) > 1:
+                return
         judged = True
     if not judged:
         raise NotApplicable

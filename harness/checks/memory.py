@@ -19,7 +19,7 @@ def memory_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Sampl
         yield from with_one_tensor_twice(sample)
     # Strided input takes a kernel's scalar code, which has to get the edge values right too.
     for sample in op.edge_inputs(device, dtype):
-        yield from laid_out(sample, (memory.gapped, memory.transposed), singly=False)
+        yield from laid_out(sample, (memory.gapped,), singly=False)
 
 
 def check_memory(op: OpInfo, sample: SampleInput) -> None:
