@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -23,11 +24,13 @@ __tracebackhide__ = True
 
 
 def check_method(op: OpInfo, sample: SampleInput) -> None:
-    """The method of `Tensor` and each alias agree with the function."""
+    """The method of `Tensor` agrees with the function, and so does each form of each alias."""
     forms = {f"torch.{alias}": (find_in_torch(alias), sample) for alias in op.aliases}
+    aliases = [replace(op, name=alias) for alias in op.aliases]
     as_method = sample.self_first(op.self_position)
-    if op.method and isinstance(as_method.input, torch.Tensor):
-        forms["the method"] = op.method, as_method
+    has_self = isinstance(as_method.input, torch.Tensor)
+    if has_self:
+        forms |= {f"Tensor.{x.name}": (x.method, as_method) for x in (op, *aliases) if x.method}
     if not forms:
         raise NotApplicable
     expected = sample.pass_to(op)
@@ -35,6 +38,9 @@ def check_method(op: OpInfo, sample: SampleInput) -> None:
         if form is None:
             raise WrongResult(f"{name} does not exist")
         assert_agree(op, sample, call.pass_to(form), expected, f"the result of {name}")
+    for alias in aliases if has_self else ():
+        for name, form in alias.inplace_forms.items():
+            _check_inplace_form(op, sample, form, expected, f"self after {name}")
 
 
 def inplace_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
