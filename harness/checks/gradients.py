@@ -86,7 +86,9 @@ def check_inplace_gradients(op: OpInfo, sample: SampleInput) -> None:
     check_forward_ad(form, sample)
 
 
-def _check_doubles(op: OpInfo, sample: SampleInput, compare: Comparison, excuses: Lacks, *, singly: bool = True) -> None:
+def _check_doubles(
+    op: OpInfo, sample: SampleInput, compare: Comparison, excuses: Lacks, *, singly: bool = True
+) -> None:
     results = [x for x in outputs(baseline(op, sample)) if is_inexact(x.dtype)]
     if not results or any(x.dtype not in DOUBLES for x in results):
         raise NotApplicable
