@@ -71,7 +71,7 @@ def power(a: Array, b: Array) -> Any:
     if _is_integer(a):
         return on_integers(_integer_power)(a, b)
     if np.iscomplexobj(a):
-        return np.where(b == 0, 1, np.exp(b * np.log(a)))
+        return np.select([b == 0, a == 0], [1, 0], np.exp(b * np.log(a)))
     # On arrays: NumPy takes a square root for a 0-d exponent of 0.5, which differs at -inf.
     return np.power(*map(np.array, np.broadcast_arrays(a[..., None], b[..., None])))[..., 0]
 

@@ -5,7 +5,7 @@ The values are chosen so that computing in any dtype but the right one gives ano
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -105,10 +105,10 @@ def _operand(op: OpInfo, device: str, place: int, kind: Kind, precise: bool) -> 
 
 @np.errstate(all="ignore")
 def _admitted(op: OpInfo, place: int, numbers: Array, dtype: torch.dtype) -> Array | bool:
+    """Where the op is defined. It refuses a category that it lacks, whatever the values."""
     family = pointwise(op)
-    defined: Callable[..., Array] | None = family.defined
-    if defined is None or category(dtype) not in map(category, op.dtypes):
-        return not dtype.is_complex or defined is None
+    if family.defined is None or category(dtype) not in map(category, op.dtypes):
+        return True
     columns = [np.ones_like(numbers)] * family.operands
     columns[place] = numbers
-    return defined(*columns)
+    return family.defined(*columns)

@@ -164,12 +164,19 @@ _QUOTIENTS = (
 )
 
 
+def _finite_if_complex(a: Array, b: Array) -> Array:
+    """C leaves open what a complex power is at an infinity."""
+    return np.asarray(not np.iscomplexobj(a) or np.isfinite(a) & np.isfinite(b))
+
+
+def _has_float_power(base: Array, exponent: Array) -> Array:
+    """The complex powers of 0 that have a value are a sample of their own."""
+    return _finite_if_complex(base, exponent) & (not np.iscomplexobj(base) or base != 0)
+
+
 def _has_power(base: Array, exponent: Array) -> Array:
-    """C leaves open what a complex power of 0 or of an infinity is."""
-    if np.iscomplexobj(base):
-        return np.asarray(np.isfinite(base) & np.isfinite(exponent) & (base != 0))
     refused = exponent.dtype.kind == "i" and exponent.ndim == 0 and exponent < 0
-    return np.asarray(not refused)
+    return _has_float_power(base, exponent) & (not refused)
 
 
 def _power_scale(base: Array, exponent: Array) -> Any:
@@ -193,6 +200,11 @@ def _exponents(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
 
 
 def _edge_exponents(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    if dtype.is_complex:
+        yield SampleInput(
+            "zero-base", values([0] * 131), values(np.resize([1, 2, 0.5, 2 + 1j], 131))
+        )
+        yield SampleInput("zero-to-the-zero", values([0] * 131), values([0] * 131))
     if dtype.is_floating_point:
         sweep = magnitudes(dtype)
         for exponent in _SHORT_CUTS[2:]:
@@ -235,16 +247,14 @@ _POWERS = (
     _power(
         "float_power",
         family=replace(
-            number_on_either_side, defined=_has_power, casts_result=False, converts_each=True
+            number_on_either_side, defined=_has_float_power, casts_result=False, converts_each=True
         ),
         dtypes=ALL_TYPES | WIDE_UNSIGNED | COMPLEX32 | FLOAT8,
         result=to_double,
     ),
     _binary(
         "ldexp",
-        family=replace(
-            binary, defined=lambda a, b: _has_power(a + (a == 0), b), converts_each=True
-        ),
+        family=replace(binary, defined=_finite_if_complex, converts_each=True),
         dtypes=ALL_TYPES | WIDE_UNSIGNED,
         reference=references.ldexp,
         result=to_float,

@@ -7,7 +7,16 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.binary_references import isclose
-from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, COMPLEX32, FLOAT8, INTEGERS, REALS, WIDE_UNSIGNED
+from opgrid.opinfos.dtypes import (
+    ALL_TYPES,
+    BOOL,
+    COMPLEX32,
+    FLOAT8,
+    INTEGERS,
+    REALS,
+    WIDE_UNSIGNED,
+    is_inexact,
+)
 from opgrid.opinfos.families.binary import (
     binary,
     number_on_left_lacks_out,
@@ -15,7 +24,7 @@ from opgrid.opinfos.families.binary import (
     one_dtype,
 )
 from opgrid.opinfos.families.pointwise import where_defined
-from opgrid.opinfos.operand_values import combinations, tame
+from opgrid.opinfos.operand_values import combinations, sweeps, tame
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.promotion import to_bool
 from opgrid.opinfos.recipes import ANYWHERE, Domain, rand, values
@@ -43,7 +52,11 @@ def _edge_tolerances(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     special = combinations(tame(dtype), tame(dtype))
     for sample in where_defined(op, "equal-nan", special):
         yield sample.with_kwargs(equal_nan=True, rtol=0.125)
-    if dtype.is_floating_point or dtype.is_complex:
+    if neighbours := sweeps(dtype, 2).get("magnitudes-alike"):
+        yield SampleInput("no-tolerance", *map(values, neighbours), rtol=0, atol=0)
+        if not is_inexact(dtype):
+            yield SampleInput("within-one", *map(values, neighbours), rtol=0, atol=1)
+    if is_inexact(dtype):
         near = [1 + 0.9e-5, 1 + 1.1e-5, 0.9e-8, 1.1e-8]
         yield SampleInput("default-tolerances", values(near), values([1, 1, 0, 0]))
 
