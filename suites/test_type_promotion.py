@@ -78,8 +78,7 @@ class TestTypePromotion(TestCase):
     def test_promotion_scaling(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
         """Loss scaling relies on it: a factor that a 16-bit float cannot hold is not rounded."""
         samples = promotion.out_of_range_inputs(op, device, dtype)
-        on_right = (sample for sample in samples if sample.label.endswith("right"))
-        run_check(promotion.check_out_of_range, op, on_right)
+        run_check(promotion.check_out_of_range, op, samples)
 
     @ops(differentiable_ops)
     @dtypes(torch.float32, torch.float64, torch.complex64)

@@ -109,14 +109,14 @@ def _check_cast(
 
 
 def out_of_range_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
-    """Python numbers that `dtype` cannot hold, at each place that takes one."""
+    """Python numbers that `dtype` cannot hold. For a float, only as the factor on the right."""
     if is_inexact(dtype):
         numbers, row = {"above": 2.0**20 + 2.0**5, "below": 2.0**-30}, [2.0**-10, 3, 2.0**14]
     else:
         limits = np.iinfo(numpy_dtype(dtype))
         numbers, row = {"above": limits.max + 45, "below": limits.min - 1}, [1, 44, limits.max]
     family, tensor = pointwise(op), to_tensor(row, dtype, device)
-    for group in family.numbers:
+    for group in family.numbers[-1:] if is_inexact(dtype) else family.numbers:
         for name, number in numbers.items():
             operands = [number if place in group else tensor for place in range(family.operands)]
             operands[: family.first_promoted] = [tensor > 1] * family.first_promoted
