@@ -10,6 +10,7 @@ import torch
 from opgrid import FLOATS, OpInfo, SampleInput, WrongResult, binary, op_db, rand, run_check, unary
 from opgrid.harness.checks import declarations, forms, hostile, inputs, lengths, memory, meta
 from opgrid.harness.checks.reference import check_reference
+from opgrid.harness.verdicts import NotApplicable
 from opgrid.opinfos.opinfo import Family, Lacks
 
 OPS = {op.full_name: op for op in op_db}
@@ -113,6 +114,14 @@ def test_a_right_operator_passes(check):
 def test_a_fault_is_caught(fault):
     with pytest.raises(WrongResult):
         run(fault.partition("/")[0], FAULTS[fault])
+
+
+def test_only_a_refusal_makes_a_variation_inapplicable():
+    sample = SampleInput("empty-rows", torch.ones(2, 0))
+    with pytest.raises(WrongResult, match="INTERNAL ASSERT"):
+        memory.check_memory(FAULTS["hostile/assertion"], sample)
+    with pytest.raises(NotApplicable):
+        memory.check_memory(negation(torch.max), sample)
 
 
 def test_a_conjugate_view_is_tried():

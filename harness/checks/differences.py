@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from opgrid.harness.checks.errors import reject_assertion
 from opgrid.harness.verdicts import NotApplicable
 from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
 from opgrid.opinfos.opinfo import Tensors
@@ -42,6 +43,7 @@ def slope(function: Map, point: Tensors, direction: Tensors) -> Slope:
         try:
             values = flatten(function(*moved))
         except RuntimeError as error:  # the point is at the edge of what the op accepts
+            reject_assertion(error)
             raise NotApplicable from error
         if values.shape != middle.shape:  # as for `unique` at a tie
             raise NotApplicable

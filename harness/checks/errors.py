@@ -33,8 +33,7 @@ def refusal_of(call: Callable[[], object]) -> Exception | None:
     except WrongResult:
         raise
     except Exception as raised:
-        if "INTERNAL ASSERT" in str(raised):
-            raise WrongResult(f"raised {summary(raised)}") from raised
+        reject_assertion(raised)
         return raised
     return None
 
@@ -48,7 +47,13 @@ def baseline(op: OpInfo, sample: SampleInput) -> Any:
     try:
         return sample.pass_to(op)
     except Exception as error:
+        reject_assertion(error)
         raise NotApplicable from error
+
+
+def reject_assertion(error: Exception) -> None:
+    if "INTERNAL ASSERT" in str(error):
+        raise WrongResult(f"raised {summary(error)}") from error
 
 
 def summary(error: Exception) -> str:
