@@ -1,6 +1,6 @@
 """The elementwise activations of `torch.nn.functional`.
 
-Thresholds and bounds are multiples of 1/4: every dtype holds them, and the sweeps hit them.
+Thresholds and bounds are multiples of 1/4: every float holds them, and the sweeps hit them.
 """
 
 from collections.abc import Iterator
@@ -32,15 +32,19 @@ _GELU = Conditioned(
     measured="3.6 ULPs of x: the definition adds 1 to a function that tends to -1",
 )
 _COMPOSED = Signature(checks_type=False).family()
+_DEFAULTS: dict[str, Any] = {
+    "family": unary,
+    "dtypes": FLOATS,
+    "accuracy": _SMOOTH,
+    "supports_out": False,
+}
 
 _SELU_ALPHA = "1.6732632423543772848170429916717"
 _SELU_SCALE = "1.0507009873554804934193349852946"
 
 
 def _activation(name: str, reference: Function, **fields: Any) -> OpInfo:
-    defaults = {"family": unary, "dtypes": FLOATS, "accuracy": _SMOOTH, "supports_out": False}
-    fields = defaults | fields
-    return OpInfo(f"nn.functional.{name}", reference=reference, **fields)
+    return OpInfo(f"nn.functional.{name}", reference=reference, **(_DEFAULTS | fields))
 
 
 def _gated(x: Array, gate: Array) -> Array:
@@ -93,6 +97,10 @@ def _prelu_samples(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("channels", rand(2, 3, 2, 3), weight=rand(3))
     yield SampleInput("channels-of-matrix", rand(3, 3), weight=rand(3))
     yield SampleInput("scalar-weight", rand(2, 3), weight=rand())
+
+
+def _prelu_large(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield SampleInput("large", rand(3, 5, 2203), weight=rand(5))
 
 
 def _prelu_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
@@ -200,7 +208,7 @@ _PIECEWISE_LINEAR = (
     _activation(
         "prelu",
         _prelu,
-        family=replace(unary, elementwise=False),
+        family=replace(unary, elementwise=False, large=_prelu_large),
         kwargs={"weight": values([0.3])},
         accuracy=_ROUNDS_ONCE,
         aliases=("prelu", "Tensor.prelu"),

@@ -72,9 +72,8 @@ def _samples(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
 
 
 def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    for label, numbers in hard_to_convert(
-        dtype, op.kwargs.get("dtype") or op.result(dtype)
-    ).items():
+    target = op.kwargs.get("dtype") or op.result(dtype)
+    for label, numbers in hard_to_convert(dtype, target).items():
         yield SampleInput(label, values(through_every_path(numbers)))
 
 

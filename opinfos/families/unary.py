@@ -64,9 +64,8 @@ class Signature:
         classes = admitted(edge_values(dtype) | ({} if converted else sweeps(dtype)), self.admits)
         for label, numbers in classes.items():
             yield self._call(label, values(through_every_path(numbers)))
-        options = {**self.options, **self.odd_options}
-        for label, numbers in _coarse(classes).items() if options else ():
-            for option, kwargs in options.items():
+        for option, kwargs in {**self.options, **self.odd_options}.items():
+            for label, numbers in _coarse(classes).items():
                 yield self._call(f"{option}/{label}", values(through_every_path(numbers)), **kwargs)
 
     def _errors(self, op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
@@ -81,7 +80,7 @@ class Signature:
 def admitted(
     classes: dict[str, Array], admits: Callable[[Array], Array] | None
 ) -> dict[str, Array]:
-    """Each class without the values that `admits` rules out, unless that leaves none."""
+    """The classes without the values that `admits` rules out, and without those left empty."""
     if admits is None:
         return classes
     kept = {label: numbers[admits(numbers)] for label, numbers in classes.items()}
