@@ -1,19 +1,22 @@
 """Whether a result is close enough to what was expected, and if not, where it is worst."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from opgrid.harness.expectations import Tolerance
+from opgrid.harness.ulps import errors_in_ulps
 from opgrid.harness.verdicts import WrongResult
-from opgrid.opinfos import oracle
+from opgrid.opinfos import memory, oracle
 from opgrid.opinfos.accuracy import EXACT, Accuracy
 from opgrid.opinfos.dtypes import dtype_name, is_inexact
-from opgrid.opinfos.numerics import Array, float_format, round_to, to_numpy, wide_dtype
+from opgrid.opinfos.numerics import Array, round_to, to_numpy
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.samples import SampleInput
 
@@ -46,31 +49,38 @@ def assert_results(
     slack: float = 1,
 ) -> None:
     """Each output has the expected dtype and values, within `slack` times the op's bound."""
-    results = outputs(actual)
-    if len(results) != len(expected):
-        raise WrongResult(f"{what} has {len(results)} outputs, expected {len(expected)}")
-    for position, (result, (numbers, dtype)) in enumerate(zip(results, expected, strict=True)):
-        name = f"output {position} of {what}" if len(results) > 1 else what
-        _assert_form(result, numbers.shape, dtype, name)
-        if not _identical(to_numpy(result), round_to(numbers, dtype)):
-            scale = oracle.error_scale(op, sample)
-            _assert_values(result, numbers, op.bound, scale, slack, name, sample.tensors)
+    names = _assert_forms(actual, [(numbers.shape, dtype) for numbers, dtype in expected], what)
+    if op.deterministic:
+        for position, result in enumerate(_canonical(op, sample, actual)):
+            exact = expected[position][0]
+            rounded = round_to(exact, result.dtype)
+            if to_numpy(result).tobytes() != rounded.tobytes():
+                bound = _Bound(op, sample, position, slack)
+                _assert_values(result, rounded, exact, bound, names[position])
 
 
 def assert_agree(op: OpInfo, sample: SampleInput, actual: Any, expected: Any, what: str) -> None:
     """Two results of torch agree. Each may be off by the op's bound, in opposite directions."""
-    wanted = [(to_numpy(tensor), tensor.dtype) for tensor in outputs(expected)]
-    assert_results(op, sample, actual, wanted, what, slack=2)
+    names = _assert_forms(actual, [(tuple(x.shape), x.dtype) for x in outputs(expected)], what)
+    if op.deterministic and not all(map(_identical, outputs(actual), outputs(expected))):
+        pairs = zip(_canonical(op, sample, actual), _canonical(op, sample, expected), strict=True)
+        for position, (result, other) in enumerate(pairs):
+            numbers, bound = to_numpy(other), _Bound(op, sample, position, slack=2)
+            _assert_values(result, numbers, numbers, bound, names[position])
 
 
 def assert_identical(actual: torch.Tensor, expected: torch.Tensor, what: str) -> None:
     """The same dtype, shape and values, signs of zero included."""
-    _assert_form(actual, tuple(expected.shape), expected.dtype, what)
-    if not _identical(to_numpy(actual), to_numpy(expected)):
-        _assert_values(actual, to_numpy(expected), EXACT, None, 1, what, [])
+    assert_form(actual, tuple(expected.shape), expected.dtype, what)
+    if not _identical(actual, expected):
+        _assert_values(actual, to_numpy(expected), to_numpy(expected), None, what)
 
 
-def _assert_form(actual: object, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> None:
+def _canonical(op: OpInfo, sample: SampleInput, result: Any) -> tuple[torch.Tensor, ...]:
+    return op.canonical(sample, outputs(result)) if op.canonical else outputs(result)
+
+
+def assert_form(actual: object, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> None:
     if not isinstance(actual, torch.Tensor):
         raise WrongResult(f"{what} is a {type(actual).__name__}, expected a tensor")
     if actual.dtype != dtype:
@@ -79,69 +89,86 @@ def _assert_form(actual: object, shape: tuple[int, ...], dtype: torch.dtype, wha
         raise WrongResult(f"{what} has shape {list(actual.shape)}, expected {list(shape)}")
 
 
-def _identical(actual: Array, expected: Array) -> bool:
-    return actual.tobytes() == expected.tobytes()
+def _assert_forms(
+    actual: Any, expected: Sequence[tuple[tuple[int, ...], torch.dtype]], what: str
+) -> list[str]:
+    """Returns what to call each output."""
+    results = outputs(actual)
+    if len(results) != len(expected):
+        raise WrongResult(f"{what} has {len(results)} outputs, expected {len(expected)}")
+    names = [what] if len(results) == 1 else [f"output {i} of {what}" for i in range(len(results))]
+    for result, (shape, dtype), name in zip(results, expected, names, strict=True):
+        assert_form(result, shape, dtype, name)
+    return names
+
+
+def _identical(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    return memory.codes(actual).tobytes() == memory.codes(expected).tobytes()
+
+
+@dataclass(frozen=True)
+class _Bound:
+    """`slack` times the op's bound for one output of one call."""
+
+    op: OpInfo
+    sample: SampleInput
+    output: int
+    slack: float
+
+    @functools.cached_property
+    def accuracy(self) -> Accuracy:
+        return self.op.bound.at(self.sample, self.output)
+
+    def scale(self) -> Array:
+        return np.asarray(oracle.error_scale(replace(self.op, accuracy=self.accuracy), self.sample))
 
 
 @np.errstate(all="ignore")
 def _assert_values(
-    result: torch.Tensor,
-    expected: Array,
-    accuracy: Accuracy,
-    scale: Array | None,
-    slack: float,
-    what: str,
-    operands: Sequence[torch.Tensor],
+    result: torch.Tensor, rounded: Array, exact: Array, bound: _Bound | None, what: str
 ) -> None:
-    dtype, actual = result.dtype, to_numpy(result)
-    rounded = round_to(expected, dtype)
+    """Without a bound, the values must be equal."""
+    dtype, shape = result.dtype, tuple(result.shape)
+    actual, rounded = to_numpy(result).ravel(), rounded.ravel()
+    # Most elements are identical as a rule, and measuring an error is slow.
+    places = np.flatnonzero(_differ(actual, rounded))
+    if not len(places):
+        return
+    actual, rounded, exact = actual[places], rounded[places], exact.ravel()[places]
+
+    accuracy, slack = (bound.accuracy, bound.slack) if bound else (EXACT, 1)
     tolerance = _tolerance.get() or Tolerance()
     limit = 0.0
     if is_inexact(dtype):
         limit = max(accuracy.ulps_for(dtype) * slack, tolerance.ulps)
-        errors = _errors_in_ulps(actual, expected, dtype, scale, exact=limit == 0)
-        if accuracy.signed_zeros and not dtype.is_complex:
-            flipped = (actual == 0) & (expected == 0) & (np.signbit(actual) != np.signbit(rounded))
-            errors = np.where(flipped, np.inf, errors)
+        errors = errors_in_ulps(actual, exact, dtype, accuracy, None)
+        if bound and accuracy.scale and (errors > limit).any():
+            magnitudes = np.broadcast_to(bound.scale(), shape).ravel()[places]
+            errors = errors_in_ulps(actual, exact, dtype, accuracy, magnitudes)
     else:
-        distance = np.abs(actual.astype(np.longdouble) - rounded)
-        errors = np.where(actual == rounded, 0, np.maximum(distance, 1))
+        errors = np.maximum(np.abs(actual.astype(np.longdouble) - rounded), 1)
     wrong = errors > limit
     if tolerance.atol or tolerance.rtol:
         wrong &= ~np.isclose(actual, rounded, rtol=tolerance.rtol, atol=tolerance.atol)
     if not wrong.any():
         return
 
-    worst = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), wrong.shape)
-    text = f"{what} at {[int(i) for i in worst]} is {actual[worst]!s}, expected {rounded[worst]!s}"
+    worst = np.argmax(np.where(wrong, errors, -1))
+    index = tuple(map(int, np.unravel_index(places[worst], shape)))
+    text = f"{what} at {list(index)} is {actual[worst]!s}, expected {rounded[worst]!s}"
     if is_inexact(dtype) and np.isfinite(errors[worst]):
         text += f" (off by {errors[worst]:.3g} ULPs, {limit:g} allowed)"
-    aligned = [x for x in operands if x.layout == torch.strided and x.shape == result.shape]
+    operands = bound.sample.tensors if bound else []
+    aligned = [x for x in operands if x.layout == torch.strided and x.shape == shape]
     if aligned:
-        text += f", for input {', '.join(str(to_numpy(x)[worst]) for x in aligned)}"
-    raise WrongResult(f"{text}; {wrong.sum()} of {wrong.size} elements are wrong")
+        text += f", for input {', '.join(str(to_numpy(x)[index]) for x in aligned)}"
+    raise WrongResult(f"{text}; {wrong.sum()} of {result.numel()} elements are wrong")
 
 
-def _errors_in_ulps(
-    actual: Array, expected: Array, dtype: torch.dtype, scale: Array | None, *, exact: bool
-) -> Array:
-    form, wide, rounded = float_format(dtype), wide_dtype(dtype), round_to(expected, dtype)
-    got, wanted = actual.astype(wide), expected.astype(wide)
-    if not dtype.is_complex:
-        # Overflowing a little early or late is a small error: infinity is the next number up.
-        beyond = form.largest + form.ulp(np.asarray(form.largest, wide))
-        got = np.where(np.isfinite(wanted), np.clip(got, -beyond, beyond), got)
-    magnitude = np.abs(wanted)
-    if scale is not None:
-        magnitude = np.fmax(magnitude, np.where(np.isfinite(scale), np.abs(scale), 0))
-    errors = np.abs(got - wanted) / form.ulp(magnitude)
-
-    equal = _equal(actual.real, rounded.real) & _equal(actual.imag, rounded.imag)
-    if dtype.is_complex and not exact:
-        # Which part of a complex infinity is NaN differs between libraries, and C allows that.
-        equal |= ~np.isfinite(actual) & ~np.isfinite(rounded)
-    return np.where(equal, 0, np.where(np.isnan(errors), np.inf, errors))
-
-
-def _equal(a: Array, b: Array) -> Array:
-    return np.asarray((a == b) | (np.isnan(a) & np.isnan(b)))
+def _differ(a: Array, b: Array) -> Array:
+    """Where the values differ, or the signs of zeros."""
+    if a.dtype.kind == "c":
+        return np.asarray(_differ(a.real, b.real) | _differ(a.imag, b.imag))
+    return np.asarray(
+        (a != b) | (np.signbit(a) != np.signbit(b)) if a.dtype.kind == "f" else a != b
+    )

@@ -1,6 +1,8 @@
 """The record of what is true of an operator. What is broken where belongs in expectations."""
 
+import enum
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -14,11 +16,29 @@ from opgrid.opinfos.dtypes import Dtypes
 from opgrid.opinfos.recipes import ANYWHERE, Domain
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 from opgrid.opinfos.sparse import Refusal
+from opgrid.opinfos.sparse.inputs import sampler_of, sparse_inputs
 
 Function = Callable[..., Any]
 Sampler: TypeAlias = "Callable[[OpInfo, torch.dtype], Iterable[SampleInput]]"
 ErrorSampler: TypeAlias = "Callable[[OpInfo, torch.dtype], Iterable[ErrorInput]]"
 SparseSampler: TypeAlias = "Callable[[OpInfo, torch.dtype, torch.layout], Iterable[SampleInput]]"
+Tensors = tuple[torch.Tensor, ...]
+
+
+class Lacks(enum.Flag):
+    """What torch refuses for an operator, for some calls at least. Combine them with `|`.
+
+    A refusal that is not declared fails, and so does a declaration that no sample bears out.
+    Whatever is not refused must be right. A lack covers those that follow from it.
+    """
+
+    NOTHING = 0
+    BACKWARD = enum.auto()
+    DOUBLE_BACKWARD = enum.auto()
+    FORWARD_AD = enum.auto()
+    NESTED_FORWARD_AD = enum.auto()
+    META = enum.auto()
+    DERIVATIVES = BACKWARD | FORWARD_AD
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +49,10 @@ class Family:
     _: KW_ONLY
     samples: Sampler  # small calls with ordinary values, fit for every check
     edge_cases: "Sampler | None" = None  # special values, extreme magnitudes, long inputs
+    # Calls past the 32,768 elements at which kernels use threads. `elementwise` needs none.
+    large: "Sampler | None" = None
+    # All tensors broadcast, and an element of the result depends on theirs at its place alone.
+    elementwise: bool = False
     errors: "ErrorSampler | None" = None
     sparse_samples: "SparseSampler | None" = None
     operands: int = 1  # how many leading arguments are promoted to a common dtype
@@ -56,17 +80,30 @@ class OpInfo:
     kwargs: Mapping[str, Any] = field(default_factory=dict)  # given to every sample
     function: Function | None = None  # for an operator that is not under `torch`
     aliases: tuple[str, ...] = ()
+    self_position: int = 0  # of the argument that the method and the in-place form take as `self`
     supports_out: bool = True
+    lacks: Lacks = Lacks.NOTHING
+    deterministic: bool = True  # if not, as for `empty_like`, only dtypes and shapes are compared
+    # Where several results are right, as for an index among ties: maps each of them to one and
+    # the same, and a wrong one to something else. The reference returns that one.
+    canonical: Callable[[SampleInput, Tensors], Tensors] | None = None
     samples: "Sampler | None" = None
     edge_cases: "Sampler | None" = None
     errors: "ErrorSampler | None" = None
-    layouts: tuple[torch.layout, ...] = ()  # the sparse ones; every operator takes strided input
+    layouts: tuple[torch.layout, ...] = ()  # the sparse ones
+    supports_strided: bool = True
+    sparse_samples: "SparseSampler | None" = None  # in place of the family's
+    sparse_result: Callable[[SampleInput], torch.layout] | None = None  # the result's layout
+    dense_equivalent: Function | None = None  # stands in for the op on dense twins
     refusals: tuple[Refusal, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtypes", frozenset(self.dtypes))
-        if self.layouts and not self.family.sparse_samples:
-            raise ValueError(f"{self.name}: the family {self.family.name} has no sparse samples")
+        object.__setattr__(
+            self, "sparse_samples", self.sparse_samples or self.family.sparse_samples
+        )
+        if self.layouts and not sampler_of(self):
+            raise ValueError(f"{self.name} has layouts, but no sparse_samples")
 
     def __repr__(self) -> str:
         return f"OpInfo({self.full_name!r})"
@@ -91,9 +128,17 @@ class OpInfo:
 
     @property
     def inplace(self) -> Function | None:
-        if self.function:
-            return None
-        return find_in_torch(f"Tensor.{self.name}_") or find_in_torch(f"{self.name}_")
+        """The first of the in-place forms. Like the method, it takes `self` first."""
+        return next(iter(self.inplace_forms.values()), None)
+
+    @functools.cached_property
+    def inplace_forms(self) -> dict[str, Function]:
+        paths = () if self.function else (f"Tensor.{self.name}_", f"{self.name}_")
+        forms = {path: form for path in paths if (form := find_in_torch(path))}
+        function = self.function or find_in_torch(self.name)
+        if inspect.isfunction(function) and "inplace" in inspect.signature(function).parameters:
+            forms["inplace=True"] = functools.partial(function, inplace=True)
+        return forms
 
     @property
     def has_error_inputs(self) -> bool:
@@ -102,6 +147,11 @@ class OpInfo:
     @property
     def bound(self) -> Accuracy:
         return self.accuracy or self.family.accuracy
+
+    def result_dtypes(self, dtype: torch.dtype) -> tuple[torch.dtype, ...]:
+        """Of each output, for operands of `dtype`."""
+        dtypes = self.result(dtype)
+        return dtypes if isinstance(dtypes, tuple) else (dtypes,)
 
     def domain(self, operand: int = 0) -> Domain:
         return self.domains[operand] if operand < len(self.domains) else ANYWHERE
@@ -112,8 +162,13 @@ class OpInfo:
 
     def reference_inputs(self, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
         """The sample inputs, then the edge cases."""
-        edge_cases = self._build_all(device, dtype, self.family.edge_cases, self.edge_cases)
-        return itertools.chain(self.sample_inputs(device, dtype), edge_cases)
+        return itertools.chain(self.sample_inputs(device, dtype), self.edge_inputs(device, dtype))
+
+    def edge_inputs(self, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+        return self._build_all(device, dtype, self.family.edge_cases, self.edge_cases)
+
+    def large_inputs(self, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+        return self._build_all(device, dtype, self.family.large)
 
     def error_inputs(self, device: str, dtype: torch.dtype) -> Iterator[ErrorInput]:
         for errors in filter(None, (self.family.errors, self.errors)):
@@ -124,12 +179,7 @@ class OpInfo:
         self, device: str, dtype: torch.dtype, layout: torch.layout
     ) -> Iterator[SampleInput | ErrorInput]:
         """Calls with sparse operands. One that torch is known to refuse is an error input."""
-        if layout not in self.layouts or not self.family.sparse_samples:
-            return
-        for described in self.family.sparse_samples(self, dtype, layout):
-            sample = self._build(described, device, dtype)
-            rule = next((r for r in self.refusals if r.covers(sample.label, dtype, layout)), None)
-            yield ErrorInput(sample, rule.error, rule.message) if rule else sample
+        return sparse_inputs(self, device, dtype, layout)
 
     def _build_all(
         self, device: str, dtype: torch.dtype, *samplers: "Sampler | None"
