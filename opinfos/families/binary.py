@@ -53,6 +53,6 @@ one_dtype = replace(binary, promotes=False, casts_result=False)
 special_method = replace(
     number_on_right,
     samples=partial(pointwise.samples, shapes={"broadcast-right": ((2, 3), (3,))}, mixed=False),
-    edge_cases=pointwise.scalar_cases,
+    edge_cases=partial(pointwise.scalar_cases, tensors=False),
     errors=pointwise.errors,
 )

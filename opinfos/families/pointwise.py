@@ -23,6 +23,9 @@ from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 Shape = tuple[int, ...]
 
+# Kernels seldom look at the value of a 0-d tensor, so these landmarks are enough for its path.
+_AS_TENSORS = ("false", "0", "-1", "nan", "-inf", "huge", "max")
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pointwise(Family):
@@ -76,9 +79,8 @@ def samples(
     vectors = operands(op, *[(5,)] * family.operands)
     for group in () if dtype in family.vectors_only else family.numbers:
         numbers = {position: ordinary_number(op.domain(position), dtype) for position in group}
-        yield SampleInput(
-            f"number-{_sides(op, group)}", *(dict(enumerate(vectors)) | numbers).values()
-        )
+        given = (numbers.get(position, vector) for position, vector in enumerate(vectors))
+        yield SampleInput(f"number-{_sides(op, group)}", *given)
     if mixed and family.promotes and dtype in FLOATS | COMPLEX:
         kind, lower = ("real", dtype.to_real()) if dtype.is_complex else ("integer", torch.int64)
         for position in (0, family.operands - 1):
@@ -96,21 +98,24 @@ def edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield from scalar_cases(op, dtype)
 
 
-def scalar_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    """Each landmark as a Python number, or else as a 0-d tensor, against edge values."""
+def scalar_cases(op: OpInfo, dtype: torch.dtype, tensors: bool = True) -> Iterator[SampleInput]:
+    """Landmarks, as Python numbers and as 0-d tensors, against edge values."""
     family = pointwise(op)
     if dtype in family.vectors_only:
         return
     last = family.operands - 1
     others = combinations(*[tame(dtype, extremes=last == 1)] * last)
-    for group in family.numbers or ((last,),):
-        kind = "number" if family.numbers else "0-d"
+    groups = [("number", group) for group in family.numbers]
+    groups += [("0-d", (0,)), ("0-d", (last,))] if tensors else []
+    for kind, group in groups:
         for position, (name, landmark) in itertools.product(group, landmarks(dtype).items()):
+            if kind == "0-d" and name not in _AS_TENSORS:
+                continue
             columns = [*others[:position], landmark, *others[position:]]
             for companion in set(group) - {position}:
                 columns[companion] = round_to(ordinary_number(op.domain(companion), dtype), dtype)
             label = f"{kind}-{_sides(op, (position,))}={name}"
-            yield from where_defined(op, label, columns, as_numbers=bool(family.numbers))
+            yield from where_defined(op, label, columns, as_numbers=kind == "number")
 
 
 def where_defined(
