@@ -1,0 +1,139 @@
+"""Make an aten kernel wrong from Python, beneath everything that calls it.
+
+This reads torch's private table of kernels, since nothing public says which overloads have one.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+# What a fault's own code raises for a call that it was not written for. The call then goes through
+# unharmed: such an error would fail a test, and be counted as a catch.
+SENSELESS = (AttributeError, IndexError, RuntimeError, TypeError)
+
+
+@dataclass
+class Call:
+    """One call of a kernel. Its arguments are attributes, under their names in the schema."""
+
+    arguments: dict[str, Any]
+    kernel: Callable[[dict[str, Any]], Any]
+    harmless: bool = False  # set by a fault that turns out to change nothing in this call
+
+    def __getattr__(self, name: str) -> Any:
+        return self.arguments.get(name)
+
+    @property
+    def x(self) -> Any:
+        return next(iter(self.arguments.values()))
+
+    def run(self, /, **changes: Any) -> Any:
+        """The real kernel's result, with some arguments replaced."""
+        return self.kernel(self.arguments | changes)
+
+
+@dataclass(frozen=True)
+class Fault:
+    op: str  # the operator whose tests are run
+    what: str
+    when: Callable[[Call], Any]
+    spoil: Callable[[Call], Any]  # stands in for the kernel
+    # Names of aten operators or overloads; by default, all of `op` and of its in-place form.
+    kernels: str = ""
+    key: str = "CPU"
+
+    @property
+    def name(self) -> str:
+        return f"{self.op}: {self.what}"
+
+
+@dataclass
+class Planted:
+    """A fault lasts as long as this does."""
+
+    libraries: list[torch.library.Library] = field(default_factory=list)
+    entered: int = 0  # calls of the kernels
+    fired: int = 0  # those that the fault made wrong
+    busy: bool = False  # a fault's own arithmetic uses the real kernels
+
+
+def plant(fault: Fault, *, inert: bool = False) -> Planted:
+    """Replace the fault's kernels. With `inert`, the replacements only pass the call on."""
+    aten, prims = torch.library.Library("aten", "IMPL"), torch.library.Library("prims", "FRAGMENT")
+    planted, pending = Planted([aten, prims]), []
+    # `x + 2` reaches a Python kernel with a plain 2, and torch takes a number for a tensor only
+    # while an operator of the namespace `prims` runs. So real kernels are called from inside one.
+    prims.define("_with_numbers_as_tensors() -> ()")
+    prims.impl("_with_numbers_as_tensors", lambda: pending.pop()(), "CompositeImplicitAutograd")
+
+    def replacement(overload: Any, real: Any) -> Callable[..., Any]:
+        schema = overload._schema.arguments
+        defaults = {each.name: each.default_value for each in schema}
+
+        def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+            def run(arguments: dict[str, Any]) -> Any:
+                results = []
+                positional = [arguments[each.name] for each in schema if not each.kwarg_only]
+                keywords = {each.name: arguments[each.name] for each in schema if each.kwarg_only}
+                pending.append(
+                    lambda: results.append(real.call_boxed(keys, *positional, **keywords))
+                )
+                torch.ops.prims._with_numbers_as_tensors.default()
+                return results[0]
+
+            call = Call(defaults | dict(zip(defaults, args, strict=False)) | kwargs, run)
+            if planted.busy:
+                return call.run()
+            planted.entered, planted.busy = planted.entered + 1, True
+            try:
+                if inert or not _holds(fault.when, call):
+                    return call.run()
+                try:
+                    results = fault.spoil(call)
+                except SENSELESS:
+                    return call.run()
+                planted.fired += not call.harmless
+                return results
+            finally:
+                planted.busy = False
+
+        return kernel
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for overload in _overloads(fault):
+            kernel = replacement(overload, torch.library.get_kernel(overload, fault.key))
+            aten.impl(overload, kernel, fault.key, with_keyset=True, allow_override=True)
+    return planted
+
+
+def _holds(when: Callable[[Call], Any], call: Call) -> bool:
+    try:
+        return bool(when(call))
+    except SENSELESS:
+        return False
+
+
+def _overloads(fault: Fault) -> list[Any]:
+    default = fault.op.removeprefix("nn.functional.").replace(".", "_")
+    found = []
+    for name in fault.kernels.split() or (default, f"{default}_"):
+        packet_name, _, only = name.partition(".")
+        if only:
+            found.append(getattr(getattr(torch.ops.aten, packet_name), only))
+        elif packet := getattr(torch.ops.aten, packet_name, None):
+            every = (getattr(packet, overload) for overload in packet.overloads())
+            found += (overload for overload in every if _has_kernel(overload, fault.key))
+    if not found:
+        raise LookupError(f"{fault.name}: no kernel under the key {fault.key}")
+    return found
+
+
+def _has_kernel(overload: Any, key: str) -> bool:
+    name = overload.name()
+    return torch._C._dispatch_has_kernel(name) and (
+        torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+    )
