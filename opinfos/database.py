@@ -5,7 +5,7 @@ import pkgutil
 
 from opgrid.opinfos import definitions
 from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.sparse.support import with_sparse_support
+from opgrid.opinfos.sparse.table import with_sparse_support
 
 
 def _load() -> tuple[OpInfo, ...]:
@@ -15,7 +15,8 @@ def _load() -> tuple[OpInfo, ...]:
 
 
 op_db = _load()
-strided_ops = tuple(op for op in op_db if getattr(op, "supports_strided", True))
+strided_ops = tuple(op for op in op_db if op.supports_strided)
+sparse_ops = tuple(op for op in op_db if op.layouts)
 unary_ufuncs = tuple(op for op in op_db if op.family.name == "unary")
 binary_ufuncs = tuple(op for op in op_db if op.family.name == "binary")
 reduction_ops = tuple(op for op in op_db if op.family.name == "reduction")

@@ -1,25 +1,8 @@
 """Sparse inputs, and which of them each operator takes."""
 
-from opgrid.opinfos.sparse.tensors import (
-    BLOCKED,
-    COO,
-    CSC,
-    CSR,
-    SPARSE,
-    Refusal,
-    dense_twin,
-    sparse,
-    structures,
-)
+from opgrid.opinfos.sparse.buffers import dense_twin
+from opgrid.opinfos.sparse.levels import SPARSE
+from opgrid.opinfos.sparse.refusals import Refusal
+from opgrid.opinfos.sparse.structures import Structure, make_sparse, sparse
 
-__all__ = [
-    "BLOCKED",
-    "COO",
-    "CSC",
-    "CSR",
-    "SPARSE",
-    "Refusal",
-    "dense_twin",
-    "sparse",
-    "structures",
-]
+__all__ = ["SPARSE", "Refusal", "Structure", "dense_twin", "make_sparse", "sparse"]

@@ -1,46 +1,54 @@
-"""The sparse samples of an operator, each as a call that works or one that is refused."""
+"""The sparse samples of an operator, each as a call that works or as one that is refused."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import torch
 
 from opgrid.opinfos.samples import ErrorInput, SampleInput
-from opgrid.opinfos.sparse.tensors import sparse, structures
+from opgrid.opinfos.sparse import elementwise, reductions
+from opgrid.opinfos.sparse.levels import SPARSE, layout_name
+from opgrid.opinfos.sparse.refusals import refusal_for
 
 if TYPE_CHECKING:
     from opgrid.opinfos.opinfo import OpInfo, SparseSampler
 
-
-def _unary(op: "OpInfo", dtype: torch.dtype, layout: torch.layout) -> Iterator[SampleInput]:
-    for label, structure in structures(layout).items():
-        yield SampleInput(label, sparse(layout, structure, op.domain()))
-
-
-def _binary(op: "OpInfo", dtype: torch.dtype, layout: torch.layout) -> Iterator[SampleInput]:
-    for label, structure in structures(layout).items():
-        left = sparse(layout, structure, op.domain(0))
-        other = sparse(layout, replace(structure, density=0.7), op.domain(1))
-        yield SampleInput(f"{label}/sparse", left, other)
+_BY_FAMILY: dict[str, SparseSampler] = {
+    "unary": elementwise.one_operand,
+    "like": elementwise.one_operand,
+    "binary": elementwise.two_operands,
+    "reduction": reductions.along_dims,
+}
 
 
-_BY_FAMILY = {"unary": _unary, "like": _unary, "binary": _binary}
-
-
-def sampler_of(op: "OpInfo") -> "SparseSampler | None":
-    own: SparseSampler | None = getattr(op, "sparse_samples", None)
-    return own or _BY_FAMILY.get(op.family.name)
+def sampler_of(op: OpInfo) -> SparseSampler | None:
+    return op.sparse_samples or _BY_FAMILY.get(op.family.name)
 
 
 def sparse_inputs(
-    op: "OpInfo", device: str, dtype: torch.dtype, layout: torch.layout
+    op: OpInfo, device: str, dtype: torch.dtype, layout: torch.layout
 ) -> Iterator[SampleInput | ErrorInput]:
+    if layout in op.layouts:
+        for described in _described(op, dtype, layout):
+            sample = described.build(op.full_name, device, dtype)
+            yield refusal_for(op.refusals, sample) or sample
+
+
+def unsupported_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """The plain calls in each layout that the operator does not take, labelled with that layout."""
+    for layout in SPARSE:
+        if layout not in op.layouts:
+            # The samples of a structure come together, and the plain one is the first.
+            for sample in _described(op, dtype, layout):
+                if sample.label.partition("/")[0] != "plain":
+                    break
+                label = f"{layout_name(layout)}/{sample.label}"
+                yield sample.labelled(label).build(op.full_name, device, dtype)
+
+
+def _described(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Iterator[SampleInput]:
     sampler = sampler_of(op)
-    if layout not in op.layouts or not sampler:
-        return
-    for described in sampler(op, dtype, layout):
-        sample = described.with_kwargs(**{**op.kwargs, **described.kwargs})
-        sample = sample.build(op.full_name, device, dtype)
-        rule = next((r for r in op.refusals if r.covers(sample.label, dtype, layout)), None)
-        yield ErrorInput(sample, rule.error, rule.message) if rule else sample
+    for sample in sampler(op, dtype, layout) if sampler else ():
+        yield sample.with_kwargs(**{**op.kwargs, **sample.kwargs})

@@ -1,0 +1,328 @@
+"""Sparse samples of matrix products and solvers, and what some of them mean for dense tensors."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from opgrid.opinfos import memory
+from opgrid.opinfos.dtypes import is_inexact
+from opgrid.opinfos.families.matrix import dominant_diagonal
+from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.recipes import Recipe, rand, values
+from opgrid.opinfos.samples import SampleInput
+from opgrid.opinfos.sparse.levels import BSR, COO, CSC, CSR
+from opgrid.opinfos.sparse.refusals import Refusal, no_dtype, no_gradient, no_kernel
+from opgrid.opinfos.sparse.structures import (
+    PLAIN,
+    THOROUGH_DTYPES,
+    Structure,
+    sparse,
+    sparsified,
+    structures,
+)
+from opgrid.opinfos.sparse.support import (
+    Support,
+    as_dense,
+    sparse_if_all_are,
+)
+
+Samples = Iterator[SampleInput]
+Factors = Iterator[tuple[str, Recipe, Recipe, Structure]]  # and the structure of their product
+
+_WIDTH = 4  # of the dimension that the sparse operand does not have
+
+
+def _matrices(
+    layout: torch.layout, dtype: torch.dtype, batch_dims: int = 0
+) -> dict[str, Structure]:
+    """Without NaN and infinity, which the zeros of a dense twin would spread."""
+    return {
+        label: each
+        for label, each in structures(layout, dtype).items()
+        if len(each.shape) == 2
+        and len(each.batch) == batch_dims
+        and not each.dense
+        and label != "nan-inf"
+    }
+
+
+def _factors(dtype: torch.dtype, layout: torch.layout) -> Factors:
+    for label, structure in _matrices(layout, dtype).items():
+        (rows, inner), left = structure.shape, sparse(layout, structure)
+        other = replace(structure, block=structure.block[::-1], pattern=1)
+        width = _WIDTH // 2 * other.block[1]
+        product = replace(other, shape=(rows, width), block=(structure.block[0],) * 2, pattern=2)
+        yield f"{label}/dense", left, rand(inner, width), product
+        yield f"{label}/sparse", left, sparse(layout, replace(other, shape=(inner, width))), product
+        product = replace(product, shape=(width, inner), block=structure.block)
+        yield f"{label}/dense-first", rand(width, rows), left, product
+    if dtype in THOROUGH_DTYPES:
+        (rows, inner), left = PLAIN.shape, sparse(layout)
+        right, product = rand(inner, _WIDTH), Structure(shape=(rows, _WIDTH), pattern=2)
+        for arrange in (memory.transposed, memory.gapped, memory.expanded):
+            yield f"plain/dense/{arrange.__name__}", left, right.then(arrange), product
+        if dtype.is_complex:
+            yield "plain/dense/conjugate", left, right.then(memory.conjugate), product
+        other_layout = {CSR: CSC, CSC: CSR, COO: CSR}.get(layout, CSR)
+        right = sparse(other_layout, Structure(shape=(inner, _WIDTH), pattern=1))
+        yield "plain/sparse/other-layout", left, right, product
+
+
+def _scaled(
+    label: str, dtype: torch.dtype, added: Recipe, *factors: Recipe, nan: Recipe
+) -> Samples:
+    """With `beta=0` the first operand is ignored, and so is NaN in it."""
+    yield SampleInput(f"{label}/scaled", added, *factors, beta=2, alpha=3)
+    yield SampleInput(f"{label}/alpha-zero", added, *factors, beta=2, alpha=0)
+    yield SampleInput(f"{label}/beta-zero", nan if is_inexact(dtype) else added, *factors, beta=0)
+
+
+def _nans(*shape: int) -> Recipe:
+    return values(np.full(shape, np.nan))
+
+
+_SCALED = ("plain/dense", "plain/sparse", "plain/dense-first", "no-elements/dense")
+
+
+def mm(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    for label, left, right, _ in _factors(dtype, layout):
+        yield SampleInput(label, left, right)
+
+
+def by_dense(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    return (sample for sample in mm(op, dtype, layout) if "dense" in sample.label.split("/"))
+
+
+def addmm(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    for label, left, right, product in _factors(dtype, layout):
+        added = rand(*product.shape)
+        yield SampleInput(label, added, left, right)
+        if label in _SCALED:
+            yield from _scaled(label, dtype, added, left, right, nan=_nans(*product.shape))
+        if label == "plain/dense":
+            yield SampleInput(f"{label}/added-row", rand(product.shape[1]), left, right)
+        if label.endswith("/sparse"):
+            added = sparse(layout, product)
+            yield SampleInput(f"{label}/added-sparse", added, left, right, beta=2, alpha=3)
+
+
+def sspaddmm(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    for label, left, right, product in _factors(dtype, layout):
+        if "dense" in label.split("/"):
+            added = sparse(layout, product)
+            yield SampleInput(label, added, left, right)
+            if label in _SCALED:
+                nan = sparse(layout, replace(PLAIN, shape=product.shape, planted=(np.nan,)))
+                yield from _scaled(label, dtype, added, left, right, nan=nan)
+
+
+def mv(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    for label, structure in _matrices(layout, dtype).items():
+        yield SampleInput(f"{label}/vector", sparse(layout, structure), rand(structure.shape[1]))
+    vector = rand(PLAIN.shape[1])
+    for arrange in (memory.gapped, memory.expanded, *[memory.conjugate] * dtype.is_complex):
+        yield SampleInput(f"plain/vector/{arrange.__name__}", sparse(layout), vector.then(arrange))
+
+
+def addmv(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    for label, structure in _matrices(layout, dtype).items():
+        rows, inner = structure.shape
+        operands = rand(rows), sparse(layout, structure), rand(inner)
+        yield SampleInput(label, *operands)
+        if label in ("plain", "no-elements"):
+            yield from _scaled(label, dtype, *operands, nan=_nans(rows))
+        if label == "plain":
+            yield SampleInput("plain/added-scalar", rand(), *operands[1:])
+            yield SampleInput("plain/added-gapped", rand(rows).then(memory.gapped), *operands[1:])
+
+
+def _batches(dtype: torch.dtype, layout: torch.layout) -> Factors:
+    """The structures of a matrix, each with a batch. In COO, one matrix of the three is empty."""
+    for label, matrix in _matrices(layout, dtype).items():
+        structure = replace(matrix, batch=(3,))
+        (rows, inner), product = (
+            structure.shape,
+            replace(structure, shape=(matrix.shape[0], _WIDTH)),
+        )
+        yield f"{label}/dense", sparse(layout, structure), rand(3, inner, _WIDTH), product
+        if label == "plain":
+            product = replace(product, shape=(_WIDTH, inner))
+            yield "plain/dense-first", rand(3, _WIDTH, rows), sparse(layout, structure), product
+
+
+def bmm(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    for label, left, right, _ in _batches(dtype, layout):
+        yield SampleInput(label, left, right)
+
+
+def baddbmm(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    for label, left, right, product in _batches(dtype, layout):
+        yield SampleInput(label, rand(*product.size), left, right, beta=2, alpha=3)
+
+
+def matmul(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    """It hands over to the other products, which have every structure."""
+    (rows, inner), left = PLAIN.shape, sparse(layout)
+    yield SampleInput("plain/dense", left, rand(inner, _WIDTH))
+    yield SampleInput("plain/dense-first", rand(_WIDTH, rows), left)
+    yield SampleInput("plain/sparse", left, sparse(layout, Structure(shape=(inner, _WIDTH))))
+    yield SampleInput("plain/vector", left, rand(inner))
+    yield SampleInput("plain/dense-first/stack", rand(2, _WIDTH, rows), left)
+
+
+def sampled_addmm(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    for label, structure in (_matrices(layout, dtype) | _matrices(layout, dtype, 1)).items():
+        batch, (rows, columns) = structure.batch, structure.shape
+        added = sparse(layout, structure)
+        left, right = rand(*batch, rows, _WIDTH), rand(*batch, _WIDTH, columns)
+        yield SampleInput(label, added, left, right)
+        if label == "plain":
+            nan = sparse(layout, replace(structure, planted=(np.nan,)))
+            yield from _scaled(label, dtype, added, left, right, nan=nan)
+            yield SampleInput("plain/no-terms", added, rand(rows, 0), rand(0, columns), beta=2)
+            yield SampleInput("plain/stack", added, rand(2, rows, 3), rand(2, 3, columns))
+            yield SampleInput("plain/transposed", added, left.then(memory.transposed), right)
+
+
+def triangular_solve(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    """The other triangle is stored too, and must be ignored."""
+    for label, structure in _matrices(layout, dtype).items():
+        if structure.density != PLAIN.density or structure.planted or label == "no-columns":
+            continue  # the diagonal decides the pattern
+        size = structure.shape[0]
+        square = replace(structure, shape=(size, size))
+        matrix = sparsified(dominant_diagonal(size, holes=True), layout, square)
+        yield SampleInput(label, rand(size, 3), matrix)
+        if label == "plain":
+            yield SampleInput("plain/lower", rand(size, 3), matrix, upper=False)
+            yield SampleInput("plain/transpose", rand(size, 3), matrix, transpose=True)
+            yield SampleInput("plain/unit", rand(size, 3), matrix, unitriangular=True)
+            yield SampleInput("plain/gapped", rand(size, 3).then(memory.gapped), matrix)
+
+
+def sampled_product(
+    stored: torch.Tensor, added: torch.Tensor, a: torch.Tensor, b: torch.Tensor, **factors: float
+) -> torch.Tensor:
+    add = torch.addmm if a.ndim == 2 else torch.baddbmm
+    return add(added, a, b, **factors).masked_fill(~stored, 0)
+
+
+def reduced_product(
+    stored: torch.Tensor, a: torch.Tensor, b: torch.Tensor, reduce: str
+) -> torch.Tensor:
+    """The terms of the stored elements alone are reduced. Where there are none, the result is 0."""
+    count = stored.sum(1, keepdim=True)
+    if reduce == "mean" or not a.shape[1]:
+        return a @ b / count.clamp(min=1)
+    terms, ignored = a[:, :, None] * b, ~stored[:, :, None]
+    # Of terms that tie, the first gets the whole gradient.
+    pick, never = (torch.max, -torch.inf) if reduce == "amax" else (torch.min, torch.inf)
+    return pick(terms.masked_fill(ignored, never), 1).values.masked_fill(count == 0, 0)
+
+
+def _solution(b: torch.Tensor, a: torch.Tensor, **options: bool) -> torch.Tensor:
+    """Without the second output, since a sparse call does not copy its coefficients."""
+    return torch.triangular_solve(b, a, **options).solution
+
+
+def _by_rows(sample: SampleInput) -> torch.layout:
+    """The product of two compressed matrices is CSR."""
+    layout = sparse_if_all_are(sample)
+    return CSR if layout == CSC else layout
+
+
+_NO_SUCH_LAYOUTS = "computation on CPU is not implemented for"
+_TERMS = "!empty|no-elements"  # without any, no kernel runs
+# The compressed kernels are those of MKL.
+_BY_MKL = (
+    no_dtype(f"compressed integer|half {_TERMS}"),
+    Refusal("oblong-blocks", "doesn't support matrices with non-square blocks"),
+)
+_WITH_DENSE = (
+    Refusal(f"bsr dense-first {_TERMS}", _NO_SUCH_LAYOUTS),
+    Refusal(f"bsc dense {_TERMS}", _NO_SUCH_LAYOUTS),
+    *_BY_MKL,
+)
+# The gradient of a dense factor multiplies by the transposed blocks, from the side that MKL lacks.
+_BY_BLOCKS = no_gradient(f"blocked {_TERMS}")
+_BY_VECTOR = Refusal("bsc vector", "operation not supported for mat with SparseBsc")
+_MV = (no_kernel("out coo vector"), no_gradient("bsr"), *_BY_MKL)
+_MM = (
+    Refusal("coo other-layout", _NO_SUCH_LAYOUTS),
+    Refusal("blocked sparse", r"expected sparse compressed \(non-block\)"),
+    no_dtype("coo sparse integer|half"),
+    Refusal("out coo sparse|dense-first", "expand is unsupported for Sparse tensors"),
+    Refusal("resized compressed dense|dense-first !stack", "must match the existing size"),
+    *_WITH_DENSE,
+)
+_SPARSE_MM = (
+    Refusal("other-layout !csc", _NO_SUCH_LAYOUTS),
+    *_MM,
+    no_gradient("csr !dense"),
+    no_gradient("csc !dense-first"),
+    no_gradient("blocked"),
+)
+_ADDMM = (
+    Refusal("coo|csc other-layout", _NO_SUCH_LAYOUTS),
+    Refusal("coo added-sparse", "expected strided result tensor"),
+    Refusal("coo sparse|dense-first", "expected either 'mat1' to have sparse layout"),
+    Refusal("blocked added-sparse", r"expected sparse compressed \(non-block\)"),
+    Refusal(f"blocked sparse {_TERMS}", _NO_SUCH_LAYOUTS),
+    *_WITH_DENSE,
+)
+_SPARSE_ADDMM = (*_ADDMM, no_gradient("csr !dense"), no_gradient("csc|blocked"))
+_SAMPLED = (Refusal("backward batched-empty", "must be a matrix"), no_gradient("batched|stack"))
+_BMM = (Refusal("dense-first", "'mat2' must be dense"), no_dtype(f"half {_TERMS}"))
+_SSPMM = (no_dtype("half"), no_gradient())
+
+_product = partial(Support, result=sparse_if_all_are)
+_MM_OF_TWINS, _ADDMM_OF_TWINS = as_dense(torch.mm), as_dense(torch.addmm)
+
+SUPPORT = {
+    "mm": Support(
+        samples=mm, result=_by_rows, refusals=(*_MM, _BY_BLOCKS, no_gradient("csc sparse"))
+    ),
+    "matmul": Support(
+        samples=matmul, result=_by_rows, refusals=(_BY_VECTOR, *_MM, *_MV, _BY_BLOCKS)
+    ),
+    "mv": _product(layouts=(COO, CSR, CSC, BSR), samples=mv, refusals=_MV),
+    "bmm": _product(layouts=(COO,), samples=bmm, refusals=_BMM),
+    "addmm": _product(
+        samples=addmm, refusals=(*_ADDMM, _BY_BLOCKS, no_gradient("csc added-sparse"))
+    ),
+    "addmv": _product(layouts=(CSR, CSC, BSR), samples=addmv, refusals=_MV),
+    "triangular_solve": _product(
+        layouts=(CSR, BSR),
+        samples=triangular_solve,
+        refusals=(Refusal("bsr unit", "without blocksize argument"), no_gradient(), *_BY_MKL),
+        dense_equivalent=as_dense(_solution),
+    ),
+    "sparse.mm": _product(samples=mm, refusals=_SPARSE_MM, dense_equivalent=_MM_OF_TWINS),
+    **{
+        f"sparse.mm.{fold}": _product(
+            layouts=(CSR,), samples=by_dense, dense_equivalent=reduced_product
+        )
+        for fold in ("mean", "amax", "amin")
+    },
+    "sparse.addmm": _product(
+        samples=addmm, refusals=_SPARSE_ADDMM, dense_equivalent=_ADDMM_OF_TWINS
+    ),
+    "sparse.sampled_addmm": Support(
+        layouts=(CSR,),
+        samples=sampled_addmm,
+        refusals=_SAMPLED,
+        dense_equivalent=sampled_product,
+    ),
+    "smm": Support(
+        layouts=(COO,), samples=by_dense, refusals=_SSPMM, dense_equivalent=_MM_OF_TWINS
+    ),
+    "hspmm": Support(
+        layouts=(COO,), samples=by_dense, refusals=(no_gradient(),), dense_equivalent=_MM_OF_TWINS
+    ),
+    "sspaddmm": Support(
+        layouts=(COO,), samples=sspaddmm, refusals=_SSPMM, dense_equivalent=_ADDMM_OF_TWINS
+    ),
+}

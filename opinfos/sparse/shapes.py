@@ -1,0 +1,265 @@
+"""Sparse samples of the operators that move, pick and convert elements."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from opgrid.opinfos import memory
+from opgrid.opinfos.opinfo import OpInfo, SparseSampler
+from opgrid.opinfos.recipes import Recipe, rand, values
+from opgrid.opinfos.samples import SampleInput
+from opgrid.opinfos.sparse.elementwise import one_operand
+from opgrid.opinfos.sparse.levels import BLOCKED, BSC, BSR, COMPRESSED, COO, CSC, CSR, layout_name
+from opgrid.opinfos.sparse.refusals import Refusal, no_dtype, no_gradient, no_kernel, through_coo
+from opgrid.opinfos.sparse.structures import PLAIN, Structure, sparse, structures
+from opgrid.opinfos.sparse.support import (
+    Support,
+)
+
+Samples = Iterator[SampleInput]
+Arguments = Mapping[str, tuple[Any, ...]]  # by label
+
+
+def _called_with(arguments: Callable[[Structure], Arguments]) -> SparseSampler:
+    def samples(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+        for label, structure in structures(layout, dtype).items():
+            for name, rest in arguments(structure).items():
+                yield SampleInput(f"{label}/{name}", sparse(layout, structure), *rest)
+
+    return samples
+
+
+def _filled_dims(structure: Structure) -> Iterator[tuple[str, int, int]]:
+    """The name, place and size of a dimension of each kind, if it has elements to pick."""
+    for name, dim in structure.dims.items():
+        if size := structure.size[dim]:
+            yield name, dim, size
+
+
+@_called_with
+def select(structure: Structure) -> Arguments:
+    return {
+        f"{name}/{which}": (dim, index)
+        for name, dim, _ in _filled_dims(structure)
+        for which, index in {"second": 1, "last": -1}.items()
+    }
+
+
+def select_view(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    """A line is a view if its values are evenly spaced, which must not be left to chance."""
+    for sample in select(op, dtype, layout):
+        structure, dim, _ = sample.label.split("/")
+        by_chance = structure == "large" or (layout in BLOCKED and structure != "full")
+        if layout == COO or not by_chance or dim not in ("rows", "columns"):
+            yield sample
+
+
+@_called_with
+def narrow(structure: Structure) -> Arguments:
+    calls = {
+        name: (dim % len(structure.size), 1, size - 1 - (size > 2))
+        for name, dim, size in _filled_dims(structure)
+    }
+    more = {"rows/nothing": (0, 2, 0), "columns/from-end": (-1, 1, 2)}
+    return calls | (more if structure == PLAIN else {})
+
+
+def _index(*places: int) -> Recipe:
+    return values(places).of(torch.int64)
+
+
+@_called_with
+def index_select(structure: Structure) -> Arguments:
+    calls = {name: (dim, _index(size - 1, 0, 1, 0)) for name, dim, size in _filled_dims(structure)}
+    if structure == PLAIN or structure.pattern is None:
+        # The kernel picks one of three algorithms by the lengths of the index and of the tensor.
+        calls["rows/long"] = 0, _index(*[5, 3, 1, 1, 0, 4] * 150)
+        calls["rows/nothing"] = 0, _index()
+        calls["columns/gapped"] = 1, _index(3, 1, 2).then(memory.gapped)
+        calls["columns/int32"] = 1, _index(3, 1, 2).of(torch.int32)
+    return calls
+
+
+@_called_with
+def permute(structure: Structure) -> Arguments:
+    dims = tuple(range(len(structure.size)))
+    indexed, dense = (
+        dims[: len(dims) - len(structure.dense)],
+        dims[len(dims) - len(structure.dense) :],
+    )
+    calls = {"same": (dims,), "rotated": (indexed[1:] + indexed[:1] + dense[::-1],)}
+    return calls | ({"mixed": (dims[::-1],)} if indexed and dense else {})
+
+
+@_called_with
+def transpose(structure: Structure) -> Arguments:
+    first = len(structure.batch)
+    calls = {"same": (0, 0)}
+    if len(structure.shape) == 2:
+        calls["matrix"] = first + 1, first
+    if len(structure.batch) > 1:
+        calls["batch-dims"] = 0, 1
+    if len(structure.dense) > 1:
+        calls["dense-dims"] = -1, -2
+    if structure.shape and (structure.batch or structure.dense):
+        calls["mixed"] = 0, -1
+    return calls
+
+
+@_called_with
+def unsqueeze(structure: Structure) -> Arguments:
+    return {"first": (0,), "second": (1,), "last": (-1,)}
+
+
+def matrices(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    for label, structure in structures(layout, dtype).items():
+        if len(structure.size) <= 2:
+            yield SampleInput(label, sparse(layout, structure))
+
+
+def pairs(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    """A last dense dimension of two, for the parts of complex numbers."""
+    for label, structure in structures(layout, dtype).items():
+        if not structure.dense and not structure.strided_values:
+            yield SampleInput(label, sparse(layout, replace(structure, dense=(2,))))
+
+
+def joined(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    for label, structure in structures(layout, dtype).items():
+        others = (replace(structure, density=0), replace(structure, pattern=1))
+        tensors = [sparse(layout, each) for each in (structure, *others)]
+        for name, dim in structure.dims.items():
+            yield SampleInput(f"{label}/{name}", tensors, dim)
+    yield SampleInput("plain/with-dense", [sparse(layout), rand(*PLAIN.shape)], 0)
+
+
+def masked_by(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    for label, structure in structures(layout, dtype).items():
+        # torch documents that an element which the mask repeats is repeated in the result.
+        once = replace(
+            structure, duplicates=False, unsorted=structure.duplicates or structure.unsorted
+        )
+        mask = sparse(layout, once)
+        yield SampleInput(f"{label}/dense-first", rand(*structure.size), mask)
+        yield SampleInput(f"{label}/sparse", sparse(layout, replace(structure, pattern=1)), mask)
+    transposed = rand(*PLAIN.shape).then(memory.transposed)
+    yield SampleInput("plain/dense-first/transposed", transposed, sparse(layout))
+
+
+def into_blocks(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    for label, structure in structures(layout, dtype).items():
+        own = structure.block if layout in BLOCKED else (3, 2)
+        yield SampleInput(label, sparse(layout, structure), own)
+    yield SampleInput("plain/other-blocks", sparse(layout), (1, 4))
+    yield SampleInput("plain/unfit-blocks", sparse(layout), (4, 4))
+
+
+def _selected_layout(sample: SampleInput) -> torch.layout:
+    """A row or column of a compressed matrix is COO, and with no sparse dimension left, strided."""
+    x, dim = sample.input, sample.args[0] % sample.input.ndim
+    last = x.ndim - x.dense_dim()
+    if not last - x.sparse_dim() <= dim < last:
+        return x.layout
+    return COO if x.sparse_dim() > 1 else torch.strided
+
+
+def _transposed_layout(sample: SampleInput) -> torch.layout:
+    swapped = {CSR: CSC, CSC: CSR, BSR: BSC, BSC: BSR, COO: COO}
+    of_matrix = not sample.args or sample.label.endswith("/matrix")
+    return swapped[sample.input.layout] if of_matrix else sample.input.layout
+
+
+def _converting(layout: torch.layout, *refusals: Refusal, **fields: Any) -> Support:
+    if layout != torch.strided:
+        refusals += (no_gradient(f"complex !{layout_name(layout)}"),)
+    return Support(
+        refusals=refusals,
+        samples=into_blocks if layout in BLOCKED else one_operand,
+        result=lambda sample: layout,
+        dense_equivalent=lambda stored, x, *block: x.clone(),
+        **fields,
+    )
+
+
+_SELECT_COPY = (
+    Refusal("compressed batched rows|columns", "not supported for batched"),
+    no_gradient("!vector"),
+)
+_SELECT = (
+    *_SELECT_COPY,
+    Refusal("csr columns !no-elements|full", "no view exists"),
+    Refusal("csc rows !no-elements|full", "no view exists"),
+    Refusal("bsr rows|columns", "no view exists"),
+    Refusal("bsc rows", "no view exists"),
+)
+_IN_PLACE = Refusal("inplace compressed", "in-place transposition is not supported")
+_TRANSPOSE = (
+    _IN_PLACE,
+    Refusal("coo hybrid mixed|dense-dims", "transposed dimensions must be sparse"),
+    Refusal("compressed hybrid", "with dense dimensions are not supported"),
+    Refusal("compressed mixed", "can only transpose dimensions of the same type"),
+)
+_JOIN = (Refusal("with-dense", "a dense tensor was found at position 1"), no_kernel("out"))
+_SPARSE_MASK = (
+    Refusal("csc sparse !no-elements|empty", "Expected result Tensor to be of format CSR"),
+    Refusal("blocked sparse !no-elements|empty", r"expected sparse compressed \(non-block\)"),
+    through_coo("csr sparse batched !empty"),
+    no_gradient("compressed"),
+    no_dtype("csr sparse bool !no-elements"),
+)
+_TO_COMPRESSED = through_coo("coo batched|vector|no-sparse-dims")
+_TO_BLOCKED = (
+    Refusal("blocked other-blocks|unfit-blocks", "with blocksize changed"),
+    Refusal("unfit-blocks", "must be divisible by given blocksize"),
+    Refusal("csr|csc batched", "for batched inputs is not supported"),
+    no_gradient("csr|csc"),
+    _TO_COMPRESSED,
+)
+
+_coo_only = partial(Support, layouts=(COO,))
+
+SUPPORT = {
+    "select": Support(samples=select_view, result=_selected_layout, refusals=_SELECT),
+    "select_copy": Support(
+        layouts=COMPRESSED, samples=select, result=_selected_layout, refusals=_SELECT_COPY
+    ),
+    "index_select": _coo_only(samples=index_select, refusals=(no_kernel("out"), no_gradient())),
+    "narrow_copy": _coo_only(
+        samples=narrow,
+        refusals=(
+            Refusal("from-end", "Dimension -1 out of range"),
+            no_kernel("out"),
+            no_gradient(),
+        ),
+    ),
+    "permute": _coo_only(
+        samples=permute, refusals=(Refusal("mixed", "between sparse and dense dimensions"),)
+    ),
+    "transpose": Support(samples=transpose, result=_transposed_layout, refusals=_TRANSPOSE),
+    "t": Support(
+        samples=matrices,
+        result=_transposed_layout,
+        refusals=(Refusal("hybrid", "<= 2 sparse and 0 dense dimensions"), _IN_PLACE),
+    ),
+    "unsqueeze": _coo_only(samples=unsqueeze, refusals=(no_kernel("inplace"), no_gradient())),
+    "cat": _coo_only(samples=joined, refusals=(*_JOIN, no_gradient())),
+    "stack": _coo_only(samples=joined, refusals=_JOIN),
+    "clone": Support(samples=one_operand),
+    "view_as_real": _coo_only(samples=one_operand, refusals=(no_gradient(),)),
+    "view_as_complex": _coo_only(samples=pairs, refusals=(no_gradient(),)),
+    "sparse_mask": Support(
+        samples=masked_by,
+        refusals=_SPARSE_MASK,
+        dense_equivalent=lambda stored, x, mask: x.masked_fill(~stored, 0),
+    ),
+    "coalesce": _converting(COO, layouts=(COO,)),
+    "to_dense": _converting(torch.strided, no_gradient("compressed batched")),
+    "to_sparse": _converting(COO, no_gradient("compressed batched")),
+    "to_sparse_csr": _converting(CSR, _TO_COMPRESSED, layouts=(COO, CSR, CSC)),
+    "to_sparse_csc": _converting(CSC, _TO_COMPRESSED, layouts=(COO, CSR, CSC)),
+    "to_sparse_bsr": _converting(BSR, *_TO_BLOCKED),
+    "to_sparse_bsc": _converting(BSC, *_TO_BLOCKED),
+}
