@@ -13,9 +13,10 @@ import torch
 from opgrid.harness.expectations import Tolerance
 from opgrid.harness.ulps import errors_in_ulps
 from opgrid.harness.verdicts import WrongResult
-from opgrid.opinfos import memory, oracle
+from opgrid.opinfos import oracle
 from opgrid.opinfos.accuracy import EXACT, Accuracy
 from opgrid.opinfos.dtypes import dtype_name, is_inexact
+from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.numerics import Array, round_to, to_numpy
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.samples import SampleInput

@@ -11,7 +11,7 @@ from opgrid.opinfos.dtypes import is_inexact
 from opgrid.opinfos.families.pointwise import Pointwise
 from opgrid.opinfos.numerics import Array, round_to, to_numpy, wide_dtype, widen
 from opgrid.opinfos.opinfo import Function, OpInfo
-from opgrid.opinfos.references import PerDtype
+from opgrid.opinfos.references.unary import PerDtype
 from opgrid.opinfos.samples import SampleInput
 
 

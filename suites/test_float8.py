@@ -12,7 +12,7 @@ from opgrid.harness.classes import TestCase, instantiate_device_type_tests
 from opgrid.harness.comparison import assert_identical
 from opgrid.harness.decorators import dtypes
 from opgrid.opinfos.dtypes import FLOAT8, FLOATS, in_order
-from opgrid.opinfos.edge_values import both_signs, every_value, through_every_path
+from opgrid.opinfos.inputs.edge_values import both_signs, every_value, through_every_path
 from opgrid.opinfos.numerics import (
     Array,
     float_format,

@@ -18,7 +18,7 @@ from opgrid.harness.classes import TestCase, instantiate_device_type_tests
 from opgrid.harness.decorators import dtypes, ops
 from opgrid.harness.trial import run_check
 from opgrid.opinfos.database import strided_ops
-from opgrid.opinfos.gradient_samples import (
+from opgrid.opinfos.inputs.gradient_samples import (
     first_order_inputs,
     gradient_edges,
     gradient_inputs,

@@ -10,7 +10,7 @@ from opgrid.harness.trial import run_check
 from opgrid.opinfos.database import op_db
 from opgrid.opinfos.dtypes import ALL_TYPES, HALVES, dtype_name
 from opgrid.opinfos.families.pointwise import pointwise, promoting
-from opgrid.opinfos.mixed_operands import PARTNERS, mixed_inputs
+from opgrid.opinfos.inputs.mixed_operands import PARTNERS, mixed_inputs
 from opgrid.opinfos.opinfo import OpInfo
 
 # The special methods are reached through their symbols, in `test_promotion_operators`.

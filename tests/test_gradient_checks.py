@@ -26,7 +26,7 @@ from opgrid.harness.checks.gradients import (
 )
 from opgrid.harness.checks.precision import check_backward_memory, check_backward_precision
 from opgrid.harness.verdicts import Refused
-from opgrid.opinfos.gradient_samples import (
+from opgrid.opinfos.inputs.gradient_samples import (
     first_order_inputs,
     gradient_edges,
     gradient_inputs,

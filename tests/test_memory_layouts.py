@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from opgrid.opinfos import memory
+from opgrid.opinfos.inputs import memory
 
 STRIDES = {
     memory.gapped: (120, 40, 10, 2),

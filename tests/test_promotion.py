@@ -24,7 +24,7 @@ from torch import (
 from opgrid import WrongResult, op_db, run_check
 from opgrid.harness.checks import promotion, promotion_rules, promotion_sparse, promotion_syntax
 from opgrid.harness.checks.promotion import default_dtype
-from opgrid.opinfos.mixed_operands import PARTNERS, mixed_inputs
+from opgrid.opinfos.inputs.mixed_operands import PARTNERS, mixed_inputs
 from opgrid.opinfos.promotion import NoCommonDtype, can_cast, common_dtype, promote_types
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf", "ignore:Casting complex")

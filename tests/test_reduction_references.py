@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from opgrid import SampleInput, WrongResult, check_reference, op_db
-from opgrid.opinfos.order import earliest_among_ties
+from opgrid.opinfos.references.order import earliest_among_ties
 
 OPS = {op.full_name: op for op in op_db}
 nan, inf = math.nan, math.inf

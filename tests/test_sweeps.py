@@ -6,10 +6,10 @@ import torch
 
 from opgrid import WrongResult, check_reference, op_db, run_check
 from opgrid.opinfos.dtypes import COMPLEX, EVERY_TYPE, FLOAT8, HALVES, INTEGERS, in_order
-from opgrid.opinfos.edge_values import VECTORS, edge_values, through_every_path
 from opgrid.opinfos.families.cast import hard_to_convert
+from opgrid.opinfos.inputs.edge_values import VECTORS, edge_values, through_every_path
+from opgrid.opinfos.inputs.sweeps import sweeps
 from opgrid.opinfos.numerics import float_format, round_to, values_by_code
-from opgrid.opinfos.sweeps import sweeps
 
 OPS = {op.full_name: op for op in op_db}
 

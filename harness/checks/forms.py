@@ -12,13 +12,13 @@ from opgrid.harness.checks.errors import baseline, refusal_of
 from opgrid.harness.checks.inputs import gaps_untouched, unchanged
 from opgrid.harness.comparison import assert_agree, outputs
 from opgrid.harness.verdicts import NotApplicable, WrongResult
-from opgrid.opinfos import memory
 from opgrid.opinfos.dtypes import dtype_name, is_inexact
+from opgrid.opinfos.inputs import memory
+from opgrid.opinfos.inputs.variations import cast, varied, varied_at, with_one_tensor_twice
 from opgrid.opinfos.numerics import to_numpy, to_tensor
 from opgrid.opinfos.opinfo import Function, OpInfo, Tensors, find_in_torch
 from opgrid.opinfos.promotion import can_cast
 from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.variations import cast, varied, varied_at, with_one_tensor_twice
 
 __tracebackhide__ = True
 

@@ -20,8 +20,8 @@ from opgrid.harness.checks.differences import (
 from opgrid.harness.checks.errors import baseline, summary
 from opgrid.harness.comparison import outputs
 from opgrid.harness.verdicts import NotApplicable, Refused, WrongResult
-from opgrid.opinfos import memory
 from opgrid.opinfos.dtypes import dtype_name, is_inexact
+from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.opinfo import Lacks, OpInfo, Tensors
 from opgrid.opinfos.recipes import generator_for
 from opgrid.opinfos.samples import SampleInput

@@ -8,9 +8,9 @@ import torch
 
 from opgrid.harness.checks.errors import refusal_of
 from opgrid.opinfos.dtypes import dtype_name
+from opgrid.opinfos.inputs.variations import cast, one_of_each_kind, repeated, varied, varied_at
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.variations import cast, one_of_each_kind, repeated, varied, varied_at
 
 __tracebackhide__ = True
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 
 from opgrid.harness.verdicts import WrongResult
-from opgrid.opinfos import memory
+from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.opinfo import OpInfo, Tensors
 from opgrid.opinfos.samples import SampleInput
 

@@ -8,10 +8,10 @@ import torch
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.checks.reference import check_reference
 from opgrid.harness.comparison import assert_agree, outputs
-from opgrid.opinfos import memory
+from opgrid.opinfos.inputs import memory
+from opgrid.opinfos.inputs.variations import laid_out, one_of_each_kind, repeated
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.variations import laid_out, one_of_each_kind, repeated
 
 # A long input repeats this many values. It is prime, so a misplaced vector or chunk shows.
 _PERIOD = 13

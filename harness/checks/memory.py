@@ -7,10 +7,10 @@ import torch
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.checks.inputs import unchanged
 from opgrid.harness.comparison import assert_agree
-from opgrid.opinfos import memory
+from opgrid.opinfos.inputs import memory
+from opgrid.opinfos.inputs.variations import laid_out, with_one_tensor_twice
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.variations import laid_out, with_one_tensor_twice
 
 
 def memory_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:

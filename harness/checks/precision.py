@@ -11,13 +11,13 @@ from opgrid.harness.checks.errors import baseline
 from opgrid.harness.checks.gradients import as_map, for_each_choice, gradients, leaves, tracked
 from opgrid.harness.comparison import outputs
 from opgrid.harness.verdicts import NotApplicable, WrongResult
-from opgrid.opinfos import memory
 from opgrid.opinfos.dtypes import is_inexact
-from opgrid.opinfos.edge_values import VECTORS
+from opgrid.opinfos.inputs import memory
+from opgrid.opinfos.inputs.edge_values import VECTORS
+from opgrid.opinfos.inputs.variations import cast
 from opgrid.opinfos.numerics import Array, float_format
 from opgrid.opinfos.opinfo import Lacks, OpInfo, Tensors
 from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.variations import cast
 
 __tracebackhide__ = True
 

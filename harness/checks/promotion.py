@@ -13,15 +13,16 @@ import torch
 from opgrid.harness.checks.errors import refusal_of, summary
 from opgrid.harness.comparison import assert_agree, assert_form, assert_results
 from opgrid.harness.verdicts import NotApplicable, WrongResult
-from opgrid.opinfos import memory, oracle
+from opgrid.opinfos import oracle
 from opgrid.opinfos.dtypes import dtype_name, is_inexact
 from opgrid.opinfos.families.pointwise import pointwise
-from opgrid.opinfos.mixed_operands import PARTNERS, calls, mixed_inputs
+from opgrid.opinfos.inputs import memory
+from opgrid.opinfos.inputs.mixed_operands import PARTNERS, calls, mixed_inputs
+from opgrid.opinfos.inputs.variations import cast
 from opgrid.opinfos.numerics import numpy_dtype, to_numpy, to_tensor
 from opgrid.opinfos.opinfo import Function, OpInfo
 from opgrid.opinfos.promotion import NoCommonDtype, can_cast, category, scalar_dtype
 from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.variations import cast
 
 __tracebackhide__ = True
 

@@ -13,7 +13,7 @@ from opgrid.harness.verdicts import WrongResult
 from opgrid.opinfos import promotion
 from opgrid.opinfos.dtypes import EVERY_TYPE, dtype_name, in_order
 from opgrid.opinfos.families.binary import number_on_either_side
-from opgrid.opinfos.mixed_operands import NUMBERS, PARTNERS, Kind, calls, telling_values
+from opgrid.opinfos.inputs.mixed_operands import NUMBERS, PARTNERS, Kind, calls, telling_values
 from opgrid.opinfos.numerics import round_to, to_numpy, to_tensor
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.promotion import NoCommonDtype, accumulated, can_cast, common_dtype

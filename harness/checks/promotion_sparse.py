@@ -8,12 +8,12 @@ from opgrid.harness.checks.promotion import converted, must_refuse, why_refused
 from opgrid.harness.comparison import assert_agree
 from opgrid.harness.verdicts import NotApplicable
 from opgrid.opinfos.dtypes import ALL_TYPES, dtype_name, in_order
+from opgrid.opinfos.inputs.variations import cast
 from opgrid.opinfos.numerics import to_tensor
 from opgrid.opinfos.opinfo import Function, OpInfo
 from opgrid.opinfos.promotion import can_cast
 from opgrid.opinfos.samples import SampleInput
 from opgrid.opinfos.sparse import dense_twin
-from opgrid.opinfos.variations import cast
 
 __tracebackhide__ = True
 

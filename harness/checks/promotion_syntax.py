@@ -14,7 +14,7 @@ from opgrid.harness.verdicts import NotApplicable
 from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.dtypes import dtype_name
 from opgrid.opinfos.families.pointwise import pointwise
-from opgrid.opinfos.mixed_operands import PARTNERS, calls, telling_values, with_numbers
+from opgrid.opinfos.inputs.mixed_operands import PARTNERS, calls, telling_values, with_numbers
 from opgrid.opinfos.numerics import to_numpy, to_tensor
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.samples import SampleInput

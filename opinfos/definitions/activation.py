@@ -18,9 +18,9 @@ from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Function, Lacks, OpInfo
 from opgrid.opinfos.promotion import to_float
 from opgrid.opinfos.recipes import rand, values
-from opgrid.opinfos.references import pi_like, sigmoid
+from opgrid.opinfos.references.special_functions import ndtr
+from opgrid.opinfos.references.unary import pi_like, sigmoid
 from opgrid.opinfos.samples import ErrorInput, SampleInput
-from opgrid.opinfos.special_functions import ndtr
 
 # No standard gives these functions a sign of zero.
 _SMOOTH = replace(ONE_KERNEL, signed_zeros=False)

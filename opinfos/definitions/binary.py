@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from opgrid.opinfos import binary_references as references
 from opgrid.opinfos.accuracy import EXACT, ROUNDED, Accuracy
-from opgrid.opinfos.binary_references import scaled, swapped
 from opgrid.opinfos.dtypes import (
     ALL_TYPES,
     BOOL,
@@ -24,7 +22,6 @@ from opgrid.opinfos.dtypes import (
     WIDE_UNSIGNED,
     is_inexact,
 )
-from opgrid.opinfos.edge_values import magnitudes
 from opgrid.opinfos.families.binary import (
     at_origin,
     binary,
@@ -35,12 +32,15 @@ from opgrid.opinfos.families.binary import (
 )
 from opgrid.opinfos.families.pointwise import operands
 from opgrid.opinfos.families.scaled import factor_cases, factor_errors, factor_samples
+from opgrid.opinfos.inputs.edge_values import magnitudes
+from opgrid.opinfos.inputs.operand_values import combinations, tame
 from opgrid.opinfos.numerics import Array, as_complex
-from opgrid.opinfos.operand_values import combinations, tame
 from opgrid.opinfos.opinfo import Function, Lacks, OpInfo
 from opgrid.opinfos.promotion import common_dtype, to_complex, to_double, to_float
 from opgrid.opinfos.recipes import ANYWHERE, Domain, rand, values
-from opgrid.opinfos.references import PerDtype
+from opgrid.opinfos.references import binary as references
+from opgrid.opinfos.references.binary import scaled, swapped
+from opgrid.opinfos.references.unary import PerDtype
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 _binary = partial(OpInfo, family=binary)

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import torch
 
-from opgrid.opinfos.binary_references import isclose
 from opgrid.opinfos.dtypes import (
     ALL_TYPES,
     BOOL,
@@ -24,10 +23,11 @@ from opgrid.opinfos.families.binary import (
     one_dtype,
 )
 from opgrid.opinfos.families.pointwise import where_defined
-from opgrid.opinfos.operand_values import combinations, sweeps, tame
+from opgrid.opinfos.inputs.operand_values import combinations, sweeps, tame
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.promotion import to_bool
 from opgrid.opinfos.recipes import ANYWHERE, Domain, rand, values
+from opgrid.opinfos.references.binary import isclose
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 _LEFT, _RIGHT = [0, 0, 0, 1, 1, 1, 2, 2, 2], [0, 1, 2] * 3

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from opgrid.opinfos.accuracy import Accuracy
-from opgrid.opinfos.binary_references import swapped
 from opgrid.opinfos.definitions import binary, binary_logic
 from opgrid.opinfos.families.binary import special_method
 from opgrid.opinfos.families.pointwise import pointwise
 from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.references.binary import swapped
 
 _FUNCTIONS = {op.full_name: op for op in (*binary.OPS, *binary_logic.OPS)}
 

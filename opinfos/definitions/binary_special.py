@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from opgrid.opinfos import polynomials
 from opgrid.opinfos.accuracy import Accuracy
-from opgrid.opinfos.binary_references import FormatBound, times_log
 from opgrid.opinfos.dtypes import FLOATS, HALVES, REALS, WIDE_UNSIGNED
 from opgrid.opinfos.families.binary import at_origin, binary, number_on_either_side
 from opgrid.opinfos.families.pointwise import where_defined
+from opgrid.opinfos.inputs.operand_values import combinations
 from opgrid.opinfos.numerics import Array, float_format
-from opgrid.opinfos.operand_values import combinations
 from opgrid.opinfos.opinfo import Function, Lacks, OpInfo
 from opgrid.opinfos.promotion import to_float
 from opgrid.opinfos.recipes import ANYWHERE, Domain
-from opgrid.opinfos.references import scipy_special
+from opgrid.opinfos.references import polynomials
+from opgrid.opinfos.references.binary import FormatBound, times_log
+from opgrid.opinfos.references.unary import scipy_special
 from opgrid.opinfos.samples import SampleInput
 
 _special = partial(

@@ -24,9 +24,9 @@ from opgrid.opinfos.families.reduction import (
 from opgrid.opinfos.families.scan import exponential_sum_scale, finite_magnitudes, scan, scanning
 from opgrid.opinfos.numerics import Array, as_complex, to_tensor, widen
 from opgrid.opinfos.opinfo import Function, OpInfo, Tensors
-from opgrid.opinfos.order import same, take
 from opgrid.opinfos.promotion import accumulated, to_float
 from opgrid.opinfos.recipes import rand, values
+from opgrid.opinfos.references.order import same, take
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 _cumsum = partial(np.cumsum, axis=-1)

@@ -19,9 +19,9 @@ from opgrid.opinfos.families.searching import (
 )
 from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
 from opgrid.opinfos.opinfo import Lacks, OpInfo, Tensors
-from opgrid.opinfos.order import stable_order, take
 from opgrid.opinfos.promotion import to_bool, to_index
 from opgrid.opinfos.recipes import rand, values
+from opgrid.opinfos.references.order import stable_order, take
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 _STEPS = values([1, 3, 3, 5, 8])

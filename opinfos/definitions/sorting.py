@@ -13,9 +13,14 @@ from opgrid.opinfos.families.scan import scanning
 from opgrid.opinfos.families.sorting import kth, sorting, sorting_first_dim, top_k
 from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
 from opgrid.opinfos.opinfo import OpInfo, Tensors
-from opgrid.opinfos.order import earliest_among_ties, stable_order, take, with_first_index
 from opgrid.opinfos.promotion import to_index
 from opgrid.opinfos.recipes import rand
+from opgrid.opinfos.references.order import (
+    earliest_among_ties,
+    stable_order,
+    take,
+    with_first_index,
+)
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 

@@ -8,8 +8,6 @@ from functools import partial
 import numpy as np
 import torch
 
-from opgrid.opinfos import references
-from opgrid.opinfos import special_functions as exact
 from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.conditioning import ONE_KERNEL, Conditioned
 from opgrid.opinfos.dtypes import BOOL, COMPLEX, HALVES, REALS, WIDE_UNSIGNED
@@ -18,7 +16,9 @@ from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Function, Lacks, OpInfo
 from opgrid.opinfos.promotion import to_float
 from opgrid.opinfos.recipes import Domain, rand, values
-from opgrid.opinfos.references import scipy_special
+from opgrid.opinfos.references import special_functions as exact
+from opgrid.opinfos.references import unary as references
+from opgrid.opinfos.references.unary import scipy_special
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 _POSITIVE = (Domain(0.05, 9),)

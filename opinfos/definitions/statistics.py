@@ -27,9 +27,9 @@ from opgrid.opinfos.families.reduction import (
 )
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Function, OpInfo
-from opgrid.opinfos.order import earliest_among_ties, run_starts, take, with_first_index
 from opgrid.opinfos.promotion import to_real
 from opgrid.opinfos.recipes import rand, values
+from opgrid.opinfos.references.order import earliest_among_ties, run_starts, take, with_first_index
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 

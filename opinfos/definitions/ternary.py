@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.accuracy import EXACT, Accuracy
-from opgrid.opinfos.binary_references import scaled
 from opgrid.opinfos.dtypes import (
     ALL_TYPES,
     BOOL,
@@ -21,14 +20,15 @@ from opgrid.opinfos.dtypes import (
     WIDE_UNSIGNED,
     is_inexact,
 )
-from opgrid.opinfos.edge_values import through_every_path
 from opgrid.opinfos.families.pointwise import Pointwise, ordinary_number
 from opgrid.opinfos.families.scaled import factor_cases, factor_errors, factor_samples
 from opgrid.opinfos.families.ternary import choice, fill, ternary
+from opgrid.opinfos.inputs.edge_values import through_every_path
+from opgrid.opinfos.inputs.operand_values import combinations, tame
 from opgrid.opinfos.numerics import Array
-from opgrid.opinfos.operand_values import combinations, tame
 from opgrid.opinfos.opinfo import Function, OpInfo
 from opgrid.opinfos.recipes import ANYWHERE, Domain, rand, values
+from opgrid.opinfos.references.binary import scaled
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from opgrid.opinfos import references
 from opgrid.opinfos.accuracy import EXACT, ROUNDED
 from opgrid.opinfos.conditioning import ONE_KERNEL
 from opgrid.opinfos.dtypes import (
@@ -28,7 +27,8 @@ from opgrid.opinfos.numerics import Array, as_complex, float_format, round_to
 from opgrid.opinfos.opinfo import Function, Lacks, OpInfo
 from opgrid.opinfos.promotion import to_bool, to_float, to_real, to_real_float
 from opgrid.opinfos.recipes import Domain
-from opgrid.opinfos.references import PerDtype
+from opgrid.opinfos.references import unary as references
+from opgrid.opinfos.references.unary import PerDtype
 
 _UNIT = (Domain(-0.95, 0.95),)
 _POSITIVE = (Domain(0.05, 9),)

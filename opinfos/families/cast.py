@@ -8,13 +8,13 @@ import torch
 
 from opgrid.opinfos.accuracy import EXACT
 from opgrid.opinfos.dtypes import is_inexact
-from opgrid.opinfos.edge_values import edge_values, every_value, through_every_path
 from opgrid.opinfos.families.unary import SHAPES, admitted
+from opgrid.opinfos.inputs.edge_values import edge_values, every_value, through_every_path
+from opgrid.opinfos.inputs.sweeps import sweeps
 from opgrid.opinfos.numerics import Array, float_format, numpy_dtype, round_to
 from opgrid.opinfos.opinfo import Family, OpInfo
 from opgrid.opinfos.recipes import Domain, rand, values
 from opgrid.opinfos.samples import ErrorInput, SampleInput
-from opgrid.opinfos.sweeps import sweeps
 
 # Every dtype has room for these, with or without a sign.
 _HELD_BY_ALL = Domain(0, 9)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import torch
 
 from opgrid.opinfos.accuracy import EXACT
-from opgrid.opinfos.edge_values import edge_values, through_every_path
 from opgrid.opinfos.families.refused import NOT_A_TENSOR
 from opgrid.opinfos.families.unary import unary
+from opgrid.opinfos.inputs.edge_values import edge_values, through_every_path
 from opgrid.opinfos.opinfo import Family, OpInfo
 from opgrid.opinfos.recipes import rand, values
 from opgrid.opinfos.samples import ErrorInput, SampleInput

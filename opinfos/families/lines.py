@@ -14,10 +14,10 @@ import torch
 
 from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.dtypes import is_inexact
+from opgrid.opinfos.inputs.rows import peaks, plain_row, row_classes
 from opgrid.opinfos.numerics import Array, round_to
 from opgrid.opinfos.opinfo import Family, OpInfo, Sampler
 from opgrid.opinfos.recipes import ANYWHERE, Domain, Recipe, computed
-from opgrid.opinfos.rows import peaks, plain_row, row_classes
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 T = TypeVar("T")

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.dtypes import COMPLEX, FLOATS, Dtypes, is_inexact
-from opgrid.opinfos.edge_values import edge_values, through_every_path
 from opgrid.opinfos.families.refused import overlapping_out
+from opgrid.opinfos.inputs.edge_values import edge_values, through_every_path
+from opgrid.opinfos.inputs.operand_values import Number, combinations, landmarks, sweeps, tame
 from opgrid.opinfos.numerics import Array, round_to
-from opgrid.opinfos.operand_values import Number, combinations, landmarks, sweeps, tame
 from opgrid.opinfos.opinfo import Family, OpInfo
 from opgrid.opinfos.recipes import Domain, Recipe, rand, values
 from opgrid.opinfos.samples import ErrorInput, SampleInput

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.accuracy import EXACT
-from opgrid.opinfos.edge_values import edge_values
 from opgrid.opinfos.families.lines import LONG
+from opgrid.opinfos.inputs.edge_values import edge_values
 from opgrid.opinfos.opinfo import Family, OpInfo
 from opgrid.opinfos.recipes import Recipe, rand, values
 from opgrid.opinfos.samples import SampleInput

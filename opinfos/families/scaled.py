@@ -7,8 +7,8 @@ import torch
 
 from opgrid.opinfos.dtypes import is_inexact
 from opgrid.opinfos.families.pointwise import operands, ordinary_number, pointwise, where_defined
+from opgrid.opinfos.inputs.operand_values import Number, combinations, tame
 from opgrid.opinfos.numerics import numpy_dtype
-from opgrid.opinfos.operand_values import Number, combinations, tame
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.recipes import ANYWHERE, Domain
 from opgrid.opinfos.samples import ErrorInput, SampleInput

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.accuracy import EXACT
-from opgrid.opinfos.edge_values import edge_values, through_every_path
 from opgrid.opinfos.families import pointwise
 from opgrid.opinfos.families.refused import overlapping_out
+from opgrid.opinfos.inputs.edge_values import edge_values, through_every_path
+from opgrid.opinfos.inputs.operand_values import combinations, landmarks
 from opgrid.opinfos.numerics import Array
-from opgrid.opinfos.operand_values import combinations, landmarks
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.recipes import ANYWHERE, Recipe, computed, rand, values
 from opgrid.opinfos.samples import ErrorInput, SampleInput

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.dtypes import is_inexact
-from opgrid.opinfos.edge_values import edge_values, through_every_path
 from opgrid.opinfos.families.refused import NOT_A_TENSOR, overlapping_out
+from opgrid.opinfos.inputs.edge_values import edge_values, through_every_path
+from opgrid.opinfos.inputs.sweeps import sweeps
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import ErrorSampler, Family, OpInfo
 from opgrid.opinfos.recipes import rand, values
 from opgrid.opinfos.samples import ErrorInput, SampleInput
-from opgrid.opinfos.sweeps import sweeps
 
 Options = Mapping[str, Mapping[str, Any]]  # keyword arguments by label
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from opgrid.opinfos import memory
 from opgrid.opinfos.dtypes import is_inexact
+from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.recipes import Domain, rand, values
 from opgrid.opinfos.samples import SampleInput
 from opgrid.opinfos.sparse.levels import COMPRESSED, COO, CSC, CSR

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from opgrid.opinfos import memory
 from opgrid.opinfos.dtypes import is_inexact
 from opgrid.opinfos.families.matrix import dominant_diagonal
+from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.recipes import Recipe, rand, values
 from opgrid.opinfos.samples import SampleInput

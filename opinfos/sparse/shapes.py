@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from opgrid.opinfos import memory
+from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.opinfo import OpInfo, SparseSampler
 from opgrid.opinfos.recipes import Recipe, rand, values
 from opgrid.opinfos.samples import SampleInput

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from opgrid.opinfos import memory
 from opgrid.opinfos.dtypes import is_inexact
+from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.numerics import Array, round_to, to_numpy
 from opgrid.opinfos.recipes import ANYWHERE, Domain, Recipe
 from opgrid.opinfos.sparse.buffers import Buffers, pack

@@ -11,7 +11,7 @@ from numpy.polynomial import polynomial
 
 from opgrid.opinfos.numerics import Array, as_complex
 from opgrid.opinfos.opinfo import Function
-from opgrid.opinfos.references import cos_pi, pi_like, scipy_special, sin_pi, with_limits
+from opgrid.opinfos.references.unary import cos_pi, pi_like, scipy_special, sin_pi, with_limits
 
 
 def _erfcx(size: Array) -> Array:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 import numpy as np
 import torch
 
-from opgrid.opinfos import memory
+from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
 from opgrid.opinfos.samples import SampleInput
 

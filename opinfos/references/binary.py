@@ -13,7 +13,7 @@ from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.numerics import Array, as_complex, float_format, round_to
 from opgrid.opinfos.opinfo import Function
 from opgrid.opinfos.promotion import common_dtype, to_float
-from opgrid.opinfos.references import log1p
+from opgrid.opinfos.references.unary import log1p
 from opgrid.opinfos.samples import SampleInput
 
 

@@ -11,7 +11,7 @@ import math
 import numpy as np
 import torch
 
-from opgrid.opinfos.edge_values import both_signs, every_value
+from opgrid.opinfos.inputs.edge_values import both_signs, every_value
 from opgrid.opinfos.numerics import Array, as_complex, float_format, numpy_dtype, round_to
 
 # A band has this many points in each of two spacings, and a wide band more in equal ratios.

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import torch
 
-from opgrid.opinfos import memory
 from opgrid.opinfos.dtypes import ALL_TYPES, COMPLEX32, dtype_name, in_order, is_inexact
 from opgrid.opinfos.families.pointwise import Pointwise, pointwise
+from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.numerics import Array, float_format, round_to, to_tensor
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.promotion import category

@@ -5,13 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from opgrid.opinfos import memory
 from opgrid.opinfos.dtypes import dtype_name, is_inexact
-from opgrid.opinfos.edge_values import VECTORS
-from opgrid.opinfos.numerics import Array, to_tensor
-from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.variations import (
+from opgrid.opinfos.inputs import memory
+from opgrid.opinfos.inputs.edge_values import VECTORS
+from opgrid.opinfos.inputs.variations import (
     cast,
     cycled,
     laid_out,
@@ -20,6 +17,9 @@ from opgrid.opinfos.variations import (
     varied_at,
     with_one_tensor_twice,
 )
+from opgrid.opinfos.numerics import Array, to_tensor
+from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.samples import SampleInput
 
 _LAYOUTS = (memory.transposed, memory.channels_last, memory.conjugate)
 _INTEGERS = np.array([-3, 2, 1, 5, -1])

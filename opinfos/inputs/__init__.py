@@ -1,0 +1,1 @@
+"""The values and memory layouts that families draw their samples from."""
