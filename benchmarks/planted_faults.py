@@ -21,7 +21,7 @@ from typing import TextIO
 
 import pytest
 import torch
-from fault_table import FAULTS
+from faults import FAULTS
 from planting import Fault, plant
 
 # Imported once here, and not again in each fork.

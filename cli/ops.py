@@ -41,6 +41,6 @@ def _describe(op: "OpInfo") -> dict[str, Any]:
         "family": op.family.name,
         "dtypes": [dtype_name(dtype) for dtype in in_order(op.dtypes)],
         "layouts": ["strided", *(str(layout).removeprefix("torch.") for layout in op.layouts)],
-        "has_reference": op.reference is not None,
+        "has_reference": op.has_reference,
         "has_error_inputs": op.has_error_inputs,
     }

@@ -141,6 +141,11 @@ class OpInfo:
         return forms
 
     @property
+    def has_reference(self) -> bool:
+        """Whether something that is independent of torch says what the result must be."""
+        return self.reference is not None
+
+    @property
     def has_error_inputs(self) -> bool:
         return bool(self.errors or self.family.errors)
 

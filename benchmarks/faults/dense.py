@@ -1,10 +1,5 @@
-"""Faults of the kinds that kernels really have, by kind. Each is wrong only in a narrow case.
+"""Faults in elementwise operators, reductions, scans and searches, by kind."""
 
-In a condition or a change, `c` is the call, `c.x` its first argument and `r` the right result.
-"""
-
-# ruff: noqa: I001
-# fmt: off
 from math import inf, nan
 
 import torch
@@ -25,9 +20,19 @@ from spoilers import (
     where,
     with_slope,
 )
-from torch import bfloat16, complex64, complex128, float16, float32, float64, int8, int16, int32, int64, uint8
-
-COO, CSR = "SparseCPU", "SparseCsrCPU"
+from torch import (
+    bfloat16,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+)
 
 
 def threaded(c):
@@ -181,17 +186,5 @@ FAULTS = {
         F("lt", "casts the right operand to the left's dtype", lambda c: c.x.dtype == int32 and c.other.is_floating_point(), given(other=lambda c: c.other.int()), "lt.Tensor"),
         F("rsqrt", "integers ignore the default dtype", lambda c: c.x.dtype == int64 and torch.get_default_dtype() == float64, returning(lambda r, c: r.float()), "rsqrt.default"),
         F("sum", "converts to dtype= after summing", lambda c: c.dtype == float32 and c.x.dtype == bfloat16, result(lambda r, c: r.bfloat16())),
-    ),
-    "sparse": (
-        F("abs", "BSC only", lambda c: c.x.layout == torch.sparse_bsc, last(lambda v: v + 1), key=CSR),
-        F("sin", "int32 indices", lambda c: c.x.crow_indices().dtype == int32, scaled(1.01), key=CSR),
-        F("neg", "batched CSC", lambda c: c.x.layout == torch.sparse_csc and c.x.ccol_indices().ndim > 1, last(lambda v: v + 1), key=CSR),
-        F("sqrt", "takes duplicates one by one", lambda c: not c.x.is_coalesced(), given(self=lambda c: torch.sparse_coo_tensor(c.x._indices(), c.x._values(), c.x.shape, is_coalesced=True, check_invariants=False)), "sqrt.default", COO),
-        F("add", "ignores alpha", lambda c: c.alpha != 1, given(alpha=1), key=COO),
-        F("add", "claims to be coalesced", lambda c: c.x.is_sparse and not c.x.is_coalesced(), returning(lambda r, c: r._coalesced_(True)), "add.Tensor", COO),
-        F("mul", "hybrid COO", lambda c: c.x.is_sparse and c.x.dense_dim(), last(lambda v: v + 1), key=COO),
-        F("addmm", "ignores beta when nothing is stored", lambda c: c.mat1.layout == torch.sparse_csr and not c.mat1._nnz(), given(beta=1), key=CSR),
-        F("mm", "non-square blocks", lambda c: c.x.layout == torch.sparse_bsr and c.x.values().shape[-1] != c.x.values().shape[-2], scaled(1.01), key=CSR),
-        F("sum", "a CSR matrix with an empty row", lambda c: (c.x.crow_indices().diff() == 0).any() and c.x._nnz(), last(lambda v: v + 1), key=CSR),
     ),
 }
