@@ -1,15 +1,13 @@
-"""Matrix products and a triangular solver."""
+"""Matrix products."""
 
 from functools import partial
 
-from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, COMPLEX, FLOATS, HALVES
+from opgrid.opinfos.dtypes import ALL_TYPES, BOOL
 from opgrid.opinfos.families.matrix import (
     added_product,
     broadcast_products,
     product,
     products,
-    substitution,
-    triangular,
 )
 from opgrid.opinfos.opinfo import OpInfo
 
@@ -24,11 +22,4 @@ OPS = (
     _added("addmm", family=products(added=True)),
     _added("addmv", family=products(vector=True, added=True)),
     _added("baddbmm", family=products(batch=(2,), added=True)),
-    OpInfo(
-        "triangular_solve",
-        family=triangular,
-        dtypes=(FLOATS | COMPLEX) - HALVES,
-        reference=substitution,
-        result=lambda dtype: (dtype, dtype),
-    ),
 )

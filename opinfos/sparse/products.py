@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.dtypes import is_inexact
-from opgrid.opinfos.families.matrix import dominant_diagonal
+from opgrid.opinfos.families.solvers import dominant_diagonal
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.recipes import Recipe, rand, values
