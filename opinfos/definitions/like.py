@@ -1,4 +1,4 @@
-"""The `*_like` factories of a constant."""
+"""The `*_like` factories that fill a tensor with a constant, or with nothing."""
 
 from functools import partial
 
@@ -13,4 +13,6 @@ _like = partial(OpInfo, family=like, dtypes=EVERY_TYPE, supports_out=False, lack
 OPS = (
     _like("ones_like", reference=np.ones_like),
     _like("zeros_like", reference=np.zeros_like),
+    _like("full_like", kwargs={"fill_value": 3}, reference=np.full_like),
+    _like("empty_like", reference=np.zeros_like, deterministic=False),  # gives the shape alone
 )

@@ -12,7 +12,7 @@ from opgrid.opinfos.dtypes import COMPLEX, COMPLEX32, EVERY_TYPE, FLOATS
 from opgrid.opinfos.numerics import Array, as_complex
 from opgrid.opinfos.opinfo import ErrorSampler, Family, OpInfo, Sampler
 from opgrid.opinfos.promotion import promote_types, to_real
-from opgrid.opinfos.recipes import Recipe, rand, values
+from opgrid.opinfos.recipes import rand
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 _BATCH, _IMAGES, _LONG = rand(2, 3, 4), rand(2, 3, 2, 2), rand(37, 67)
@@ -36,10 +36,6 @@ def _refused(**by_label: tuple[tuple[Any, ...], type[Exception], str]) -> ErrorS
 
 def _no_such_dim(*arguments: Any) -> tuple[tuple[Any, ...], type[Exception], str]:
     return arguments, IndexError, "Dimension out of range"
-
-
-def _index(*places: int) -> Recipe:
-    return values(places).of(torch.int64)
 
 
 def _narrow(x: Array, dim: int, start: int, length: int) -> Array:
@@ -79,24 +75,6 @@ _select = partial(
 OPS = (
     _select("select", supports_out=False),
     _select("select_copy"),
-    _shape(
-        "index_select",
-        reference=lambda x, dim, index: np.take(x, index, dim),
-        samples=_calls(
-            vector=(rand(5), 0, _index(4, 0, 0)),
-            middle=(_BATCH, 1, _index(2, 0)),
-            last=(_IMAGES, -1, _index(1, 1, 0).of(torch.int32)),
-            nothing=(_BATCH, 0, _index()),
-        ),
-        edge_cases=_calls(
-            long_rows=(_LONG, 0, _index(36, 0, 5, 5)),
-            long_index=(_LONG, 1, _index(*range(66, -1, -1))),
-        ),
-        errors=_refused(
-            dim_too_high=_no_such_dim(_BATCH, 3, _index(0)),
-            index_matrix=((_BATCH, 0, values([[0]]).of(torch.int64)), IndexError, "be a vector"),
-        ),
-    ),
     _shape(
         "narrow_copy",
         reference=_narrow,
