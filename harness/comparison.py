@@ -17,7 +17,7 @@ from opgrid.opinfos import oracle
 from opgrid.opinfos.accuracy import EXACT, Accuracy
 from opgrid.opinfos.dtypes import dtype_name, is_inexact
 from opgrid.opinfos.inputs import memory
-from opgrid.opinfos.numerics import Array, round_to, to_numpy
+from opgrid.opinfos.numerics import Array, float_format, round_to, to_numpy
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.samples import SampleInput
 
@@ -51,7 +51,9 @@ def assert_results(
 ) -> None:
     """Each output has the expected dtype and values, within `slack` times the op's bound."""
     names = _assert_forms(actual, [(numbers.shape, dtype) for numbers, dtype in expected], what)
-    if op.deterministic:
+    if op.identities:
+        _assert_identities(op, sample, actual, what)
+    elif op.deterministic:
         for position, result in enumerate(_canonical(op, sample, actual)):
             exact = expected[position][0]
             rounded = round_to(exact, result.dtype)
@@ -64,6 +66,9 @@ def assert_agree(op: OpInfo, sample: SampleInput, actual: Any, expected: Any, wh
     """Two results of torch agree. Each may be off by the op's bound, in opposite directions."""
     names = _assert_forms(actual, [(tuple(x.shape), x.dtype) for x in outputs(expected)], what)
     if op.deterministic and not all(map(_identical, outputs(actual), outputs(expected))):
+        if op.identities:
+            _assert_identities(op, sample, actual, what)
+            return
         pairs = zip(_canonical(op, sample, actual), _canonical(op, sample, expected), strict=True)
         for position, (result, other) in enumerate(pairs):
             numbers, bound = to_numpy(other), _Bound(op, sample, position, slack=2)
@@ -79,6 +84,28 @@ def assert_identical(actual: torch.Tensor, expected: torch.Tensor, what: str) ->
 
 def _canonical(op: OpInfo, sample: SampleInput, result: Any) -> tuple[torch.Tensor, ...]:
     return op.canonical(sample, outputs(result)) if op.canonical else outputs(result)
+
+
+@np.errstate(all="ignore")
+def _assert_identities(op: OpInfo, sample: SampleInput, actual: Any, what: str) -> None:
+    """They are judged in the coarsest dtype among the results, which `out=` may have lowered."""
+    results = outputs(actual)
+    inexact = (result.dtype for result in results if is_inexact(result.dtype))
+    dtype = max(inexact, key=lambda each: float_format(each).eps)
+    limit = max(op.bound.at(sample, 0).ulps_for(dtype), (_tolerance.get() or Tolerance()).ulps)
+    for identity in oracle.identities(op, sample, results):
+        left, right = np.broadcast_arrays(identity.left, identity.right)
+        errors = np.where(left == right, 0, np.inf)
+        if identity.scale is not None:
+            ulp = float_format(dtype).ulp(np.asarray(identity.scale, np.float64))
+            errors = np.fmin(errors, np.abs(left - right) / ulp)
+        if (wrong := errors > limit).any():
+            index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+            text = f"{what} breaks {identity.claim!r} at {list(index)}: "
+            text += f"{left[index]!s}, expected {right[index]!s}"
+            if np.isfinite(errors[index]):
+                text += f" (off by {errors[index]:.3g} ULPs, {limit:g} allowed)"
+            raise WrongResult(f"{text}; {wrong.sum()} of {wrong.size} elements are wrong")
 
 
 def assert_form(actual: object, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> None:

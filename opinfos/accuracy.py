@@ -55,6 +55,16 @@ class Accuracy:
         )
 
 
+@dataclass(frozen=True)
+class Identity:
+    """An equation that results must satisfy: exactly, or within the bound in ULPs of `scale`."""
+
+    claim: str
+    left: Any
+    right: Any
+    scale: Any = None
+
+
 EXACT = Accuracy(ulps=0, half_ulps=0, complex_ulps=0)
 # IEEE 754's basic operations. The excess allows for rounding twice, in float32 and in 16 bits.
 ROUNDED = Accuracy(ulps=0.501, half_ulps=0.501, complex_ulps=4)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import torch
 
 from opgrid.opinfos import promotion
-from opgrid.opinfos.accuracy import Accuracy
+from opgrid.opinfos.accuracy import Accuracy, Identity
 from opgrid.opinfos.dtypes import Dtypes
 from opgrid.opinfos.recipes import ANYWHERE, Domain
 from opgrid.opinfos.samples import ErrorInput, SampleInput
@@ -58,6 +58,8 @@ class Family:
     operands: int = 1  # how many leading arguments are promoted to a common dtype
     accuracy: Accuracy = field(default_factory=Accuracy)
     takes_out: Callable[[SampleInput], bool] = lambda sample: True  # some overloads have no `out=`
+    # Whether a variation of a sample still has a result with a meaning. It may be singular now.
+    well_posed: Callable[[SampleInput], bool] = lambda sample: True
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,6 +89,12 @@ class OpInfo:
     # Where several results are right, as for an index among ties: maps each of them to one and
     # the same, and a wrong one to something else. The reference returns that one.
     canonical: Callable[[SampleInput, Tensors], Tensors] | None = None
+    # For a decomposition: takes its results as arrays, then the reference's arguments, and yields
+    # what must hold. Any results that satisfy it are right, if they have the reference's shapes.
+    identities: Callable[..., Iterable[Identity]] | None = None
+    # Takes the operator, then its arguments, and is differentiated in its place: it keeps an input
+    # Hermitian under any step, or takes the arbitrary phase out of a result.
+    differentiated: Function | None = None
     samples: "Sampler | None" = None
     edge_cases: "Sampler | None" = None
     errors: "ErrorSampler | None" = None
@@ -152,6 +160,12 @@ class OpInfo:
     @property
     def bound(self) -> Accuracy:
         return self.accuracy or self.family.accuracy
+
+    def for_derivatives(self) -> "OpInfo":
+        if self.differentiated is None:
+            return self
+        function = functools.partial(self.differentiated, self.callable)
+        return replace(self, function=function, differentiated=None)
 
     def result_dtypes(self, dtype: torch.dtype) -> tuple[torch.dtype, ...]:
         """Of each output, for operands of `dtype`."""

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from opgrid.opinfos import promotion
+from opgrid.opinfos.accuracy import Identity
 from opgrid.opinfos.dtypes import is_inexact
 from opgrid.opinfos.families.pointwise import Pointwise
 from opgrid.opinfos.numerics import Array, round_to, to_numpy, wide_dtype, widen
-from opgrid.opinfos.opinfo import Function, OpInfo
+from opgrid.opinfos.opinfo import Function, OpInfo, Tensors
 from opgrid.opinfos.references.unary import PerDtype
 from opgrid.opinfos.samples import SampleInput
 
@@ -26,6 +27,14 @@ def expected_values(op: OpInfo, sample: SampleInput) -> tuple[Array, ...]:
         raise ValueError(f"{op.full_name} has no reference")
     results = _evaluate(op.reference, op, sample)
     return tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
+
+
+def identities(op: OpInfo, sample: SampleInput, results: Tensors) -> list[Identity]:
+    def claims(*args: Any, **kwargs: Any) -> list[Identity]:
+        arrays = tuple(map(widen, results))
+        return list(op.identities(arrays, *args, **kwargs)) if op.identities else []
+
+    return list(_evaluate(claims, op, sample))
 
 
 def error_scale(op: OpInfo, sample: SampleInput) -> Array | None:

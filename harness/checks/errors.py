@@ -44,6 +44,8 @@ def baseline(op: OpInfo, sample: SampleInput) -> Any:
     A variation may be no valid call, as when it puts a zero in a divisor. That the op's own
     samples run is for `check_dtype` and `check_inputs_unchanged` to say.
     """
+    if not op.family.well_posed(sample):
+        raise NotApplicable
     try:
         return sample.pass_to(op)
     except Exception as error:

@@ -89,6 +89,7 @@ def check_inplace_gradients(op: OpInfo, sample: SampleInput) -> None:
 def _check_doubles(
     op: OpInfo, sample: SampleInput, compare: Comparison, excuses: Lacks, *, singly: bool = True
 ) -> None:
+    op = op.for_derivatives()
     results = [x for x in outputs(baseline(op, sample)) if is_inexact(x.dtype)]
     if not results or any(x.dtype not in DOUBLES for x in results):
         raise NotApplicable

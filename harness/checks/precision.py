@@ -33,6 +33,7 @@ _NUDGES = 6
 
 def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
     """The gradient is near that of double precision, for inputs that are a few roundings away."""
+    op = op.for_derivatives()
     results = [x for x in outputs(baseline(op, sample)) if is_inexact(x.dtype)]
     if not results:
         raise NotApplicable
