@@ -65,8 +65,8 @@ def _evaluate(function: Function, op: OpInfo, sample: SampleInput) -> Any:
     working, count = working_dtype(op, sample), op.family.operands
 
     def convert(operand: Any) -> Any:
-        if operand is None:
-            return None
+        if operand is None or isinstance(operand, str):
+            return operand
         if isinstance(operand, list | tuple):
             return [convert(each) for each in operand]
         if not isinstance(operand, torch.Tensor):

@@ -63,7 +63,7 @@ def common_dtype(operands: Iterable[object]) -> torch.dtype:
     for operand in operands:
         if isinstance(operand, torch.Tensor):
             ranks[0 if operand.ndim else 1].append(operand.dtype)
-        elif operand is not None:
+        elif operand is not None and not isinstance(operand, str):
             ranks[2].append(scalar_dtype(operand))
     weakest_first = (functools.reduce(promote_types, rank) for rank in reversed(ranks) if rank)
     return functools.reduce(_outranked_by, weakest_first)
