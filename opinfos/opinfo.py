@@ -81,6 +81,8 @@ class OpInfo:
     variant: str = ""  # tells apart entries of one name
     kwargs: Mapping[str, Any] = field(default_factory=dict)  # given to every sample
     function: Function | None = None  # for an operator that is not under `torch`
+    # Positions and keywords of the tensors that have no derivative by design, as class weights.
+    constants: tuple[int | str, ...] = ()
     aliases: tuple[str, ...] = ()
     self_position: int = 0  # of the argument that the method and the in-place form take as `self`
     supports_out: bool = True
@@ -174,6 +176,12 @@ class OpInfo:
 
     def domain(self, operand: int = 0) -> Domain:
         return self.domains[operand] if operand < len(self.domains) else ANYWHERE
+
+    def variables(self, sample: SampleInput) -> list[int]:
+        """The places in `sample.tensors` of those that are not `constants`."""
+        arguments = (*enumerate(sample.positional), *sample.kwargs.items())
+        keys = [key for key, value in arguments for _ in SampleInput("", value).tensors]
+        return [place for place, key in enumerate(keys) if key not in self.constants]
 
     def sample_inputs(self, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
         """Small calls with ordinary values."""

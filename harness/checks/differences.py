@@ -42,7 +42,7 @@ def slope(function: Map, point: Tensors, direction: Tensors) -> Slope:
         moved = (x.add(v, alpha=steps * _STEP) for x, v in zip(point, direction, strict=True))
         try:
             values = flatten(function(*moved))
-        except RuntimeError as error:  # the point is at the edge of what the op accepts
+        except (RuntimeError, ValueError) as error:  # at the edge of what the op accepts
             reject_assertion(error)
             raise NotApplicable from error
         if values.shape != middle.shape:  # as for `unique` at a tie

@@ -93,7 +93,7 @@ def _check_doubles(
     results = [x for x in outputs(baseline(op, sample)) if is_inexact(x.dtype)]
     if not results or any(x.dtype not in DOUBLES for x in results):
         raise NotApplicable
-    places = [i for i, tensor in enumerate(sample.tensors) if tensor.dtype in DOUBLES]
+    places = [i for i in op.variables(sample) if sample.tensors[i].dtype in DOUBLES]
 
     def compare_at(chosen: Sequence[int], rng: np.random.Generator) -> None:
         tensors = sample.tensors

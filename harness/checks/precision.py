@@ -78,7 +78,8 @@ def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
             )
 
     with np.errstate(all="ignore"):
-        for_each_choice(op, sample, places, compare, Lacks.BACKWARD)
+        variables = [place for place in op.variables(sample) if place in places]
+        for_each_choice(op, sample, variables, compare, Lacks.BACKWARD)
 
 
 def check_backward_memory(op: OpInfo, sample: SampleInput) -> None:
