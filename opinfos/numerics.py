@@ -154,10 +154,15 @@ def widen(tensor: torch.Tensor) -> Array:
 
 def to_tensor(numbers: ArrayLike, dtype: torch.dtype, device: str | torch.device) -> torch.Tensor:
     """A new contiguous tensor of `numbers`, rounded to `dtype`."""
-    rounded = round_to(numbers, dtype)
-    stored = torch.from_numpy(_encode(rounded, dtype) if dtype in _CARRIERS else rounded)
+    stored = torch.from_numpy(to_codes(numbers, dtype))
     # Copied into torch's own memory: what NumPy owns cannot be resized, and is aligned otherwise.
-    return torch.empty(rounded.shape, dtype=dtype, device=device).copy_(stored.view(dtype))
+    return torch.empty(stored.shape, dtype=dtype, device=device).copy_(stored.view(dtype))
+
+
+def to_codes(numbers: ArrayLike, dtype: torch.dtype) -> Array:
+    """An array whose bytes are those of a tensor of `numbers`, rounded to `dtype`."""
+    rounded = round_to(numbers, dtype)
+    return _encode(rounded, dtype) if dtype in _CARRIERS else rounded
 
 
 def _encode(rounded: Array, dtype: torch.dtype) -> Array:

@@ -25,6 +25,14 @@ SparseSampler: TypeAlias = "Callable[[OpInfo, torch.dtype, torch.layout], Iterab
 Tensors = tuple[torch.Tensor, ...]
 
 
+class Sharing(enum.Enum):
+    """Whether the results use the memory of an input."""
+
+    NEVER = enum.auto()
+    ALWAYS = enum.auto()  # a view, or the input itself
+    MAYBE = enum.auto()  # torch leaves it open
+
+
 class Lacks(enum.Flag):
     """What torch refuses for an operator, for some calls at least. Combine them with `|`.
 
@@ -55,7 +63,8 @@ class Family:
     elementwise: bool = False
     errors: "ErrorSampler | None" = None
     sparse_samples: "SparseSampler | None" = None
-    operands: int = 1  # how many leading arguments are promoted to a common dtype
+    # How many leading arguments are promoted to a common dtype. 0 for factories: no tensor at all.
+    operands: int = 1
     accuracy: Accuracy = field(default_factory=Accuracy)
     takes_out: Callable[[SampleInput], bool] = lambda sample: True  # some overloads have no `out=`
     # Whether a variation of a sample still has a result with a meaning. It may be singular now.
@@ -87,6 +96,11 @@ class OpInfo:
     self_position: int = 0  # of the argument that the method and the in-place form take as `self`
     supports_out: bool = True
     lacks: Lacks = Lacks.NOTHING
+    sharing: Sharing | Callable[[SampleInput], Sharing] = Sharing.NEVER
+    # False where the layout of the tensors is refused or changes the meaning, as for `view`.
+    takes_memory: Callable[[SampleInput], bool] = lambda sample: True
+    # Those of the result, for the calls in which torch documents them.
+    strides: Callable[[SampleInput], tuple[int, ...] | None] | None = None
     deterministic: bool = True  # if not, as for `empty_like`, only dtypes and shapes are compared
     # Where several results are right, as for an index among ties: maps each of them to one and
     # the same, and a wrong one to something else. The reference returns that one.
@@ -143,7 +157,9 @@ class OpInfo:
 
     @functools.cached_property
     def inplace_forms(self) -> dict[str, Function]:
-        paths = () if self.function else (f"Tensor.{self.name}_", f"{self.name}_")
+        paths: tuple[str, ...] = () if self.function else (f"Tensor.{self.name}_", f"{self.name}_")
+        if self.name.endswith("_") and not self.name.endswith("__"):
+            paths = (f"Tensor.{self.name}",)  # and `function` is a twin that writes to a copy
         forms = {path: form for path in paths if (form := find_in_torch(path))}
         function = self.function or find_in_torch(self.name)
         if inspect.isfunction(function) and "inplace" in inspect.signature(function).parameters:

@@ -53,6 +53,8 @@ def working_dtype(op: OpInfo, sample: SampleInput) -> torch.dtype:
 
 
 def _common_dtype(op: OpInfo, sample: SampleInput) -> torch.dtype:
+    if not op.family.operands:
+        return torch.get_default_dtype()
     first = op.family.first_promoted if isinstance(op.family, Pointwise) else 0
     operands = sample.positional[first : op.family.operands]
     lists = (each if isinstance(each, list | tuple) else (each,) for each in operands)

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -68,6 +69,10 @@ class Recipe:
     def of(self, dtype: torch.dtype) -> "Recipe":
         """The same in a fixed dtype, whichever the test has: an index, a mask."""
         return Recipe(lambda rng, _, device: self.build(rng, dtype, device))
+
+
+# For the `device=` of a factory. It stands for the device of the test, and not for a tensor.
+DEVICE = Recipe(lambda rng, dtype, device: cast(torch.Tensor, torch.device(device)))
 
 
 def computed(make: Callable[[np.random.Generator, torch.dtype], ArrayLike]) -> Recipe:

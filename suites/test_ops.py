@@ -27,6 +27,7 @@ from opgrid.opinfos.database import strided_ops
 from opgrid.opinfos.opinfo import OpInfo
 
 out_ops = tuple(op for op in strided_ops if op.supports_out)
+tensor_ops = tuple(op for op in strided_ops if op.family.operands)  # all but the factories
 
 # For what happens before a kernel is chosen, one dtype of each category is enough.
 CATEGORIES = (torch.bool, torch.int64, torch.float32, torch.complex128)
@@ -37,11 +38,11 @@ class TestCommon(TestCase):
     def test_reference(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
         run_check(check_reference, op, op.reference_inputs(device, dtype))
 
-    @ops(strided_ops)
+    @ops(tensor_ops)
     def test_inputs_unchanged(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
         run_check(check_inputs_unchanged, op, op.reference_inputs(device, dtype))
 
-    @ops(strided_ops)
+    @ops(tensor_ops)
     def test_memory(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
         run_check(check_memory, op, memory_inputs(op, device, dtype))
 

@@ -67,6 +67,8 @@ def check_inplace(op: OpInfo, sample: SampleInput) -> None:
     as_method = sample.self_first(op.self_position)
     if not op.inplace_forms or not isinstance(as_method.input, torch.Tensor):
         raise NotApplicable
+    if not op.takes_memory(sample):
+        raise NotApplicable
     expected = baseline(op, sample.map(memory.contiguous))
     for name, form in op.inplace_forms.items():
         _check_inplace_form(op, sample, form, expected, f"self after {name}")

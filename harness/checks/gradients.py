@@ -40,7 +40,7 @@ _MISSING = re.compile(
 
 def is_differentiable(op: OpInfo) -> bool:
     """Whether the op takes double precision and has a floating result."""
-    floating = any(map(is_inexact, op.result_dtypes(torch.float64)))
+    floating = op.family.operands > 0 and any(map(is_inexact, op.result_dtypes(torch.float64)))
     return floating and op.deterministic and not op.dtypes.isdisjoint(DOUBLES)
 
 

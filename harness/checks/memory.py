@@ -7,6 +7,7 @@ import torch
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.checks.inputs import unchanged
 from opgrid.harness.comparison import assert_agree
+from opgrid.harness.verdicts import NotApplicable
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.variations import laid_out, with_one_tensor_twice
 from opgrid.opinfos.opinfo import OpInfo
@@ -24,6 +25,8 @@ def memory_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Sampl
 
 def check_memory(op: OpInfo, sample: SampleInput) -> None:
     """The result is that for contiguous copies of the tensors."""
+    if not op.takes_memory(sample):
+        raise NotApplicable
     expected = baseline(op, sample.map(memory.contiguous))
     with unchanged(sample):
         actual = sample.pass_to(op)

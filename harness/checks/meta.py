@@ -15,7 +15,10 @@ def check_meta(op: OpInfo, sample: SampleInput) -> None:
     """Meta tensors give meta tensors of the real results' shapes and dtypes."""
     expected = outputs(sample.pass_to(op))
     results: list[torch.Tensor] = []
-    if error := refusal_of(lambda: results.extend(outputs(sample.map(_on_meta).pass_to(op)))):
+    call = sample.map(_on_meta)
+    if "device" in call.kwargs:
+        call = call.with_kwargs(device="meta")
+    if error := refusal_of(lambda: results.extend(outputs(call.pass_to(op)))):
         if Lacks.META in op.lacks:
             return
         raise Refused(f"the meta device raised {summary(error)}") from error

@@ -10,5 +10,7 @@ def check_reference(op: OpInfo, sample: SampleInput) -> None:
     """The result has the stated dtype, and the reference's shape and values."""
     # First, so that an operator that writes to its input cannot change what is expected.
     values, dtypes = oracle.expected_values(op, sample), oracle.result_dtypes(op, sample)
+    if len(dtypes) == 1:  # it holds for any number of outputs, as of `split`
+        dtypes *= len(values)
     result = sample.pass_to(op)
     assert_results(op, sample, result, list(zip(values, dtypes, strict=True)), "the result")
