@@ -25,3 +25,15 @@ def index(places: ArrayLike) -> Recipe:
 def no_such_dim(*args: object, **kwargs: object) -> ErrorInput:
     sample = SampleInput("dim-too-high", *args, **kwargs)
     return ErrorInput(sample, IndexError, "Dimension out of range")
+
+
+def refused(
+    label: str,
+    message: str,
+    /,
+    *args: object,
+    error: type[Exception] = RuntimeError,
+    **kwargs: object,
+) -> ErrorInput:
+    """A call that must raise, as a rule a RuntimeError."""
+    return ErrorInput(SampleInput(label, *args, **kwargs), error, message)
