@@ -34,7 +34,8 @@ DOUBLES = (torch.float64, torch.complex128)
 Comparison = Callable[[Map, Tensors, np.random.Generator], None]
 
 _MISSING = re.compile(
-    r"not implemented|(not|n't) support|not differentiable|modified by an inplace", re.IGNORECASE
+    r"not implemented|(not |n't |un)support|not differentiable|modified by an inplace",
+    re.IGNORECASE,
 )
 
 
