@@ -22,6 +22,8 @@ from opgrid.opinfos.samples import SampleInput
 
 __tracebackhide__ = True
 
+_RESIZED = "An output with one or more elements was resized|The number of elements in the out"
+
 
 def check_method(op: OpInfo, sample: SampleInput) -> None:
     """The method of `Tensor` agrees with the function, and so does each form of each alias."""
@@ -90,8 +92,12 @@ def _check_inplace_form(
     aliased = sum(tensor is target for tensor in call.tensors) > 1
     if same_shape and expected.dtype == target.dtype and (op.family.elementwise or not aliased):
         write()
-    elif refusal_of(write):
-        return
+    else:
+        with warnings.catch_warnings():
+            # A conjugate `self` that changes its shape is written as if it were `out=`.
+            warnings.filterwarnings("ignore", _RESIZED)
+            if refusal_of(write):
+                return
     # A form such as `t_` changes the shape of `self` by design. Broadcasting must not.
     if not can_cast(expected.dtype, original.dtype) or (op.family.elementwise and not same_shape):
         result = f"{dtype_name(expected.dtype)}{list(expected.shape)}"
@@ -145,6 +151,8 @@ def check_out_strided(op: OpInfo, sample: SampleInput) -> None:
             layout(x) if i < count and memory.applies(layout, x) else x.clone()
             for i, x in enumerate(blanks)
         )
+        if not op.family.takes_out(sample.with_kwargs(out=outs)):
+            continue
         what = f"{memory.layout_name(layout)} out="
         with gaps_untouched(outs, what):
             _write(op, sample, outs)
@@ -160,7 +168,7 @@ def check_out_resized(op: OpInfo, sample: SampleInput) -> None:
     for what, more in {"too small": -1, "too large": 5}.items():
         outs = tuple(x.new_ones(1, max(x.numel() + more, 1)) for x in expected)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "An output with one or more elements was resized")
+            warnings.filterwarnings("ignore", _RESIZED)
             if not refusal_of(functools.partial(_write, op, sample, outs)):
                 assert_agree(op, sample, outs, expected, f"out=, {what} before,")
 
