@@ -11,7 +11,7 @@ from opgrid import suites
 from opgrid.harness import expectations
 from opgrid.harness.expectations import Expectation
 
-_SELECTORS = ("op", "check", "device", "dtype", "layout", "sample", "cpu_capability")
+_SELECTORS = ("op", "check", "device", "dtype", "layout", "sample", "cpu_capability", "cpu_feature")
 _INTRODUCTION = """\
 # Known bugs of torch
 
@@ -87,7 +87,7 @@ def _where(bug: Expectation, quote: str = "") -> str:
     selected = {key: getattr(bug, key) for key in _SELECTORS if key not in ("op", "sample")}
     selected["torch"] = (str(bug.torch),) if bug.torch else ()
     parts = [
-        f"{key.replace('cpu_capability', 'CPU capability')} {_listed(values, quote)}"
+        f"{key.replace('cpu_', 'CPU ')} {_listed(values, quote)}"
         for key, values in selected.items()
         if values
     ]

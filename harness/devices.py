@@ -23,6 +23,12 @@ def device_argument(device_type: str) -> str:
     return device_type if device_type == "cpu" else f"{device_type}:0"
 
 
+def cpu_features() -> list[str]:
+    """The instruction sets from which oneDNN and MKL choose, whatever ATen's capability is."""
+    found = getattr(torch.cpu, "get_capabilities", dict)()  # older versions do not say
+    return [name for name, present in found.items() if present is True]
+
+
 def missing_dtypes(device_type: str) -> Dtypes:
     return _MISSING_DTYPES.get(device_type, frozenset())
 

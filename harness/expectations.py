@@ -26,6 +26,7 @@ _SELECTORS: dict[str, Callable[[str], str]] = {
     "layout": spelling.layout_pattern,
     "sample": str.strip,
     "cpu_capability": lambda name: name.strip().lower(),
+    "cpu_feature": lambda name: name.strip().lower(),
 }
 _NOTES = ("reason", "repro")
 _KEYS = frozenset({*_SELECTORS, *_TOLERANCES, *_NOTES, "torch", "outcome"})
@@ -71,12 +72,17 @@ class Expectation:
     layout: tuple[str, ...] = ()
     sample: tuple[str, ...] = ()
     cpu_capability: tuple[str, ...] = ()
+    cpu_feature: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
         return f"{self.path}, entry {self.number}"
 
-    def applies_to_build(self, torch_version: str, cpu_capability: str) -> bool:
+    def applies_to_build(
+        self, torch_version: str, cpu_capability: str, cpu_features: Iterable[str] = ()
+    ) -> bool:
+        if self.cpu_feature and not any(matches(each, self.cpu_feature) for each in cpu_features):
+            return False
         in_range = self.torch is None or _base_version(torch_version) in self.torch
         return in_range and matches(cpu_capability.lower(), self.cpu_capability)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import torch
 
 from opgrid.harness import selection
-from opgrid.harness.devices import present_devices
+from opgrid.harness.devices import cpu_features, present_devices
 from opgrid.harness.expectations import Coordinates, Expectation, Expectations
 from opgrid.harness.selection import Selection
 from opgrid.harness.spelling import matches
@@ -26,7 +26,7 @@ class Ledger:
         """A conftest may add files after the session has started."""
         files = self.selection.expectations
         if len(files) > self._files_loaded:
-            build = str(torch.__version__), torch.backends.cpu.get_cpu_capability()
+            build = str(torch.__version__), torch.backends.cpu.get_cpu_capability(), cpu_features()
             entries = itertools.chain.from_iterable(files.values())
             self.expectations = Expectations(e for e in entries if e.applies_to_build(*build))
             self._files_loaded = len(files)

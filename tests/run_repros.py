@@ -14,6 +14,7 @@ import warnings
 import torch
 
 from opgrid.cli.bugs import known_bugs
+from opgrid.harness.devices import cpu_features
 
 SHOWN, NOT_SHOWN, BROKEN = 0, 1, 2
 ENDINGS = {SHOWN: "fails", NOT_SHOWN: "passes", BROKEN: "is broken", -signal.SIGPROF: "hangs"}
@@ -51,7 +52,7 @@ if __name__ == "__main__":
     faulthandler.disable()
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    build = torch.__version__, torch.backends.cpu.get_cpu_capability()
+    build = torch.__version__, torch.backends.cpu.get_cpu_capability(), cpu_features()
     bugs = [bug for bug in known_bugs() if bug.applies_to_build(*build)]
     if "--only-specific" in sys.argv:
         bugs = [bug for bug in bugs if bug.cpu_capability]

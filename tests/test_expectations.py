@@ -78,6 +78,7 @@ def test_a_failure_names_each_failing_sample_its_worst_element_and_a_command(run
         ('outcome = "xfail"; torch = "<2"', "failed"),
         ('outcome = "xfail"; torch = ">=2.6"', "xfailed"),
         ('outcome = "xfail"; cpu_capability = "vsx-of-tomorrow"', "failed"),
+        ('outcome = "xfail"; cpu_feature = "amx_of_tomorrow"', "failed"),
         ('outcome = "crash"; sample = ["vector", "b*"]', "passed"),
         ('outcome = "skip"; dtype = "float64"', "skipped"),
         ('outcome = "skip"; dtype = "float64"; sample = "*"', "skipped"),
