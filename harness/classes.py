@@ -3,7 +3,7 @@
 import functools
 import inspect
 import unittest
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -91,15 +91,13 @@ def instantiate_device_type_tests(
         # None hides an inherited template from pytest and unittest.
         members: dict[str, Any] = dict.fromkeys(templates)
         for name, template in templates.items():
-            marks: list[pytest.Mark] = getattr(template, "pytestmark", [])
-            axes = [_axis_of(mark) for mark in reversed(marks) if mark.name == "parametrize"]
-            kept = [mark for mark in marks if mark.name != "parametrize"]
             required = _required_parameters(template)
-            for case in generate(template, name, [device], axes):
+            for case in generate(template, name, [device], axes_of_marks(template)):
                 test_name = "_".join((name, *case.name_parts))
                 if members.get(test_name):
                     raise ValueError(f"{generic.__name__} generates {test_name} twice")
-                members[test_name] = _method(template, test_name, case, kept, required)
+                fixtures = [parameter for parameter in required if parameter not in case.arguments]
+                members[test_name] = as_method(template, test_name, case, fixtures)
         class_name = generic.__name__ + device.upper()
         members |= {"device_type": device, "__module__": generic.__module__}
         scope[class_name] = type(class_name, (generic,), members)
@@ -118,8 +116,13 @@ def _required_parameters(template: Callable[..., Any]) -> list[str]:
     return [each.name for each in named if each.default is each.empty]
 
 
+def axes_of_marks(template: Callable[..., Any]) -> list[Axis]:
+    """pytest does not parametrize `unittest` methods, so each such mark becomes one more axis."""
+    marks = reversed(getattr(template, "pytestmark", []))
+    return [_axis_of(mark) for mark in marks if mark.name == "parametrize"]
+
+
 def _axis_of(mark: pytest.Mark) -> Axis:
-    """pytest does not parametrize `unittest` methods, so its mark becomes one more axis."""
     names, rows = mark.args
     keys = [name.strip() for name in names.split(",")] if isinstance(names, str) else list(names)
     ids = mark.kwargs.get("ids")
@@ -140,14 +143,10 @@ def _axis_of(mark: pytest.Mark) -> Axis:
     return tuple(choices)
 
 
-def _method(
-    template: Callable[..., Any],
-    name: str,
-    case: Case,
-    marks: list[pytest.Mark],
-    required: list[str],
+def as_method(
+    template: Callable[..., Any], name: str, case: Case, fixtures: Sequence[str]
 ) -> Callable[[Any], None]:
-    fixtures = [parameter for parameter in required if parameter not in case.arguments]
+    """The template with the arguments of one case, and with those that are pytest's fixtures."""
 
     def test(self: Any) -> None:
         __tracebackhide__ = True
@@ -162,7 +161,9 @@ def _method(
     # The copied attributes carry unittest's skips and expected failures.
     functools.update_wrapper(test, template)
     test.__name__ = name
-    more = [*case.marks, pytest.mark.usefixtures(*fixtures)] if fixtures else case.marks
+    marks = [mark for mark in getattr(template, "pytestmark", []) if mark.name != "parametrize"]
+    marks += [mark for choice in case.choices for mark in choice.marks]
+    marks += [pytest.mark.usefixtures(*fixtures)] if fixtures else []
     vars(test).pop(GRID_ATTRIBUTE, None)
-    vars(test).update({CASE_ATTRIBUTE: case, "pytestmark": [*marks, *more]})
+    vars(test).update({CASE_ATTRIBUTE: case, "pytestmark": marks})
     return test

@@ -1,7 +1,7 @@
 """Decorators that give a test function its axes. The generator turns them into tests."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypeVar
 
 import pytest
@@ -21,6 +21,9 @@ class Choice:
     name: str
     arguments: Mapping[str, Any]
     marks: Sequence[pytest.Mark | pytest.MarkDecorator] = ()
+    _: KW_ONLY
+    suffix: tuple[str, ...] = ()  # parts of the name that follow the device
+    coordinates: Mapping[str, str] = field(default_factory=dict)  # that the arguments do not tell
 
 
 Axis = tuple[Choice, ...]

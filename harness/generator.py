@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pytest
 import torch
 
 from opgrid.harness import devices
@@ -28,7 +27,7 @@ class Case:
     name_parts: tuple[str, ...]  # in decorator order, then the device and the dtype
     arguments: Mapping[str, Any]
     coordinates: Coordinates
-    marks: Sequence[pytest.Mark | pytest.MarkDecorator]
+    choices: tuple[Choice, ...]
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,13 @@ class _Row:
     def case(
         self, at: Coordinates, dtype: torch.dtype | None, takes: Callable[[str], bool]
     ) -> Case:
-        names = (*(choice.name for choice in self.choices), at.device)
+        names = (*(choice.name for choice in self.choices if choice.name), at.device)
+        names += tuple(part for choice in self.choices for part in choice.suffix)
         arguments = {"device": devices.device_argument(at.device), **self.arguments}
         if dtype:
             names, arguments["dtype"] = (*names, at.dtype), dtype
         taken = {key: value for key, value in arguments.items() if takes(key)}
-        return Case(names, taken, at, [mark for choice in self.choices for mark in choice.marks])
+        return Case(names, taken, at, self.choices)
 
 
 def generate(
@@ -109,6 +109,9 @@ def _rows(
             dtype=dtype_name(dtype) if isinstance(dtype, torch.dtype) else "",
             layout=str(layout).removeprefix("torch."),
         )
+        for choice in choices:
+            if choice.coordinates:
+                coordinates = coordinates._replace(**choice.coordinates)
         yield _Row(choices, arguments, coordinates, dtypes)
 
 

@@ -1,0 +1,1 @@
+"""PyTorch's records of operators and samples."""
