@@ -24,10 +24,11 @@ _EXPORTS = {
     "opinfos.families.binary": ("binary",),
     "opinfos.families.reduction": ("reduction",),
     "opinfos.families.unary": ("unary",),
-    "opinfos.opinfo": ("Family", "OpInfo"),
+    "opinfos.opinfo": ("Family", "Lacks", "OpInfo"),
     "opinfos.recipes": ("Domain", "rand", "values"),
     "opinfos.samples": ("ErrorInput", "SampleInput"),
     "opinfos.sparse": ("SPARSE",),
+    "suites.stock": ("instantiate_stock_tests",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
@@ -46,10 +47,11 @@ if TYPE_CHECKING:
     from opgrid.opinfos.families.binary import binary
     from opgrid.opinfos.families.reduction import reduction
     from opgrid.opinfos.families.unary import unary
-    from opgrid.opinfos.opinfo import Family, OpInfo
+    from opgrid.opinfos.opinfo import Family, Lacks, OpInfo
     from opgrid.opinfos.recipes import Domain, rand, values
     from opgrid.opinfos.samples import ErrorInput, SampleInput
     from opgrid.opinfos.sparse import SPARSE
+    from opgrid.suites.stock import instantiate_stock_tests
 else:
     __all__ = sorted(_HOMES)
 

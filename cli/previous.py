@@ -1,13 +1,27 @@
-"""What `--resume` and `--last-failed` take from the previous run."""
+"""Reading a previous run, and what `--resume` and `--last-failed` take from it."""
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 
 from opgrid.errors import BadInput
+from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.journal import Event
 from opgrid.reports.run import FAILURES, Run
 
 _BUILD = ("torch", "torch_git", "torch_build")
+
+
+def read_run(path: Path, *, lock: bool = False) -> Run:
+    folder = ReportsFolder(path)
+    if not folder.journal.is_file():
+        raise BadInput(f"{path} is not a reports folder: there is no {folder.journal}")
+    if lock:
+        folder.lock()
+    run = folder.load()
+    if run is None:
+        raise BadInput(f"{folder.journal} is empty: the run ended before it had begun")
+    return run
 
 
 def failed_tests(previous: Run) -> dict[str, set[str] | None]:

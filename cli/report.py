@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from opgrid.cli.display import BuildLog
+from opgrid.cli.previous import read_run
 from opgrid.cli.verdict import conclude
 from opgrid.errors import BadInput
 from opgrid.reports.folder import ReportsFolder
@@ -15,13 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    folder = ReportsFolder(args.folder)
-    if not folder.journal.is_file():
-        raise BadInput(f"{args.folder} is not a reports folder: there is no {folder.journal}")
-    folder.lock()
-    past = folder.load()
-    if past is None:
-        raise BadInput(f"{folder.journal} is empty: the run ended before it had begun")
+    folder, past = ReportsFolder(args.folder), read_run(args.folder, lock=True)
     try:
         return conclude(past, folder, BuildLog(past, folder, verbose=args.verbose, kept=True))
     except OSError as error:

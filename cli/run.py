@@ -15,7 +15,7 @@ from opgrid.cli.display import BuildLog, ProgressBar, Reporting, Silent, say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.cli.verdict import conclude
 from opgrid.errors import BadInput
-from opgrid.harness.flags import FLAGS
+from opgrid.harness.flags import FLAGS, REPEATED_IN_RERUNS, as_words
 from opgrid.reports import log
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.journal import Event
@@ -27,9 +27,6 @@ from opgrid.sharding.plan import Plan, SuitePlan
 from opgrid.sharding.processes import Processes
 from opgrid.sharding.servers import Servers
 from opgrid.sharding.survey import Interrupted, Survey, survey
-
-# The operator flags that change what a test does, and so belong in the command that reruns it.
-_REPEATED_IN_RERUNS = ("seed", "expectations", "no-expectations", "import")
 
 
 def main(arguments: Sequence[str]) -> ExitCode:
@@ -112,7 +109,7 @@ def _header(
     selection |= {"--last-failed": args.last_failed}
     selection["tests"] = sorted(f"{s.file}::{test}" for s in plan.suites for test in s.selectors)
 
-    rerun = [_program(), *run_options.operator_flags(args, _REPEATED_IN_RERUNS, "--")]
+    rerun = [_program(), *as_words(args, REPEATED_IN_RERUNS, "--")]
     rerun += [f"--config={args.config}"] if args.config else []
     rerun += [] if args.timeout is None else [f"--timeout={args.timeout:g}"]
     rerun += ["--no-reports", *(["--", *args.pytest_args] if args.pytest_args else [])]
@@ -120,6 +117,7 @@ def _header(
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "environment": found.environment,
+        "folder": os.getcwd(),
         "paths": args.paths,
         "suites": {suite.file: targets.command_line_name(suite.path) for suite in plan.suites},
         "selection": {key: value for key, value in selection.items() if value},

@@ -1,12 +1,12 @@
 """The command line of `run_tests`."""
 
 import argparse
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from opgrid.cli.parsing import Parser, at_least
 from opgrid.errors import BadInput
-from opgrid.harness.flags import FLAGS
+from opgrid.harness.flags import FLAGS, as_words
 
 _EPILOG = """Exit codes: 0 no failure, 1 failures, 2 interrupted or incomplete, 3 internal error,
 4 bad input, 5 nothing selected."""
@@ -113,22 +113,8 @@ def _shard(args: argparse.Namespace) -> tuple[int, int]:
     return index, count
 
 
-def operator_flags(args: argparse.Namespace, names: Iterable[str], prefix: str) -> list[str]:
-    """The operator flags among `names` that were given, to be passed on with `prefix`."""
-    words = []
-    for name in names:
-        value = getattr(args, name.replace("-", "_"))
-        if value is True:
-            words.append(f"{prefix}{name}")
-        elif value:
-            words += [
-                f"{prefix}{name}={each}" for each in (value if isinstance(value, list) else [value])
-            ]
-    return words
-
-
 def pytest_arguments(args: argparse.Namespace) -> list[str]:
     expressions = [
         word for flag in "km" if getattr(args, flag) for word in (f"-{flag}", getattr(args, flag))
     ]
-    return [*expressions, *operator_flags(args, FLAGS, "--opgrid-"), *args.pytest_args]
+    return [*expressions, *as_words(args, FLAGS, "--opgrid-"), *args.pytest_args]

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from opgrid.cli.display import Reporting, describe_counts, say
 from opgrid.cli.exit_codes import ExitCode
-from opgrid.harness.staleness import Testimony, find_stale
+from opgrid.harness.spelling import device_pattern, matches
+from opgrid.harness.staleness import CensusEntry, Testimony, find_stale
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.log import harmless
 from opgrid.reports.run import FAILURES, MAXFAIL, Run
@@ -15,7 +16,7 @@ def conclude(run: Run, folder: ReportsFolder, display: Reporting, *, kept: bool 
     for suite in folder.unwritten(run):
         display.suite_closed(suite)
     display.close()
-    stale = _stale_expectations(run)
+    stale = list(stale_expectations(run))
     code, reason = _verdict(run, stale)
     folder.write_results(run, {"exit_code": code, "stale_expectations": stale})
 
@@ -42,6 +43,8 @@ def _verdict(run: Run, stale: list[str]) -> tuple[ExitCode, str]:
         return ExitCode.FAILURES, "Stale expectations fail under --strict-expectations."
     if not any(suite.selected for suite in run.suites.values()):
         return ExitCode.NOTHING_SELECTED, "The selection matches no test."
+    if idle := _idle_devices(run):
+        return ExitCode.NOTHING_SELECTED, f"The selection has no test for --device {idle[0]}."
     if policy["samples"] and counts.keys() == {"skipped"}:
         return (
             ExitCode.NOTHING_SELECTED,
@@ -50,11 +53,20 @@ def _verdict(run: Run, stale: list[str]) -> tuple[ExitCode, str]:
     return ExitCode.OK, ""
 
 
-def _stale_expectations(run: Run) -> list[str]:
+def _idle_devices(run: Run) -> list[str]:
+    """Those that were asked for and got no test. A shard sees too little to tell."""
+    asked = run.header["selection"].get("--device", []) if run.header["shard"][1] == 1 else []
+    tested = (
+        {(test.properties or {}).get("device", "") for _, test in run.entries()} if asked else ()
+    )
+    return [d for d in asked if not any(matches(each, (device_pattern(d),)) for each in tested)]
+
+
+def stale_expectations(run: Run) -> dict[str, CensusEntry]:
     suites = run.suites.values()
     # A file that failed to import, or was not reached, may hold tests that an entry is for.
     if not run.complete or any(suite.has_failed_as_a_whole for suite in suites):
-        return []
+        return {}
     censuses = [suite.notes["census"] for suite in suites if "census" in suite.notes]
     return find_stale(censuses, _testimonies(run))
 

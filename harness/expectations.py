@@ -1,8 +1,10 @@
 """Expectation files: what is known to be broken where, and why. Nothing here imports torch."""
 
 import functools
+import hashlib
+import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,6 +62,7 @@ class Expectation:
 
     path: Path
     number: int  # from 1, within its file
+    digest: str  # finds it again after the file has been edited
     outcome: str
     reason: str
     repro: str = ""  # plain torch that shows the bug
@@ -87,9 +90,8 @@ class Expectation:
         return in_range and matches(cpu_capability.lower(), self.cpu_capability)
 
     def names(self, test: Coordinates) -> bool:
-        return matches(test.check, self.check) and (
-            matches(test.op, self.op) or matches(test.full_op, self.op)
-        )
+        spellings = test.op, f"{test.op}.{test.variant}"  # "div." is div without its variants
+        return matches(test.check, self.check) and any(matches(s, self.op) for s in spellings)
 
     def covers(self, test: Coordinates) -> bool:
         return (
@@ -119,7 +121,11 @@ class Expectations:
         """The entries for the test's op and check, on any device, dtype and layout."""
         key = test.full_op, test.check
         if key not in self._rows:
-            found = (*self._named[test.op], *self._named[test.full_op], *self._patterned)
+            found = (
+                *self._named[test.op],
+                *self._named[f"{test.op}.{test.variant}"],
+                *self._patterned,
+            )
             self._rows[key] = [entry for entry in dict.fromkeys(found) if entry.names(test)]
         return self._rows[key]
 
@@ -177,7 +183,12 @@ def _parse_entry(table: dict[str, Any], path: Path, number: int) -> Expectation:
             "give either an outcome (xfail, crash, skip) or a tolerance (ulps, rtol, atol)"
         )
     tolerance = Tolerance(**bounds) if bounds else None
-    return Expectation(path=path, number=number, outcome=outcome, tolerance=tolerance, **fields)
+    fields |= {"digest": digest(table), "outcome": outcome, "tolerance": tolerance}
+    return Expectation(path=path, number=number, **fields)
+
+
+def digest(table: Mapping[str, Any]) -> str:
+    return hashlib.blake2s(json.dumps(table, sort_keys=True).encode(), digest_size=8).hexdigest()
 
 
 @functools.cache

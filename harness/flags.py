@@ -1,5 +1,6 @@
 """The flags that `run_tests` has as `--NAME` and pytest as `--opgrid-NAME`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -22,5 +23,30 @@ FLAGS: dict[str, dict[str, Any]] = {
     "expectations": _repeatable("FILE", "known failures, in addition to those that ship"),
     "no-expectations": _switch("use no expectations, so that known bugs fail"),
     "strict-expectations": _switch("fail if an expectation is stale"),
+    "ops-from": _repeatable("MODULE", "test this module's OpInfos; 'torch' means PyTorch's own"),
+    "profile": _repeatable("FILE", "leave out what `opgrid probe` found a device to lack"),
+    "compile": {
+        "metavar": "BACKEND",
+        "help": "only torch.compile with this backend, against eager",
+    },
     "import": _repeatable("MODULE", "import this first, such as a backend that adds a device"),
 }
+
+# Those that change what a test does, and so belong in the command that reruns it.
+REPEATED_IN_RERUNS = (
+    *("seed", "expectations", "no-expectations"),
+    *("import", "ops-from", "profile", "compile"),
+)
+
+
+def as_words(parsed: object, names: Iterable[str], prefix: str, held_as: str = "") -> list[str]:
+    """Those of the flags that were given, to be passed on with `prefix`."""
+    words = []
+    for name in names:
+        value = getattr(parsed, held_as + name.replace("-", "_"))
+        if value is True:
+            words.append(f"{prefix}{name}")
+        elif value:
+            values = value if isinstance(value, list) else [value]
+            words += [f"{prefix}{name}={each}" for each in values]
+    return words

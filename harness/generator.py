@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from opgrid.harness import devices
+from opgrid.harness import catalog, devices
 from opgrid.harness.decorators import Axis, Choice, grid_of
 from opgrid.harness.expectations import Coordinates
 from opgrid.harness.ledger import current_ledger
@@ -65,7 +65,7 @@ def generate(
     ledger, parameters = current_ledger(), inspect.signature(test).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     rows = list(_rows(test, name, "dtype" in parameters, more_axes))
-    if not rows:
+    if not (rows or catalog.guests()):
         raise ValueError(f"{name} generates no test: no op supports its dtypes and layouts")
 
     cases = []
@@ -119,7 +119,11 @@ def _selected_dtypes(
     points: Mapping[torch.dtype | None, Coordinates], selection: Selection
 ) -> list[torch.dtype | None]:
     """`--quick` keeps one, which differs from row to row. Values are checked in float32."""
-    dtypes = [dtype for dtype, at in points.items() if matches(at.dtype, selection.dtypes)]
+    dtypes = [
+        dtype
+        for dtype, at in points.items()
+        if matches(at.dtype, selection.dtypes) and not selection.rules_out(at)
+    ]
     if not (selection.quick and dtypes):
         return dtypes
     at = points[dtypes[0]]

@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from opgrid.harness.devices import present_devices
+from opgrid.harness.flags import REPEATED_IN_RERUNS, as_words
 from opgrid.harness.generator import Case, generate
 from opgrid.harness.ledger import current_ledger
 from opgrid.harness.plugin import CASE_ATTRIBUTE, EVIDENCE, GRID_ATTRIBUTE
@@ -18,7 +19,10 @@ from opgrid.harness.verdicts import WrongResult
 from opgrid.opinfos.recipes import seeded
 
 _CASE = pytest.StashKey[Case]()
-_OUTCOME_PROPERTIES = ("failed_samples", "xfailed_samples", "expectations", "rerun_args", "retry")
+_OUTCOME_PROPERTIES = (
+    *("failed_samples", "passed_samples", "xfailed_samples"),
+    *("expectations", "rerun_args", "retry"),
+)
 
 
 class GridPlugin:
@@ -80,6 +84,10 @@ class GridPlugin:
         trial = Trial(
             ledger.expectations.for_test(case.coordinates), ledger.selection.samples, item.funcargs
         )
+        # That the op itself runs is what the profile promises, so `reference` has no excuse.
+        profiled = {profile.device for profile in ledger.selection.profiles}
+        at = case.coordinates
+        trial.excuses_missing_kernels = at.device in profiled and at.check != "reference"
         if self._checkpoint:
             trial.on_sample = lambda label: self._checkpoint(properties=_blame(case, [label]))
         else:
@@ -106,6 +114,8 @@ class GridPlugin:
 
     def _record(self, item: pytest.Item, case: Case, trial: Trial) -> None:
         properties = _blame(case, list(trial.failed)) if trial.failed else {}
+        if trial.failed and trial.passed:
+            properties["passed_samples"] = trial.passed
         if trial.xfailed:
             properties["xfailed_samples"] = list(trial.xfailed)
         if trial.entries and trial.concluded:
@@ -124,10 +134,7 @@ class GridPlugin:
         path = os.path.relpath(item.path, self._config.invocation_params.dir)
         words = [sys.executable, "-m", "pytest", f"{path}::{item.nodeid.partition('::')[2]}"]
         words += [f"-p{plugin}" for plugin in option.plugins]
-        words += [f"--opgrid-import={module}" for module in option.opgrid_import or ()]
-        words += [f"--opgrid-expectations={file}" for file in option.opgrid_expectations or ()]
-        words += ["--opgrid-no-expectations"] if option.opgrid_no_expectations else []
-        words += [f"--opgrid-seed={option.opgrid_seed}"] if option.opgrid_seed else []
+        words += as_words(option, REPEATED_IN_RERUNS, "--opgrid-", held_as="opgrid_")
         return shlex.join([*words, f"--opgrid-sample={label}"])
 
     @pytest.hookimpl(optionalhook=True)

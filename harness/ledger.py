@@ -40,12 +40,15 @@ class Ledger:
         entries = {
             entry.key: CensusEntry(
                 folder=str(entry.path.parent),
+                file=str(entry.path),
+                digest=entry.digest,
                 reason=entry.reason,
                 checks=list(entry.check),
                 tests=self._covered[entry],
             )
             for entry in self.expectations.entries
             if any(matches(device, entry.device) for device in present)
+            and (entry.check != ("compile",) or self.selection.compile)
         }
         return Census(files=files, entries=entries)
 

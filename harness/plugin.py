@@ -7,13 +7,14 @@ It loads into every repository on the machine, so it imports no torch, names its
 import importlib
 import sys
 from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from opgrid.errors import BadInput, unknown
-from opgrid.harness import flags, selection, spelling
+from opgrid.harness import flags, profiles, selection, spelling
 from opgrid.harness.staleness import Census, Testimony, find_stale
 
 GRID_ATTRIBUTE = "_opgrid_grid"  # on a decorated function
@@ -46,8 +47,11 @@ def pytest_configure(config: pytest.Config) -> None:
         add_expectations(config, config.invocation_params.dir / path)
 
 
-def add_expectations(config: pytest.Config, path: Path) -> None:
-    """Use an expectation file, or a folder of them, unless expectations are turned off."""
+def add_expectations(config: pytest.Config, path: Path, *, any_device: bool = False) -> None:
+    """Use an expectation file, or a folder of them, unless expectations are turned off.
+
+    With `any_device`, an entry for the CPU holds for other devices too.
+    """
     files, path = config.stash[SELECTION].expectations, path.resolve()
     if config.option.opgrid_no_expectations or path in files:
         return
@@ -57,12 +61,15 @@ def add_expectations(config: pytest.Config, path: Path) -> None:
         files[path] = expectations.load(path)
     except BadInput as error:
         raise pytest.UsageError(str(error)) from None
+    if any_device:
+        files[path] = [replace(e, device=()) if e.device == ("cpu",) else e for e in files[path]]
 
 
 def _read_selection(config: pytest.Config) -> selection.Selection:
     option = config.option
-    for module in option.opgrid_import or ():
-        _import_from(config.invocation_params.dir, module)
+    folder, ops_from = config.invocation_params.dir, option.opgrid_ops_from or ()
+    for module in (*(option.opgrid_import or ()), *ops_from):
+        _import_from(folder, module_name(module))
     chosen = selection.Selection(
         ops=tuple(map(spelling.op_pattern, option.opgrid_op or ())),
         devices=tuple(map(spelling.device_pattern, option.opgrid_device or ())),
@@ -71,31 +78,45 @@ def _read_selection(config: pytest.Config) -> selection.Selection:
         samples=tuple(option.opgrid_sample or ()),
         quick=option.opgrid_quick,
         seed=option.opgrid_seed or 0,
+        ops_from=tuple(dict.fromkeys(map(module_name, ops_from))),
+        profiles=tuple(profiles.load(folder / path) for path in option.opgrid_profile or ()),
+        compile=option.opgrid_compile or "",
     )
     if chosen.seed < 0:
         raise BadInput(f"the seed must be 0 or more, not {chosen.seed}")
     return chosen
 
 
+def module_name(typed: str) -> str:
+    """The shell completes a file's name, so that is taken too."""
+    return typed.removeprefix("./").removesuffix(".py").strip("/").replace("/", ".")
+
+
 def _import_from(folder: Path, module: str) -> None:
     sys.path.append(str(folder))
     try:
         importlib.import_module(module)
-    except ImportError as error:
-        raise BadInput(f"cannot import {module}: {error}") from None
+    except Exception as error:
+        raise BadInput(f"cannot import {module}: {type(error).__name__}: {error}") from None
     finally:
         sys.path.remove(str(folder))
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     """By now a conftest has had its chance to register a backend."""
-    if wanted := set(session.config.stash[SELECTION].devices) - {"cpu"}:
+    chosen = session.config.stash[SELECTION]
+    if wanted := {*chosen.devices, *(profile.device for profile in chosen.profiles)} - {"cpu"}:
         from opgrid.harness.devices import present_devices
 
         present = present_devices()
         for pattern in sorted(wanted):
             if not any(spelling.matches(device, (pattern,)) for device in present):
                 raise pytest.UsageError(f"{unknown('or absent device', pattern, present)}")
+    if chosen.compile:
+        import torch
+
+        if chosen.compile not in (backends := torch.compiler.list_backends(exclude_tags=())):
+            raise pytest.UsageError(f"{unknown('compile backend', chosen.compile, backends)}")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -143,7 +164,7 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
         return
     census = evidence[0][0]  # every xdist worker collects the same tests
     testimonies = (each for _, found in evidence for each in found)
-    config.stash[_STALE] = find_stale([census], testimonies)
+    config.stash[_STALE] = list(find_stale([census], testimonies))
     if config.stash[_STALE] and config.option.opgrid_strict_expectations and not session.exitstatus:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

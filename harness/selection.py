@@ -8,6 +8,7 @@ from opgrid.harness.spelling import matches
 
 if TYPE_CHECKING:
     from opgrid.harness.expectations import Coordinates, Expectation
+    from opgrid.harness.profiles import Profile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,12 +22,18 @@ class Selection:
     samples: tuple[str, ...] = ()
     quick: bool = False
     seed: int = 0
+    ops_from: tuple[str, ...] = ()
+    profiles: tuple["Profile", ...] = ()
+    compile: str = ""
     expectations: dict[Path, list["Expectation"]] = field(default_factory=dict)
 
     def wants(self, test: "Coordinates") -> bool:
         """Whether the filters other than that on dtypes let `test` through."""
         named = matches(test.op, self.ops) or matches(test.full_op, self.ops)
         return named and matches(test.device, self.devices) and matches(test.layout, self.layouts)
+
+    def rules_out(self, test: "Coordinates") -> bool:
+        return any(profile.rules_out(test) for profile in self.profiles)
 
 
 # `instantiate_device_type_tests` runs while a test file is imported, and has no pytest config to

@@ -21,6 +21,8 @@ _SHIPPED = Path(__file__).resolve().parents[1] / "suites"
 
 class CensusEntry(TypedDict):
     folder: str  # of its file
+    file: str
+    digest: str
     reason: str
     checks: list[str]
     tests: int
@@ -36,8 +38,10 @@ class Census(TypedDict):
 Testimony = Mapping[str, bool]
 
 
-def find_stale(censuses: Iterable[Census], testimonies: Iterable[Testimony]) -> list[str]:
-    """A line for each stale entry. The censuses are of different test files."""
+def find_stale(
+    censuses: Iterable[Census], testimonies: Iterable[Testimony]
+) -> dict[str, CensusEntry]:
+    """The stale entries, each under a line that says so. The censuses are of different test files."""
     entries: dict[str, CensusEntry] = {}
     covered: Counter[str] = Counter()
     collected: set[Path] = set()
@@ -46,10 +50,10 @@ def find_stale(censuses: Iterable[Census], testimonies: Iterable[Testimony]) -> 
         entries |= census["entries"]
         covered.update({key: entry["tests"] for key, entry in census["entries"].items()})
     if not (entries and collected):
-        return []
+        return {}
     unneeded = Counter(key for said in testimonies for key, needed in said.items() if not needed)
 
-    stale, left_out = [], dict[str, str]()
+    stale, left_out = {}, dict[str, str]()
     for key, entry in entries.items():
         if unneeded[key] != covered[key]:
             continue
@@ -59,7 +63,7 @@ def find_stale(censuses: Iterable[Census], testimonies: Iterable[Testimony]) -> 
         named = checks and not any(map(is_glob, checks))
         if not any(f"test_{check}" in left_out[folder] for check in (checks if named else [""])):
             why = "none of its samples fails" if covered[key] else "it matches no test"
-            stale.append(f"{key} is stale: {why} ({entry['reason'].splitlines()[0]})")
+            stale[f"{key} is stale: {why} ({entry['reason'].splitlines()[0]})"] = entry
     return stale
 
 

@@ -12,6 +12,8 @@ import pytest
 
 from opgrid.harness.comparison import tolerating
 from opgrid.harness.expectations import Expectation
+from opgrid.harness.guests import Guest
+from opgrid.harness.profiles import is_unimplemented
 from opgrid.harness.spelling import matches
 from opgrid.harness.verdicts import NotApplicable, WrongResult
 from opgrid.opinfos.opinfo import OpInfo
@@ -41,13 +43,17 @@ class Trial:
     fixtures: Mapping[str, Any] = field(default_factory=dict)
     on_sample: Callable[[str], None] = lambda label: None
     rerun_command: Callable[[str], str | None] = lambda label: None
+    excuses_missing_kernels: bool = False
+    # Takes the check, the op and a sample, in place of running them.
+    instead: Callable[[Any, OpInfo, Any], None] | None = None
 
-    passed: int = 0
+    passed: list[str] = field(default_factory=list)
     failed: dict[str, BaseException] = field(default_factory=dict)
     xfailed: dict[str, Expectation] = field(default_factory=dict)
     skipped: dict[str, Expectation] = field(default_factory=dict)
     needed: set[Expectation] = field(default_factory=set)
     used_samples: bool = False
+    excuse: str = ""  # why it may be that no sample was judged
     concluded: bool = False  # every sample had its turn, so the entries can be judged
 
     @contextlib.contextmanager
@@ -73,6 +79,9 @@ class Trial:
         label = sample.label
         if not matches(label, self.only_samples):
             return
+        if self.instead:
+            self.instead(check, op, sample)
+            return
         entries = [entry for entry in self.entries if matches(label, entry.sample)]
         if skip := _first(entries, "skip", "crash"):
             self.skipped[label] = skip
@@ -82,17 +91,20 @@ class Trial:
         try:
             self._check(check, op, sample, _first(entries, "tolerance"))
         except NotApplicable:
-            pass
+            if isinstance(op, Guest):
+                self.excuse = "the check applies to none of the samples"
         except (unittest.SkipTest, pytest.xfail.Exception):
             raise
         except _FAILURES as error:
             if xfail := _first(entries, "xfail"):
                 self.xfailed[label] = xfail
                 self.needed.update(entries)
+            elif self.excuses_missing_kernels and is_unimplemented(error):
+                self.excuse = f"the device lacks a kernel: {str(error).splitlines()[0][:200]}"
             else:
                 self.failed.setdefault(label, _named(error, op, sample))
         else:
-            self.passed += 1
+            self.passed.append(label)
 
     def _check(
         self,
@@ -120,6 +132,8 @@ class Trial:
         if self.used_samples and not self.passed:
             if self.skipped:
                 pytest.skip(_reasons(self.skipped))
+            if self.excuse:
+                pytest.skip(self.excuse)
             if self.only_samples:
                 pytest.skip(f"no sample is labelled {' or '.join(self.only_samples)}")
             pytest.fail("the test ran no sample", pytrace=False)

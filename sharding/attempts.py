@@ -11,6 +11,7 @@ from opgrid.sharding.channel import Message
 
 LONGEST_MESSAGE = 4_000
 LONGEST_DETAILS = 32_000
+_LONGEST_PROPERTY = 1_000_000  # a test may name thousands of samples
 
 Report = pytest.TestReport | pytest.CollectReport
 
@@ -63,7 +64,7 @@ def _plain(value: object) -> object:
     if isinstance(value, str):
         return clip(value, LONGEST_MESSAGE)
     try:
-        if len(json.dumps(value, allow_nan=False)) <= LONGEST_DETAILS:
+        if len(json.dumps(value, allow_nan=False)) <= _LONGEST_PROPERTY:
             return value
     except (TypeError, ValueError):
         pass

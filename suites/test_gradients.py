@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from opgrid.harness import catalog
 from opgrid.harness.checks.gradients import (
     DOUBLES,
     check_backward,
@@ -17,7 +18,6 @@ from opgrid.harness.checks.precision import check_backward_memory, check_backwar
 from opgrid.harness.classes import TestCase, instantiate_device_type_tests
 from opgrid.harness.decorators import dtypes, ops
 from opgrid.harness.trial import run_check
-from opgrid.opinfos.database import strided_ops
 from opgrid.opinfos.inputs.gradient_samples import (
     first_order_inputs,
     gradient_edges,
@@ -29,7 +29,7 @@ from opgrid.opinfos.opinfo import OpInfo
 # Forward mode scripts torch's own decompositions on first use.
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 
-differentiable_ops = tuple(filter(is_differentiable, strided_ops))
+differentiable_ops = tuple(filter(is_differentiable, catalog.strided_ops()))
 precise_ops = tuple(filter(keeps_precision, differentiable_ops))
 
 

@@ -2,6 +2,7 @@
 
 import torch
 
+from opgrid.harness import catalog
 from opgrid.harness.checks.declarations import check_dtype, check_lacks, dtype_inputs
 from opgrid.harness.checks.errors import check_error
 from opgrid.harness.checks.forms import (
@@ -23,9 +24,9 @@ from opgrid.harness.checks.reference import check_reference
 from opgrid.harness.classes import TestCase, instantiate_device_type_tests
 from opgrid.harness.decorators import dtypes, ops
 from opgrid.harness.trial import run_check
-from opgrid.opinfos.database import strided_ops
 from opgrid.opinfos.opinfo import OpInfo
 
+strided_ops = catalog.strided_ops()
 out_ops = tuple(op for op in strided_ops if op.supports_out)
 tensor_ops = tuple(op for op in strided_ops if op.family.operands)  # all but the factories
 
@@ -97,7 +98,7 @@ class TestCommon(TestCase):
     def test_dtypes(self, device: str, op: OpInfo) -> None:
         run_check(check_dtype, op, dtype_inputs(op, device))
 
-    @ops(op for op in strided_ops if op.lacks or not op.supports_out)
+    @ops(op for op in strided_ops if (op.lacks or not op.supports_out) and not catalog.guests())
     def test_lacks(self, device: str, op: OpInfo) -> None:
         check_lacks(op, device)
 

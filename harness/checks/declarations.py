@@ -12,8 +12,9 @@ from opgrid.harness.checks.meta import check_meta
 from opgrid.harness.checks.precision import check_backward_precision
 from opgrid.harness.comparison import outputs
 from opgrid.harness.devices import missing_dtypes
+from opgrid.harness.guests import Guest
 from opgrid.harness.verdicts import Refused, WrongResult
-from opgrid.opinfos.dtypes import ALL_TYPES, COMPLEX32, FLOAT8, WIDE_UNSIGNED, dtype_name, in_order
+from opgrid.opinfos.dtypes import EVERY_TYPE, dtype_name, in_order
 from opgrid.opinfos.opinfo import Lacks, OpInfo
 from opgrid.opinfos.samples import SampleInput
 
@@ -30,7 +31,9 @@ _CHECKS: dict[Lacks, tuple[Callable[[OpInfo, SampleInput], None], ...]] = {
 
 def dtype_inputs(op: OpInfo, device: str) -> Iterator[SampleInput]:
     """For `check_dtype`: each dtype, under its name, in place of the arguments of a call."""
-    candidates = op.dtypes | ALL_TYPES | WIDE_UNSIGNED | FLOAT8 | COMPLEX32
+    # The database is complete for the CPU. Another device, or a user's operator, may do more.
+    complete = device == "cpu" and not isinstance(op, Guest)
+    candidates = op.dtypes | EVERY_TYPE if complete else op.dtypes
     for dtype in in_order(candidates - missing_dtypes(torch.device(device).type)):
         yield SampleInput(dtype_name(dtype), dtype, device)
 

@@ -34,8 +34,8 @@ DOUBLES = (torch.float64, torch.complex128)
 Comparison = Callable[[Map, Tensors, np.random.Generator], None]
 
 _MISSING = re.compile(
-    r"not implemented|(not |n't |un)support|not differentiable|modified by an inplace",
-    re.IGNORECASE,
+    "(?i)not implemented|(not |n't |un)support|not differentiable|modified by an inplace"
+    "|no autograd formula"
 )
 
 
@@ -130,7 +130,8 @@ def for_each_choice(
             if not missing or "INTERNAL ASSERT" in str(error):
                 raise
             if not op.lacks & excuses:
-                raise Refused(f"{by}, {summary(error)}") from error
+                remedy = f"if that is meant, declare lacks=Lacks.{list(excuses)[-1].name}"
+                raise Refused(f"{by}, {summary(error)}; {remedy}") from error
         else:
             if not singly and len(chosen) > 1:
                 return

@@ -1,0 +1,1 @@
+"""From a failing sample to a short script that needs only torch."""
