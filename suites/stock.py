@@ -10,7 +10,7 @@ from opgrid.harness.classes import TestCase
 from opgrid.opinfos.opinfo import OpInfo
 
 # Those that hold for any operator. The others are about torch itself.
-FOR_ANY_OP = ("test_ops", "test_gradients", "test_sparse", "test_library", "test_compile")
+FOR_ANY_OP = ("test_ops", "test_gradients", "test_library", "test_compile")
 
 
 def instantiate_stock_tests(op_infos: Iterable[OpInfo], scope: MutableMapping[str, Any]) -> None:

@@ -6,7 +6,8 @@ import torch
 
 @torch.library.custom_op("my_ops::cube", mutates_args=())
 def cube(x: torch.Tensor) -> torch.Tensor:
-    return torch.from_numpy(np.asarray(x.numpy(force=True) ** 3))
+    with np.errstate(over="ignore"):
+        return torch.from_numpy(np.asarray(x.numpy(force=True) ** 3))
 
 
 @cube.register_fake
