@@ -1,0 +1,200 @@
+"""Operators that answer with Python values. Each is called through a function that makes a tensor."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from opgrid.opinfos.accuracy import EXACT
+from opgrid.opinfos.dtypes import COMPLEX32, EVERY_TYPE, FLOAT8, is_inexact
+from opgrid.opinfos.families.shape import MATRIX, SCALAR, VECTOR, WIDTH, Shape
+from opgrid.opinfos.inputs.edge_values import edge_values
+from opgrid.opinfos.inputs.listing import listed, refused
+from opgrid.opinfos.numerics import Array
+from opgrid.opinfos.opinfo import Family, Function, Lacks, OpInfo, Sampler
+from opgrid.opinfos.promotion import category, to_bool, to_index
+from opgrid.opinfos.recipes import Recipe, rand, values
+from opgrid.opinfos.references.strides import places
+from opgrid.opinfos.samples import SampleInput
+
+_PYTHON_TYPES = (torch.bool, torch.int64, torch.float64, torch.complex128)  # by category
+
+
+def _as_tensor(query: Function) -> Function:
+    def function(x: torch.Tensor, /, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return torch.tensor(np.array(query(x, *args, **kwargs)), device=x.device)
+
+    return function
+
+
+def _item(x: torch.Tensor) -> Any:
+    """Python's integers have no bound, so one of uint64 is taken modulo 2**64."""
+    number = x.item()
+    return number - 2**64 if x.dtype == torch.uint64 and number >= 2**63 else number
+
+
+def _items(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    for label, numbers in edge_values(dtype).items():
+        yield from (SampleInput(f"{label}/{i}", values(x)) for i, x in enumerate(numbers[:3]))
+
+
+def _pattern(*shape: int, flipped: int | None = None) -> Recipe:
+    """Zeros and ones, of which the one at a flat index may be the other."""
+
+    def build(rng: np.random.Generator, dtype: torch.dtype, device: str) -> torch.Tensor:
+        bits = np.arange(np.prod(shape, dtype=int)) % 3 == 0
+        if flipped is not None:
+            bits[flipped] ^= True
+        return values(bits.reshape(shape)).build(rng, dtype, device)
+
+    return Recipe(build)
+
+
+def _pairs(*shape: int, **flips: int | None) -> Iterator[SampleInput]:
+    for label, place in flips.items():
+        yield SampleInput(label, _pattern(*shape), _pattern(*shape, flipped=place))
+
+
+def _hard_pairs(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield from _pairs(3, WIDTH, long=None, middle=100, tail=-1)
+    yield SampleInput("empty", rand(0, 3), rand(0, 3))
+    for label, numbers in edge_values(dtype).items():
+        yield SampleInput(f"{label}/same", values(numbers), values(numbers))
+        if op.name == "equal":
+            yield SampleInput(f"{label}/neighbours", values(numbers[:1]), values(numbers[1:2]))
+    if op.name == "equal":
+        yield SampleInput("other-shape", _pattern(2, 3), _pattern(3, 2))
+        yield SampleInput("no-broadcasting", _pattern(1, 3), _pattern(3))
+        yield SampleInput("other-empty-shape", rand(0, 3), rand(0, 2))
+    if dtype.is_complex:
+        yield SampleInput("conjugates", values([1, 2 + 1j]), values([1, 2 - 1j]))
+
+
+def _allclose(a: Array, b: Array, **options: Any) -> bool:
+    return np.allclose(a * 1.0, b * 1.0, **options)
+
+
+def _tolerances(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield SampleInput("broadcast", _pattern(2, 3), _pattern(3))
+    low, high, nan = values([1, 8]), values([1, 10]), values([1, np.nan])
+    for name, limits in {"atol": (1.9, 2.1), "rtol": (0.19, 0.21)}.items():
+        for limit in limits:
+            yield SampleInput(f"{name}/{limit}", low, high, **{name: limit})
+    yield SampleInput("rtol/of-the-second", high, low, rtol=0.21)
+    yield SampleInput("both-add-up", low, high, rtol=0.11, atol=1.0)
+    if is_inexact(dtype):
+        yield SampleInput("equal-nan", nan, nan, equal_nan=True)
+        yield SampleInput("equal-nan/one", nan, low, equal_nan=True)
+        for error in (0.8e-5, 1.2e-5):
+            yield SampleInput(f"default-rtol/{error}", values([1 + error]), values([1]))
+            yield SampleInput(f"default-atol/{error}", values([error / 1000]), values([0]))
+
+
+def _family(samples: Sampler, **fields: Any) -> Family:
+    return Family("query", samples=samples, accuracy=EXACT, **fields)
+
+
+_geometries = _family(
+    listed(
+        SampleInput("scalar", VECTOR, (), (), 3),
+        SampleInput("empty", VECTOR, (2, 0), (7, 3), 0),
+        SampleInput("rows", MATRIX, (2, 1, 3), (3, 9, 1), 4),
+        SampleInput("columns", MATRIX, (2, 3), (1, 2), 0),
+        SampleInput("expanded", VECTOR, (3, 2), (0, 1), 1),
+    ),
+    errors=listed(refused("past-the-end", "out of bounds", VECTOR, (3,), (2,), 1)),
+)
+
+
+def _geometry(name: str, reference: Function, **fields: Any) -> OpInfo:
+    """The method and its `sym_` operator, asked about a view whose geometry is known."""
+
+    def both(x: torch.Tensor, size: Shape, stride: Shape, offset: int) -> Any:
+        y = x.as_strided(size, stride, offset)
+        method, operator = getattr(y, name), getattr(torch.ops.aten, f"sym_{name}")
+        if name in ("size", "stride"):
+            return np.array([method(), [operator(y, dim) for dim in range(y.ndim)]], np.int64)
+        return [method(), operator(y)]
+
+    return _query(
+        name,
+        family=_geometries,
+        function=_as_tensor(both),
+        reference=lambda x, *geometry: np.array([reference(*geometry)] * 2),
+        takes_memory=lambda sample: sample.input.is_contiguous(),
+        **{"result": to_index} | fields,
+    )
+
+
+def _is_contiguous(size: Shape, stride: Shape, offset: int) -> bool:
+    where = places(size, stride).ravel()
+    return np.array_equal(where, np.arange(where.size))
+
+
+_query = partial(OpInfo, dtypes=EVERY_TYPE, supports_out=False)
+_comparing = partial(
+    _query,
+    family=_family(
+        lambda op, dtype: _pairs(2, 3, 2, same=None, first=0, last=-1),
+        edge_cases=_hard_pairs,
+        large=lambda op, dtype: _pairs(2**15 + 77, threaded=None, early=5, late=-1),
+        operands=2,
+    ),
+    result=to_bool,
+    lacks=Lacks.META,
+)
+
+OPS = (
+    _query(
+        "item",
+        family=_family(listed(SampleInput("scalar", SCALAR), SampleInput("one", rand(1, 1)))),
+        function=_as_tensor(_item),
+        reference=lambda x: x.reshape(()),
+        result=lambda dtype: _PYTHON_TYPES[category(dtype)],
+        lacks=Lacks.META | Lacks.DERIVATIVES,
+        edge_cases=_items,
+        errors=listed(
+            refused("several", "cannot be converted to Scalar", VECTOR),
+            refused("none", "cannot be converted to Scalar", rand(0)),
+        ),
+    ),
+    _comparing(
+        "equal",
+        function=_as_tensor(torch.equal),
+        dtypes=EVERY_TYPE - COMPLEX32,
+        reference=np.array_equal,
+        errors=listed(refused("number", "must be Tensor", VECTOR, 1, error=TypeError)),
+    ),
+    _comparing(
+        "allclose",
+        function=_as_tensor(torch.allclose),
+        dtypes=EVERY_TYPE - FLOAT8,
+        reference=_allclose,
+        edge_cases=_tolerances,
+        errors=listed(
+            refused("negative-rtol", "rtol must be greater", VECTOR, VECTOR, rtol=-1.0),
+            refused("mismatched-shapes", "must match the size", VECTOR, MATRIX),
+        ),
+    ),
+    _query(
+        "broadcast_shapes",
+        family=_family(
+            listed(
+                SampleInput("one", MATRIX),
+                SampleInput("three", rand(3, 1), SCALAR, rand(2, 1, 2)),
+                SampleInput("empty", rand(1, 2), rand(0, 1)),
+            )
+        ),
+        function=_as_tensor(lambda *xs: torch.broadcast_shapes(*(x.shape for x in xs))),
+        reference=lambda *xs: np.array(np.broadcast_shapes(*(x.shape for x in xs))),
+        result=to_index,
+        errors=listed(refused("mismatched-shapes", "broadcast", VECTOR, MATRIX)),
+    ),
+    _geometry("size", lambda size, stride, offset: size),
+    _geometry("stride", lambda size, stride, offset: stride),
+    _geometry("storage_offset", lambda size, stride, offset: offset),
+    _geometry("numel", lambda size, stride, offset: np.prod(size)),
+    _geometry("is_contiguous", _is_contiguous, result=to_bool),
+)

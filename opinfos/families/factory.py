@@ -1,0 +1,38 @@
+"""Operators that make a tensor from numbers alone."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import torch
+
+from opgrid.opinfos.accuracy import EXACT, Accuracy
+from opgrid.opinfos.dtypes import EVERY_TYPE
+from opgrid.opinfos.inputs.listing import listed
+from opgrid.opinfos.opinfo import Family, Function, OpInfo, Sampler
+from opgrid.opinfos.recipes import DEVICE, Recipe
+
+# Every call asks for the dtype and the device of the test.
+PLACED = {"dtype": Recipe(lambda rng, dtype, device: cast(torch.Tensor, dtype)), "device": DEVICE}
+
+
+def to_default(dtype: torch.dtype) -> torch.dtype:
+    return torch.get_default_dtype()
+
+
+def factory(
+    name: str,
+    reference: Function,
+    *,
+    large: "Sampler | None" = None,
+    accuracy: Accuracy = EXACT,
+    **fields: Any,
+) -> OpInfo:
+    """`result` maps the common dtype of a call's numbers to the one it has without `dtype=`."""
+    family = Family("factory", samples=listed(), large=large, operands=0, accuracy=accuracy)
+    fields = {"dtypes": EVERY_TYPE, "result": to_default} | fields
+    return OpInfo(name, family=family, reference=anywhere(reference), kwargs=PLACED, **fields)
+
+
+def anywhere(function: Function) -> Callable[..., Any]:
+    """A reference that is told the device, and ignores it."""
+    return lambda *args, device, **kwargs: function(*args, **kwargs)
