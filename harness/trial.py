@@ -31,6 +31,7 @@ _EXPECTED_WARNINGS = "|".join(
         "Sparse .* is in beta state",
         "ComplexHalf support is experimental",
         "Casting complex values to real",
+        r"torch\.\w+ is deprecated in favor of torch\.linalg",
         "`torch.jit.script` is deprecated",  # torch's own forward mode uses it
     )
 )
