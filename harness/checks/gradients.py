@@ -34,7 +34,7 @@ DOUBLES = (torch.float64, torch.complex128)
 Comparison = Callable[[Map, Tensors, np.random.Generator], None]
 
 _MISSING = re.compile(
-    "(?i)not implemented|(not |n't |un)support|not differentiable|modified by an inplace"
+    "(?i)not implemented|(not |n't |un)support|not differentiable|modified by an inplace|cannot resize var"
     "|no autograd formula"
 )
 
