@@ -90,7 +90,10 @@ class Trial:
             return
         self.on_sample(label)
         try:
-            self._check(check, op, sample, _first(entries, "tolerance"))
+            with contextlib.ExitStack() as stack:
+                if _first(entries, "xfail"):  # a known bug may warn as well
+                    stack.enter_context(warnings.catch_warnings(action="ignore"))
+                self._check(check, op, sample, _first(entries, "tolerance"))
         except NotApplicable:
             if isinstance(op, Guest):
                 self.excuse = "the check applies to none of the samples"

@@ -125,7 +125,9 @@ def check_out(op: OpInfo, sample: SampleInput) -> None:
     expected = _expected(op, plain)
     outs = tuple(map(_unlike, expected))
     if "out" not in sample.kwargs:
-        _write(op, sample, outs)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", _RESIZED)  # its shape is right
+            _write(op, sample, outs)
         assert_agree(op, sample, outs, expected, "out=")
         return
     shared = sample.kwargs["out"]
