@@ -1,6 +1,8 @@
 """Set-up for this checkout's own tests."""
 
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -17,3 +19,14 @@ def project(tmp_path):
     from projects import Project
 
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def example(project):
+    """Takes the name of a folder of `examples/`, and returns a project that is a copy of it."""
+
+    def copy(name):
+        shutil.copytree(Path(__file__).parent / "examples" / name, project.path, dirs_exist_ok=True)
+        return project
+
+    return copy

@@ -50,7 +50,7 @@ class Ledger:
             if any(matches(device, entry.device) for device in present)
             and (entry.check != ("compile",) or self.selection.compile)
         }
-        return Census(files=files, entries=entries)
+        return Census(files=[*files, *map(str, self.selection.void_files)], entries=entries)
 
 
 _ledgers: list[Ledger] = []

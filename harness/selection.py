@@ -26,6 +26,7 @@ class Selection:
     profiles: tuple["Profile", ...] = ()
     compile: str = ""
     expectations: dict[Path, list["Expectation"]] = field(default_factory=dict)
+    void_files: list[Path] = field(default_factory=list)  # that can hold no test of these ops
 
     def wants(self, test: "Coordinates") -> bool:
         """Whether the filters other than that on dtypes let `test` through."""

@@ -8,20 +8,20 @@ from opgrid.harness.spelling import matches
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    # Other devices share the bugs of composite operators, and of each kernel that they fall back on.
-    if not config.stash[SELECTION].ops_from:
-        add_expectations(config, Path(__file__).with_name("expectations"), any_device=True)
+    chosen, here = config.stash[SELECTION], Path(__file__).parent
+    if chosen.ops_from:
+        from opgrid.suites.stock import FOR_ANY_OP
+
+        chosen.void_files.extend(f for f in here.glob("test_*.py") if f.stem not in FOR_ANY_OP)
+    else:
+        # Other devices share the bugs of composite ops, and of each kernel that they fall back on.
+        add_expectations(config, here / "expectations", any_device=True)
 
 
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
     chosen, name = config.stash[SELECTION], collection_path.stem
-    if not name.startswith("test_"):
-        return None
-    if chosen.ops_from and not chosen.compile:
-        from opgrid.suites.stock import FOR_ANY_OP
-
-        return name not in FOR_ANY_OP or None
-    return (bool(chosen.compile) and name != "test_compile") or None
+    beside_the_point = chosen.compile and name.startswith("test_") and name != "test_compile"
+    return bool(beside_the_point or collection_path in chosen.void_files) or None
 
 
 def pytest_collection_modifyitems(config: pytest.Config) -> None:

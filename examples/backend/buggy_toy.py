@@ -2,8 +2,8 @@
 
 import os
 
-import toy
 import torch
+import toy
 
 
 def kernel(function):

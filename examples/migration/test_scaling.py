@@ -13,7 +13,13 @@ from opgrid.harness.compat.common_device_type import (
 )
 from opgrid.harness.compat.common_dtype import floating_types_and
 from opgrid.harness.compat.common_methods_invocations import unary_ufuncs
-from opgrid.harness.compat.common_utils import TestCase, make_tensor, parametrize, run_tests, subtest
+from opgrid.harness.compat.common_utils import (
+    TestCase,
+    make_tensor,
+    parametrize,
+    run_tests,
+    subtest,
+)
 
 
 class TestScaling(TestCase):

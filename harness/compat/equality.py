@@ -77,6 +77,8 @@ class Equality:
 
     def _compare_numbers(self, x: Any, y: Any, place: str) -> None:
         as_truths = isinstance(x, _BOOLS) or isinstance(y, _BOOLS)
+        if as_truths and (isinstance(x, enum.Enum) or isinstance(y, enum.Enum)):
+            raise TypeError(f"{x!r} and {y!r} cannot be compared")
         x, y = _number(x, place), _number(y, place)
         if as_truths:
             _require(bool(x) == bool(y), f"{x} is not as true as {y}", place)

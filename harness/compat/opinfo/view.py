@@ -15,7 +15,7 @@ from opgrid.opinfos.dtypes import ALL_TYPES, in_order, is_inexact
 from opgrid.opinfos.families.pointwise import Pointwise
 from opgrid.opinfos.numerics import round_to
 from opgrid.opinfos.opinfo import Lacks, OpInfo
-from opgrid.opinfos.promotion import to_bool
+from opgrid.opinfos.promotion import to_bool, to_float
 from opgrid.opinfos.recipes import ANYWHERE
 from opgrid.opinfos.sparse import SPARSE
 
@@ -40,7 +40,7 @@ def view_of(op: OpInfo) -> core.OpInfo:
         "supports_forward_ad": forward,
         "supports_fwgrad_bwgrad": forward and gradgrad,
         "has_nondeterministic_output": not op.deterministic,
-        "promotes_int_to_float": is_inexact(op.result_dtypes(torch.int64)[0]),
+        "promotes_int_to_float": op.result is to_float,
         "sample_inputs_func": _sampler(op.sample_inputs),
         "reference_inputs_func": _sampler(op.reference_inputs),
         "error_inputs_func": functools.partial(_errors, op) if op.has_error_inputs else None,
