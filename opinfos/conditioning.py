@@ -29,5 +29,5 @@ class Conditioned(Accuracy):
         scale = bound.scale
         if scale is None or dtype not in HALVES:
             return bound
-        shrink = self.ulps * float_format(torch.float32).eps / float_format(dtype).eps
+        shrink = bound.ulps * float_format(torch.float32).eps / float_format(dtype).eps
         return replace(bound, scale=lambda *args, **kwargs: shrink * scale(*args, **kwargs))

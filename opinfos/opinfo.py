@@ -12,6 +12,7 @@ import torch
 
 from opgrid.opinfos import promotion
 from opgrid.opinfos.accuracy import Accuracy, Identity
+from opgrid.opinfos.draws import Distribution
 from opgrid.opinfos.dtypes import Dtypes
 from opgrid.opinfos.recipes import ANYWHERE, Domain
 from opgrid.opinfos.samples import ErrorInput, SampleInput
@@ -111,6 +112,7 @@ class OpInfo:
     # Takes the operator, then its arguments, and is differentiated in its place: it keeps an input
     # Hermitian under any step, or takes the arbitrary phase out of a result.
     differentiated: Function | None = None
+    distribution: Distribution | None = None  # of a random operator, whose reference gives shapes
     samples: "Sampler | None" = None
     edge_cases: "Sampler | None" = None
     errors: "ErrorSampler | None" = None
@@ -169,7 +171,7 @@ class OpInfo:
     @property
     def has_reference(self) -> bool:
         """Whether something that is independent of torch says what the result must be."""
-        return self.reference is not None
+        return self.reference is not None or self.distribution is not None
 
     @property
     def has_error_inputs(self) -> bool:

@@ -59,17 +59,17 @@ def thread_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Sampl
 
 def check_threads(op: OpInfo, sample: SampleInput) -> None:
     """The result is right with two threads, whatever number the process has otherwise."""
-    threaded = _with_threads(op, 2)
+    threaded = with_threads(op, 2)
     if op.family.elementwise:
         check_length(threaded, sample)
     elif op.reference:
         check_reference(threaded, sample)
     else:
-        expected = sample.pass_to(_with_threads(op, 1))
+        expected = sample.pass_to(with_threads(op, 1))
         assert_agree(op, sample, sample.pass_to(threaded), expected, "the result of two threads")
 
 
-def _with_threads(op: OpInfo, count: int) -> OpInfo:
+def with_threads(op: OpInfo, count: int) -> OpInfo:
     """The count holds for the call alone: on busy cores each parallel step waits for its turn."""
 
     def function(*args: object, **kwargs: object) -> object:
