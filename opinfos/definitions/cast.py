@@ -7,7 +7,8 @@ import torch
 from opgrid.opinfos.dtypes import EVERY_TYPE, FLOAT8, WIDE_UNSIGNED, dtype_name, in_order
 from opgrid.opinfos.families.cast import cast
 from opgrid.opinfos.numerics import round_to
-from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.opinfo import OpInfo, Sharing
+from opgrid.opinfos.references.strides import in_format
 
 _METHODS = {
     "bool": torch.bool,
@@ -36,6 +37,8 @@ def _cast(name: str, target: torch.dtype, variant: str = "") -> OpInfo:
         reference=partial(round_to, dtype=target),
         result=lambda _: target,
         supports_out=False,
+        sharing=lambda sample: Sharing.ALWAYS if sample.input.dtype == target else Sharing.NEVER,
+        strides=in_format(torch.preserve_format),
     )
 
 

@@ -24,7 +24,7 @@ from opgrid.opinfos.dtypes import (
 )
 from opgrid.opinfos.families.unary import refusing, unary, with_options
 from opgrid.opinfos.numerics import Array, as_complex, float_format, round_to
-from opgrid.opinfos.opinfo import Function, Lacks, OpInfo
+from opgrid.opinfos.opinfo import Function, Lacks, OpInfo, Sharing
 from opgrid.opinfos.promotion import to_bool, to_float, to_real, to_real_float
 from opgrid.opinfos.recipes import Domain
 from opgrid.opinfos.references import unary as references
@@ -45,11 +45,15 @@ _COMPARABLE = EVERY_TYPE - FLOAT8 | {torch.float8_e5m2}
 
 _unary = partial(OpInfo, family=unary, dtypes=_NUMBERS)
 _exact = partial(_unary, accuracy=EXACT)
-_view = partial(_exact, dtypes=EVERY_TYPE, supports_out=False)
+_view = partial(_exact, dtypes=EVERY_TYPE, supports_out=False, sharing=Sharing.ALWAYS)
 _predicate = partial(_exact, result=to_bool)
 _rounding = partial(_exact, dtypes=_REAL_NUMBERS - BOOL)
 _floating = partial(_unary, result=to_float, accuracy=_TIGHT)
 _standard = partial(_floating, accuracy=_C99)  # C has these for complex numbers
+
+
+def _copies_if(condition: Function) -> Function:
+    return lambda sample: Sharing.NEVER if condition(sample.input) else Sharing.ALWAYS
 
 
 def _identity(x: Array) -> Array:
@@ -163,9 +167,14 @@ _SIGNS_AND_PARTS = (
         errors=refusing("not implemented for tensors with non-complex dtypes", torch.float32),
     ),
     _view("conj", reference=_conjugate),
-    _view("resolve_conj", reference=_identity),
-    _view("resolve_neg", reference=_identity),
-    _exact("conj_physical", dtypes=EVERY_TYPE, reference=_conjugate),
+    _view("resolve_conj", reference=_identity, sharing=_copies_if(torch.Tensor.is_conj)),
+    _view("resolve_neg", reference=_identity, sharing=_copies_if(torch.Tensor.is_neg)),
+    _exact(
+        "conj_physical",
+        dtypes=EVERY_TYPE,
+        reference=_conjugate,
+        sharing=_copies_if(torch.Tensor.is_complex),
+    ),
     _exact(
         "frexp",
         dtypes=FLOATS,
