@@ -31,6 +31,8 @@ _EXPECTED_WARNINGS = "|".join(
         "Sparse .* is in beta state",
         "ComplexHalf support is experimental",
         "Casting complex values to real",
+        "Using padding='same' with even kernel",
+        "`nn.functional.upsample_(nearest|bilinear)` is deprecated",
         r"torch\.\w+ is deprecated in favor of torch\.linalg",
         "`torch.jit.script` is deprecated",  # torch's own forward mode uses it
     )
