@@ -1,0 +1,194 @@
+"""The short-time Fourier transform and its inverse."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from opgrid.opinfos.dtypes import COMPLEX, FLOATS, HALVES
+from opgrid.opinfos.families.fourier import against_the_peak
+from opgrid.opinfos.inputs.listing import listed, refused
+from opgrid.opinfos.numerics import Array
+from opgrid.opinfos.opinfo import Family, Lacks, OpInfo
+from opgrid.opinfos.promotion import to_complex, to_real
+from opgrid.opinfos.recipes import Domain, Recipe, rand
+from opgrid.opinfos.samples import SampleInput
+
+_PADDING: dict[str, Any] = {
+    "reflect": "reflect",
+    "constant": "constant",
+    "replicate": "edge",
+    "circular": "wrap",
+}
+
+
+def _centred(window: Array, n_fft: int) -> Array:
+    spare = n_fft - len(window)
+    return np.pad(window, (spare // 2, spare - spare // 2))
+
+
+def stft(
+    x: Array,
+    n_fft: int,
+    *,
+    window: Array,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    center: bool = True,
+    pad_mode: str = "reflect",
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool = True,
+) -> Array:
+    if center:
+        x = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(n_fft // 2,) * 2], _PADDING[pad_mode])
+    starts = np.arange(0, x.shape[-1] - n_fft + 1, hop_length or n_fft // 4)
+    frames = x[..., starts[:, None] + np.arange(n_fft)] * _centred(window, n_fft)
+    spectra = np.fft.fft(frames, norm="ortho" if normalized else None).swapaxes(-1, -2)
+    halved = not np.iscomplexobj(frames) if onesided is None else onesided
+    return spectra[..., : n_fft // 2 + 1, :] if halved else spectra
+
+
+def istft(
+    spectra: Array,
+    n_fft: int,
+    *,
+    window: Array,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: int | None = None,
+    return_complex: bool = False,
+) -> Array:
+    """The windowed frames, overlapped and added, over the same sum of the squared window."""
+    hop, window = hop_length or n_fft // 4, _centred(window, n_fft)
+    inverse = np.fft.ifft if return_complex else np.fft.irfft
+    frames = inverse(spectra.swapaxes(-1, -2), n_fft, norm="ortho" if normalized else None)
+    *batch, count, _ = frames.shape
+    total = np.zeros((*batch, n_fft + hop * (count - 1)), frames.dtype)
+    envelope = np.zeros(total.shape[-1], window.dtype)
+    for frame in range(count):
+        span = slice(frame * hop, frame * hop + n_fft)
+        total[..., span] += frames[..., frame, :] * window
+        envelope[span] += window**2
+    margin = n_fft // 2 if center else 0
+    kept = slice(margin, len(envelope) - margin if length is None else margin + length)
+    return np.asarray(total[..., kept] / envelope[kept])
+
+
+def _window(length: int, *, real: bool = True) -> Recipe:
+    """Not symmetric, so that a reversed one shows, and far from 0, so that it can be undone."""
+    drawn = rand(length, domain=Domain(0.5, 1.5))
+    if not real:
+        return drawn
+    return Recipe(lambda rng, dtype, device: drawn.build(rng, dtype.to_real(), device))
+
+
+def _call(label: str, x: Recipe, n_fft: int, width: int = 0, **options: Any) -> SampleInput:
+    narrower = {"win_length": width} if width else {}
+    return SampleInput(label, x, n_fft, **{"window": _window(width or n_fft)} | narrower | options)
+
+
+def _signals(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield _call("vector", rand(9), 4)
+    yield _call("batch", rand(2, 11), 5, hop_length=3, normalized=True)
+    yield _call("narrow-window", rand(12), 6, 3, hop_length=2, center=False)
+    yield _call("two-sided", rand(8), 4, hop_length=2, onesided=False, pad_mode="constant")
+
+
+def _more_signals(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    for mode in _PADDING:
+        yield _call(f"{mode}/even", rand(2, 37), 16, hop_length=5, pad_mode=mode)
+        yield _call(f"{mode}/odd", rand(37), 13, 8, pad_mode=mode, normalized=True)
+    yield _call("one-frame", rand(8), 8, center=False)
+    yield _call("one-point", rand(5), 1, hop_length=1)
+    yield _call("gaps", rand(50), 4, hop_length=9)
+    yield _call("speech", rand(2, 1600), 512, 400, hop_length=160)
+    if dtype.is_complex:
+        yield _call("complex-window", rand(20), 8, window=_window(8, real=False))
+
+
+def _spectra(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    def call(label: str, shape: tuple[int, ...], n_fft: int, *args: int, **kw: Any) -> SampleInput:
+        bins = n_fft if op.kwargs else n_fft // 2 + 1
+        return _call(label, rand(*shape[:-1], bins, shape[-1]), n_fft, *args, **kw)
+
+    yield call("matrix", (5,), 4)
+    yield call("batch", (2, 3), 5, hop_length=2, normalized=True)
+    yield call("narrow-window", (4,), 6, 3, hop_length=1)
+    yield call("not-centred", (3,), 4, hop_length=3, center=False)
+    yield call("length", (4,), 4, hop_length=2, length=5)
+
+
+def _more_spectra(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    def bins(n_fft: int) -> int:
+        return n_fft if op.kwargs else n_fft // 2 + 1
+
+    yield _call("one-frame", rand(bins(8), 1), 8, center=False)
+    yield _call("no-overlap", rand(bins(7), 4), 7, hop_length=7, center=False, length=20)
+    yield _call("into-the-margin", rand(bins(8), 4), 8, length=9)
+    yield _call("both-sides", rand(2, 8, 5), 8, onesided=False)
+    yield _call("speech", rand(2, bins(512), 11), 512, 400, hop_length=160)
+    if op.kwargs:
+        yield _call("complex-window", rand(8, 5), 8, window=_window(8, real=False))
+
+
+_forward = Family(
+    "fft",
+    samples=_signals,
+    edge_cases=_more_signals,
+    large=listed(_call("large", rand(2, 4500), 64)),
+    errors=listed(
+        refused("too-short", "0 < n_fft", rand(3), 4, window=_window(4), center=False),
+        refused("no-hop", "hop_length > 0", rand(9), 4, hop_length=0, window=_window(4)),
+        refused("unfit-window", "window tensor of size", rand(9), 4, window=_window(3)),
+        refused("wide-window", "win_length <= n_fft", rand(9), 4, win_length=5, window=_window(5)),
+        refused("three-dims", "1D or 2D", rand(2, 2, 9), 4, window=_window(4), center=False),
+    ),
+    accuracy=against_the_peak(stft),
+)
+_inverse = Family(
+    "fft",
+    samples=_spectra,
+    edge_cases=_more_spectra,
+    errors=listed(
+        refused("real", "requires a complex", rand(4, 5).of(torch.float32), 4, window=_window(4)),
+        refused("unfit-bins", "frequency dimension", rand(7, 5), 4, window=_window(4)),
+        refused("gaps", "hop_length <= win_length", rand(4, 5), 4, 5, window=_window(4)),
+        refused(
+            "no-envelope",
+            "window overlap add min",
+            rand(4, 5),
+            4,
+            window=_window(4).then(torch.zeros_like),
+        ),
+    ),
+    accuracy=against_the_peak(istft),
+)
+_istft = OpInfo(
+    "istft",
+    family=_inverse,
+    dtypes=COMPLEX,
+    reference=istft,
+    result=to_real,
+    supports_out=False,
+    lacks=Lacks.META,
+)
+
+OPS = (
+    OpInfo(
+        "stft",
+        family=_forward,
+        dtypes=(FLOATS | COMPLEX) - HALVES,
+        reference=stft,
+        result=to_complex,
+        kwargs={"return_complex": True},
+        supports_out=False,
+    ),
+    _istft,
+    replace(_istft, variant="complex", kwargs={"return_complex": True}, result=to_complex),
+)
