@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from opgrid.opinfos.dtypes import EVERY_TYPE
+from opgrid.opinfos.dtypes import ALL_TYPES, EVERY_TYPE
 from opgrid.opinfos.families.shape import (
     BATCH,
     IMAGES,
@@ -78,6 +78,12 @@ def _stackings(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield from (SampleInput(f"dim/{dim}", [rand(2, 2, 2)] * 2, dim) for dim in range(-4, 4))
 
 
+def _empty_and_mixed(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield SampleInput("empty", [rand(0, 3)] * 2)
+    if dtype in ALL_TYPES:
+        yield SampleInput("mixed-dtypes", [MATRIX.of(torch.int16), MATRIX])
+
+
 def _stacking(name: str, reference: Function, *aliases: str, **shapes: tuple[int, ...]) -> OpInfo:
     """`shapes` are of a second tensor that fits a vector of five, a matrix and a batch."""
     first = {"vector": VECTOR, "matrix": MATRIX, "batch": BATCH}
@@ -90,7 +96,7 @@ def _stacking(name: str, reference: Function, *aliases: str, **shapes: tuple[int
             SampleInput("scalars", [SCALAR, SCALAR]),
             *(SampleInput(key, [first[key], rand(*shape)]) for key, shape in shapes.items()),
         ),
-        edge_cases=listed(SampleInput("empty", [rand(0, 3)] * 2)),
+        edge_cases=_empty_and_mixed,
         errors=listed(_NO_TENSORS, refused("mismatched-shapes", _MISMATCH, [MATRIX, rand(2, 5)])),
     )
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.accuracy import EXACT
-from opgrid.opinfos.dtypes import COMPLEX32, EVERY_TYPE, FLOAT8, is_inexact
+from opgrid.opinfos.dtypes import COMPLEX, COMPLEX32, EVERY_TYPE, FLOAT8, FLOATS, is_inexact
 from opgrid.opinfos.families.shape import MATRIX, SCALAR, VECTOR, WIDTH, Shape
 from opgrid.opinfos.inputs.edge_values import edge_values
 from opgrid.opinfos.inputs.listing import listed, refused
@@ -57,6 +57,17 @@ def _pairs(*shape: int, **flips: int | None) -> Iterator[SampleInput]:
         yield SampleInput(label, _pattern(*shape), _pattern(*shape, flipped=place))
 
 
+def _with_own_view(label: str, x: Recipe, view: Function) -> SampleInput:
+    """Operands in the same memory invite a shortcut."""
+    built: list[torch.Tensor] = []
+
+    def kept(tensor: torch.Tensor) -> torch.Tensor:
+        built.append(tensor)
+        return tensor
+
+    return SampleInput(f"own-view/{label}", x.then(kept), Recipe(lambda *_: view(built.pop())))
+
+
 def _hard_pairs(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield from _pairs(3, WIDTH, long=None, middle=100, tail=-1)
     yield SampleInput("empty", rand(0, 3), rand(0, 3))
@@ -68,6 +79,11 @@ def _hard_pairs(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield SampleInput("other-shape", _pattern(2, 3), _pattern(3, 2))
         yield SampleInput("no-broadcasting", _pattern(1, 3), _pattern(3))
         yield SampleInput("other-empty-shape", rand(0, 3), rand(0, 2))
+    yield _with_own_view("transposed", _pattern(3, 3), torch.t)
+    if dtype in FLOATS | COMPLEX:
+        yield _with_own_view("nan", values([1, np.nan]), torch.detach)
+    if dtype in COMPLEX:
+        yield _with_own_view("conjugate", values([1, 2 + 1j]), torch.conj)
     if dtype.is_complex:
         yield SampleInput("conjugates", values([1, 2 + 1j]), values([1, 2 - 1j]))
 

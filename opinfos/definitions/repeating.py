@@ -46,6 +46,7 @@ def _repeat_interleave(
 
 
 def _combinations(x: Array, r: int = 2, with_replacement: bool = False) -> Array:
+    """For `r=0` torch gives an empty vector."""
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     return np.array(list(choose(x, r)), x.dtype).reshape((-1, r) if r else 0)
 

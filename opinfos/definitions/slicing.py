@@ -11,6 +11,7 @@ import torch
 
 from opgrid.opinfos.families.shape import (
     BATCH,
+    FAR,
     IMAGES,
     MATRIX,
     SCALAR,
@@ -33,8 +34,6 @@ from opgrid.opinfos.recipes import Recipe, rand
 from opgrid.opinfos.references.strides import places
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
-_FAR = 2**63 - 1
-
 
 def _slice(
     x: Array, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
@@ -51,7 +50,7 @@ def _narrow(x: Array, dim: int, start: int, length: int) -> Array:
 
 
 def _diagonal(x: Array, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Array:
-    return np.diagonal(x, offset, dim1, dim2)
+    return np.diagonal(x, np.clip(offset, -sum(x.shape), sum(x.shape)), dim1, dim2)
 
 
 def _unfold(x: Array, dim: int, size: int, step: int) -> Array:
@@ -73,9 +72,9 @@ def _lies_as_its_buffer(sample: SampleInput) -> bool:
 
 def _slices(shape: Shape) -> Iterator[Arguments]:
     for dim, n in lengths_of(shape):
-        ends = (None, -n - 1, -2, 1, n, _FAR)
+        ends = (None, -n - 1, -2, 1, n, FAR)
         yield from ((dim, *each, 1) for each in itertools.product(ends, ends))
-        yield from ((dim, *each) for each in itertools.product((0, 1), (None, -1), (2, 3, 9, _FAR)))
+        yield from ((dim, *each) for each in itertools.product((0, 1), (None, -1), (2, 3, 9, FAR)))
 
 
 def _narrowings(shape: Shape) -> Iterator[Arguments]:
@@ -88,11 +87,13 @@ def _narrowings(shape: Shape) -> Iterator[Arguments]:
 def _diagonals(shape: Shape) -> Iterator[Arguments]:
     for (dim1, rows), (dim2, columns) in itertools.permutations(lengths_of(shape), 2):
         yield from ((k, dim1, dim2) for k in (-rows - 1, 1 - rows, -1, 0, 1, columns - 1, columns))
+    yield from ((k, 0, 1) for k in (2**32, -(2**32), FAR, -FAR - 1))
 
 
 def _windows(shape: Shape) -> Iterator[Arguments]:
     for dim, n in lengths_of(shape or (1,)):
         yield from ((dim, size, step) for size in range(n + 1) for step in (1, 2, 3, 9))
+        yield dim, n, FAR
 
 
 def _scattering(op: OpInfo, long: LongCall, *errors: ErrorInput, **fields: Any) -> OpInfo:
@@ -198,6 +199,7 @@ OPS = (
             errors=listed(
                 refused("dim-too-high", "out of range|dim <", BATCH, 3, 0, 1, error=Exception),
                 refused("too-long", "exceeds dimension size", BATCH, 0, 1, 2),
+                refused("far-too-long", "exceeds dimension size", BATCH, 0, 1, FAR),
                 refused("negative-length", "non-negative|exceeds dimension", BATCH, 0, 1, -1),
                 refused("start-too-low", "out of range", BATCH, 0, -3, 1, error=IndexError),
             ),

@@ -11,6 +11,7 @@ import torch
 
 from opgrid.opinfos.families.shape import (
     BATCH,
+    FAR,
     IMAGES,
     MATRIX,
     SCALAR,
@@ -51,6 +52,11 @@ def _tensor_split(x: Array, cuts: Any, dim: int = 0) -> Pieces:
 
 def _counts(shape: Shape) -> Iterator[Arguments]:
     return ((count, dim) for dim, n in lengths_of(shape) for count in range(1, n + 3))
+
+
+def _far_counts(shape: Shape) -> Iterator[Arguments]:
+    yield from _counts(shape)
+    yield from ((count, -1) for count in (2**32, FAR))
 
 
 def _sizes(shape: Shape) -> Iterator[Arguments]:
@@ -113,14 +119,14 @@ _chunking = partial(
     view,
     reference=_chunk,
     samples=_EVENLY,
-    edge_cases=swept(_counts, (0, 3), (2, 9)),
+    edge_cases=swept(_far_counts, (0, 3), (2, 9)),
     errors=listed(no_such_dim(BATCH, 2, 3), _NO_DIMS, refused("none", "greater than 0", VECTOR, 0)),
 )
 _splitting = partial(
     view,
     reference=_split,
     samples=_EVENLY,
-    edge_cases=swept(_counts, (0, 3), (2, 7)),
+    edge_cases=swept(_far_counts, (0, 3), (2, 7)),
     errors=listed(
         no_such_dim(BATCH, 2, 3), _NO_DIMS, refused("size-zero", "can only be 0 if", VECTOR, 0)
     ),
@@ -137,6 +143,7 @@ _by_sizes = partial(
     errors=listed(
         no_such_dim(BATCH, (1, 1), 3),
         refused("other-sum", "sum exactly to 5", VECTOR, (2, 2)),
+        refused("sum-overflows", "sum exactly|exceeds dimension", VECTOR, (FAR, FAR, 7)),
         refused("negative-size", "non-negative entries", VECTOR, (-1, 6)),
     ),
 )

@@ -13,6 +13,7 @@ from opgrid.opinfos.accuracy import EXACT
 from opgrid.opinfos.dtypes import EVERY_TYPE
 from opgrid.opinfos.inputs.edge_values import edge_values
 from opgrid.opinfos.inputs.listing import listed
+from opgrid.opinfos.inputs.variations import cast
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, OpInfo, Sampler, Sharing
 from opgrid.opinfos.recipes import ANYWHERE, Recipe, computed, rand
@@ -25,6 +26,7 @@ LongCall = Callable[[int], Arguments]
 
 SCALAR, VECTOR, MATRIX, BATCH, IMAGES = rand(), rand(5), rand(3, 4), rand(2, 3, 4), rand(2, 3, 1, 4)
 WIDTH = 67  # whole vectors and a remainder, in every dtype
+FAR = 2**63 - 1  # as a length or a step, it overflows whatever is added to it
 _ROWS = 61  # a transposed matrix is copied in blocks from 3,600 elements on
 _THREADED_ROWS = 521
 _SWEPT_SHAPES: tuple[Shape, ...] = ((5,), (0, 3), (3, 1, 4))
@@ -85,6 +87,18 @@ def swept(arguments: Callable[[Shape], Iterable[Arguments]], *shapes: Shape) -> 
                 yield SampleInput(label, rand(*shape), *rest)
 
     return samples
+
+
+def is_swept(op: OpInfo) -> bool:
+    if op.family.name not in ("view", "copy") or op.edge_cases is None:
+        return False
+    return any(sample.label.startswith("sweep/") for sample in op.edge_cases(op, torch.float32))
+
+
+def swept_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    for sample in op.edge_inputs(device, torch.float32):
+        if sample.label.startswith("sweep/"):
+            yield sample.map(lambda tensor: cast(tensor, dtype))
 
 
 def dims_of(shape: Shape) -> range:
