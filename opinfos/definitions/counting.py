@@ -1,5 +1,6 @@
 """Histograms."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.dtypes import EVERY_TYPE, FLOATS, HALVES, INTEGERS
-from opgrid.opinfos.families.counting import histogram, tally
+from opgrid.opinfos.families.counting import histogram, point_histogram, tally
 from opgrid.opinfos.families.reduction import INEXACT, sequential
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Lacks, OpInfo
@@ -29,11 +30,15 @@ def _weighted(weights: Array, bins: Array, minlength: int = 0) -> Array:
     return _bincount(bins, weights.real.astype(np.longdouble), minlength)
 
 
-def _counts(x: Array, edges: Array, weight: Array | None = None) -> Array:
-    """A bin holds its left edge, and the last one its right edge too."""
-    inside = (x >= edges[0]) & (x <= edges[-1])
-    bins = (x[inside][:, None] >= edges[1:-1]).sum(-1)
-    return _bincount(bins, None if weight is None else weight[inside], len(edges) - 1)
+def _counts(points: Array, edges: list[Array], weight: Array | None = None) -> Array:
+    """Along each coordinate, a bin holds its left edge, and the last one its right edge too."""
+    inside, bins = np.ones(len(points), bool), []
+    for x, along in zip(points.T, edges, strict=True):
+        inside &= (x >= along[0]) & (x <= along[-1])
+        bins.append(np.searchsorted(along[1:-1], x, side="right"))
+    counts = np.zeros([len(along) - 1 for along in edges], points.dtype)
+    np.add.at(counts, tuple(bins), inside * (1 if weight is None else weight.ravel()))
+    return counts
 
 
 def _even_edges(x: Array, bins: int, limits: Any, margin: float) -> Array:
@@ -44,16 +49,30 @@ def _even_edges(x: Array, bins: int, limits: Any, margin: float) -> Array:
     return np.asarray(low + (high - low) * np.arange(bins + 1) / bins)
 
 
-def _histc(x: Array, bins: int, min: float = 0, max: float = 0) -> Array:
-    return _counts(x, _even_edges(x, bins, None if min == max else (min, max), 1))
+def _histc(x: Array, bins: int = 100, min: float = 0, max: float = 0) -> Array:
+    return _counts(x.reshape(-1, 1), [_even_edges(x, bins, None if min == max else (min, max), 1)])
 
 
-def _histogram(
+def _histogramdd(
     x: Array, bins: Any, range: Any = None, weight: Array | None = None, density: bool = False
 ) -> tuple[Array, Array]:
-    edges = bins if np.ndim(bins) else _even_edges(x, bins, range, 0.5)
-    counts = _counts(x, edges, weight)
-    return counts / counts.sum() / np.diff(edges) if density else counts, edges
+    """The edges along all coordinates come as one vector."""
+    points = x.reshape(-1, x.shape[-1])
+    bins = [bins] * x.shape[-1] if isinstance(bins, int) else bins
+    edges = [
+        along
+        if np.ndim(along)
+        else _even_edges(points[:, d], along, range and range[2 * d :][:2], 0.5)
+        for d, along in enumerate(bins)
+    ]
+    counts = _counts(points, edges, weight)
+    volumes = math.prod(np.ix_(*map(np.diff, edges)))
+    return counts / counts.sum() / volumes if density else counts, np.concatenate(edges)
+
+
+def _with_joined_edges(x: torch.Tensor, **options: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    counts, edges = torch.histogramdd(x, **options)
+    return counts, torch.cat(edges)
 
 
 def _histogram_options(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -61,6 +80,27 @@ def _histogram_options(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("given-edges", x, bins=edges)
     yield SampleInput("weight", x, bins=edges, weight=rand(2, 3, domain=Domain(1, 9)))
     yield SampleInput("density", x, bins=edges, density=True)
+
+
+def _uneven_histograms(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    x, weight = values(np.arange(-3, 140) / 2), rand(143, domain=Domain(1, 9))
+    yield SampleInput("many-edges", x, bins=values(np.arange(67) ** 2 // 64 + np.arange(67) / 4))
+    yield SampleInput("repeated-edge", x, bins=values([0, 2, 2, 5]))
+    yield SampleInput("infinite-edges", x, bins=values([-np.inf, 0, 3, np.inf]))
+    yield SampleInput("weighted-density", x, bins=32, range=(0, 64), weight=weight, density=True)
+
+
+def _bad_points(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
+    x = rand(3, 2)
+    for sample, message in (
+        (SampleInput("vector", rand(3), bins=[2]), "at least 2 dimensions"),
+        (SampleInput("few-bins", x, bins=[2]), "size of bins must be equal"),
+        (SampleInput("no-bins", x, bins=[2, 0]), "bins must be > 0"),
+        (SampleInput("short-range", x, bins=2, range=[0, 1]), "range should have 4 elements"),
+        (SampleInput("backwards", x, bins=2, range=[0, 1, 2, 1]), "not exceed"),
+        (SampleInput("few-weights", x, bins=2, weight=rand(2)), "same shape as the input"),
+    ):
+        yield ErrorInput(sample, RuntimeError, message)
 
 
 def _bad_histograms(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
@@ -102,12 +142,25 @@ OPS = (
         "histogram",
         family=histogram,
         dtypes=FLOATS - HALVES,
-        reference=_histogram,
+        reference=lambda x, bins=100, **how: _histogramdd(x[..., None], [bins], **how),
         result=lambda dtype: (dtype, dtype),
         accuracy=INEXACT,
         lacks=Lacks.DERIVATIVES | Lacks.META,
         samples=_histogram_options,
+        edge_cases=_uneven_histograms,
         errors=_bad_histograms,
+    ),
+    OpInfo(
+        "histogramdd",
+        function=_with_joined_edges,
+        family=point_histogram,
+        dtypes=FLOATS - HALVES,
+        reference=_histogramdd,
+        result=lambda dtype: (dtype, dtype),
+        accuracy=INEXACT,
+        supports_out=False,
+        lacks=Lacks.DERIVATIVES | Lacks.META,
+        errors=_bad_points,
     ),
     OpInfo(
         "bincount",
