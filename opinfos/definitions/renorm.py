@@ -1,0 +1,91 @@
+"""`renorm`: scaling down the slices whose norm is above a limit."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from opgrid.opinfos.accuracy import Accuracy
+from opgrid.opinfos.dtypes import COMPLEX, FLOATS
+from opgrid.opinfos.families.lines import LONG, MANY
+from opgrid.opinfos.inputs.listing import listed, no_such_dim
+from opgrid.opinfos.numerics import float_format
+from opgrid.opinfos.opinfo import Family, OpInfo
+from opgrid.opinfos.recipes import ANYWHERE, Recipe, computed, rand, values
+from opgrid.opinfos.references.embedding import renorm
+from opgrid.opinfos.samples import ErrorInput, SampleInput
+
+_ORDERS = {"l1": 1, "l2": 2, "l3": 3.0, "fractional": 1.5, "inf": math.inf}
+
+
+def _slices(*shape: int, dim: int) -> Recipe:
+    """The first slice is far below the limits here, and the others are above them as a rule."""
+
+    def numbers(rng: np.random.Generator, dtype: torch.dtype) -> np.ndarray:
+        x = ANYWHERE.draw(rng, shape, dtype).astype(complex)
+        np.moveaxis(x, dim, 0)[0] /= 16 * x.size / shape[dim]
+        return x
+
+    return computed(numbers)
+
+
+def _ordinary(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield SampleInput("empty", rand(0, 3), 2, 0, 1.3)
+    yield SampleInput("four-dims", _slices(2, 3, 1, 2, dim=1), 2, -3, 1.3)
+    for turn, (label, p) in enumerate(_ORDERS.items()):
+        yield SampleInput(label, _slices(3, 2, dim=turn % 2), p, turn % 2, 1.3)
+
+
+def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    for label, p in _ORDERS.items():
+        yield SampleInput(f"{label}/long", _slices(3, LONG, dim=0), p, 0, 2.7)
+        yield SampleInput(f"{label}/columns", _slices(5, 67, dim=1), p, -1, 2.7)
+    form = float_format(dtype)
+    yield SampleInput("below-one", _slices(3, 4, dim=0), 0.5, 0, 9)
+    yield SampleInput("empty-slices", rand(3, 0), 2, 0, 1)
+    yield SampleInput("zero-limit", values([[3, 4], [0, 0]]), 2, 0, 0)
+    yield SampleInput("at-the-limit", values([[3, 4], [6, 8], [0, 0]]), 2, 0, 5)
+    yield SampleInput("no-limit", rand(2, 3), 2, 0, math.inf)
+    yield SampleInput("nan-inf", values([[np.nan, 9], [np.inf, 1], [3, 4]]), 2, 0, 1)
+    yield SampleInput("many-ones", values(np.ones((2, MANY))), 1, 0, 1000)
+    yield SampleInput(
+        "huge-squares", values(np.array([[3, 4], [1, 0]]) * math.sqrt(form.largest)), 2, 0, 1
+    )
+
+
+def _refused(label: str, message: str, *args: object) -> ErrorInput:
+    return ErrorInput(SampleInput(label, *args), RuntimeError, message)
+
+
+OPS = (
+    OpInfo(
+        "renorm",
+        family=Family(
+            "renorm",
+            samples=_ordinary,
+            edge_cases=_edge_cases,
+            large=listed(
+                SampleInput("threaded/rows", _slices(131, LONG, dim=0), 2, 0, 2.7),
+                SampleInput("threaded/columns", _slices(131, LONG, dim=1), 1, 1, 2.7),
+            ),
+        ),
+        dtypes=FLOATS | COMPLEX,
+        reference=renorm,
+        accuracy=Accuracy(
+            growth=lambda sample: (
+                1 + math.sqrt(sample.input.numel() / max(sample.input.shape[sample.args[1]], 1)) / 2
+            ),
+            signed_zeros=False,
+            half_ulps=2,
+            measured="1.4: the factor is rounded to 16 bits as well",
+        ),
+        errors=listed(
+            no_such_dim(rand(2, 3), 2, 2, 1),
+            _refused("vector", "at least 2 dimensions", rand(3), 2, 0, 1),
+            _refused("zero-order", "non-positive-norm", rand(2, 3), 0, 0, 1),
+            _refused("complex-order", "must be real", rand(2, 3), 2j, 0, 1),
+            _refused("negative-limit", "maxnorm to be >= 0", rand(2, 3), 2, 0, -1),
+        ),
+    ),
+)

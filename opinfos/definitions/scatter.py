@@ -1,0 +1,181 @@
+"""Operators whose index has a place for each element: gather, and the kinds of scatter."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+
+from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, REALS
+from opgrid.opinfos.families.lines import joined
+from opgrid.opinfos.families.picks import Picks, combining, overwriting, picking, some_number
+from opgrid.opinfos.families.reduction import FACTORS
+from opgrid.opinfos.inputs.listing import index, listed
+from opgrid.opinfos.opinfo import Lacks, OpInfo
+from opgrid.opinfos.recipes import ANYWHERE, rand, values
+from opgrid.opinfos.references import indexing
+from opgrid.opinfos.samples import ErrorInput, SampleInput
+
+_CORNER = index([[2, 0], [1, 2]])
+
+
+def _gathers(picks: Picks) -> Iterator[SampleInput]:
+    yield SampleInput(picks.label, picks.x, picks.dim, picks.each_line)
+
+
+def _takes_along(picks: Picks) -> Iterator[SampleInput]:
+    if picks.shape:
+        yield SampleInput(picks.label, picks.x, picks.each_line, dim=picks.dim)
+
+
+def _scatters(picks: Picks) -> Iterator[SampleInput]:
+    yield SampleInput(picks.label, picks.x, picks.dim, picks.each_line, picks.source)
+
+
+def _fills(picks: Picks) -> Iterator[SampleInput]:
+    yield SampleInput(picks.label, picks.x, picks.dim, picks.each_line, 3)
+
+
+def _reductions(picks: Picks) -> Iterator[SampleInput]:
+    for sample in _scatters(picks):
+        yield sample
+        yield sample.with_kwargs(include_self=False).labelled(f"{picks.label}/without-self")
+
+
+def _smaller_index(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """An index may cover only a corner of both tensors. torch has no gradient for such a call."""
+    x, src = rand(3, 4, domain=op.domain()), rand(4, 3, domain=op.domain())
+    yield SampleInput("smaller-index/rows", x, 0, _CORNER, src)
+    yield SampleInput("smaller-index/columns", x, 1, _CORNER, src)
+    wide = index([[2], [0]]).then(lambda column: column.expand(2, 17))
+    x, src = rand(3, 19, domain=op.domain()), rand(3, 18, domain=op.domain())
+    yield SampleInput("smaller-index/expanded", x, 0, wide, src)
+
+
+def _numbers(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield SampleInput("number", rand(3, 4, domain=op.domain()), 1, _CORNER, some_number(dtype))
+
+
+def _repeated_number(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield SampleInput("repeated-number", rand(2, 3), 1, index([[2, 0, 2], [1, 1, 1]]), 2)
+
+
+def _meetings(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """Gradients look for zeros and ties among the numbers at a place, and must skip unused ones."""
+    call = values([3, 0, 2, 4]), 0, index([0, 0, 1, 1, 3, 3, 2, 2]), values([3, 3, 2, 5, 0, 0, 0, 1])
+    yield SampleInput("zeros-and-ties/without-self", *call, include_self=False)
+
+
+def _refused(label: str, message: str, *args: object, **kwargs: object) -> ErrorInput:
+    return ErrorInput(SampleInput(label, *args, **kwargs), RuntimeError, message)
+
+
+def _bad_scatters(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
+    x, other = rand(3, 3), torch.int32 if dtype == torch.float32 else torch.float32
+    yield _refused("other-rank", "same number of dimensions", x, 0, index([0]), rand(2))
+    yield _refused("small-source", "no larger than|be smaller", x, 0, _CORNER, rand(2, 1))
+    yield _refused("small-self", "no larger than|be smaller", rand(3, 1), 0, _CORNER, x)
+    yield _refused("other-dtype", "self.dtype to be equal to src", x, 0, _CORNER, x.of(other))
+
+
+_UNKNOWN_REDUCTION = listed(
+    _refused(
+        "unknown-reduce",
+        "reduce argument must be",
+        rand(3, 3),
+        0,
+        _CORNER,
+        rand(2, 2),
+        reduce="median",
+    )
+)
+
+_scatter_family = partial(picking, stray=RuntimeError)
+_scatter = partial(OpInfo, dtypes=ALL_TYPES, edge_cases=_smaller_index, errors=_bad_scatters)
+
+OPS = (
+    OpInfo(
+        "gather",
+        family=_scatter_family(_gathers, "reads"),
+        dtypes=ALL_TYPES,
+        reference=indexing.gather,
+        samples=listed(SampleInput("smaller-index", rand(3, 4), 1, _CORNER)),
+        edge_cases=listed(
+            SampleInput(
+                "smaller-index/expanded",
+                rand(3, 19),
+                0,
+                index([[2], [0]]).then(lambda i: i.expand(2, 17)),
+            ),
+        ),
+        errors=listed(
+            _refused("other-rank", "same number of dimensions", rand(3, 3), 0, index([0])),
+            _refused("small-self", "Size does not match at dimension 1", rand(3, 1), 0, _CORNER),
+        ),
+    ),
+    OpInfo(
+        "take_along_dim",
+        family=_scatter_family(_takes_along, "reads", negative=True, int32=False),
+        dtypes=ALL_TYPES,
+        reference=indexing.take_along_dim,
+        samples=listed(
+            SampleInput("flat", rand(2, 3), index([[5, 0], [3, 5]])),
+            SampleInput("broadcast", rand(1, 3, 2), index([[[2], [0]], [[1], [1]]]), dim=1),
+        ),
+        errors=listed(
+            _refused("other-rank", "same number of dimensions", rand(3, 3), index([0]), dim=0),
+            _refused("flat-too-high", "out of bounds", rand(2, 3), index([6])),
+        ),
+    ),
+    _scatter(
+        "scatter", family=_scatter_family(_scatters, "overwrites"), **overwriting(indexing.scatter)
+    ),
+    _scatter(
+        "scatter",
+        variant="value",
+        family=_scatter_family(_fills, "reads"),
+        reference=lambda *args: indexing.scatter(*args).result(),
+        samples=_numbers,
+        edge_cases=None,
+        errors=None,
+    ),
+    *(
+        _scatter(
+            "scatter",
+            variant=f"by_{reduce}",
+            kwargs={"reduce": reduce},
+            family=_scatter_family(_scatters, "combines"),
+            domains=(domain,),
+            lacks=Lacks.DERIVATIVES,
+            samples=joined(_numbers, _repeated_number),
+            errors=joined(_bad_scatters, _UNKNOWN_REDUCTION),
+            **combining(indexing.scatter),
+        )
+        for reduce, domain in {"add": ANYWHERE, "multiply": FACTORS}.items()
+    ),
+    _scatter(
+        "scatter_add",
+        family=_scatter_family(_scatters, "combines"),
+        **combining(partial(indexing.scatter, reduce="sum")),
+    ),
+    *(
+        _scatter(
+            "scatter_reduce",
+            variant=reduce,
+            kwargs={"reduce": reduce},
+            family=_scatter_family(_reductions, "combines"),
+            dtypes=dtypes,
+            domains=(FACTORS if reduce == "prod" else ANYWHERE,),
+            lacks=lacks,
+            samples=_meetings,
+            errors=joined(_bad_scatters, _UNKNOWN_REDUCTION),
+            **combining(indexing.scatter),
+        )
+        for reduce, dtypes, lacks in (
+            ("sum", ALL_TYPES, Lacks.BACKWARD),  # for complex numbers
+            ("prod", ALL_TYPES, Lacks.DERIVATIVES),
+            ("mean", ALL_TYPES - BOOL, Lacks.BACKWARD),
+            ("amax", REALS, Lacks.NOTHING),
+            ("amin", REALS, Lacks.NOTHING),
+        )
+    ),
+)
