@@ -10,7 +10,7 @@ import torch
 from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, WIDE_UNSIGNED, is_inexact
 from opgrid.opinfos.families.lines import LONG, MANY, THREADED
-from opgrid.opinfos.inputs.listing import index, listed
+from opgrid.opinfos.inputs.listing import index, listed, refused
 from opgrid.opinfos.numerics import Array, float_format
 from opgrid.opinfos.opinfo import Family, Lacks, OpInfo
 from opgrid.opinfos.promotion import to_float, to_real_float
@@ -91,10 +91,6 @@ def _other_weights(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("negative-correction", x, correction=-2)
 
 
-def _refused(label: str, message: str, **options: Recipe) -> ErrorInput:
-    return ErrorInput(SampleInput(label, rand(2, 3), **options), RuntimeError, message)
-
-
 def _growth(sample: SampleInput) -> float:
     return 1 + math.sqrt(sample.input.shape[-1] if sample.input.ndim else 1) / 2
 
@@ -128,18 +124,26 @@ OPS = (
         samples=_weights,
         edge_cases=_other_weights,
         errors=listed(
-            _refused(
-                "float-fweights", "integral dtype", fweights=values([1, 2, 1]).of(torch.float32)
+            refused(
+                "float-fweights",
+                "integral dtype",
+                rand(2, 3),
+                fweights=values([1, 2, 1]).of(torch.float32),
             ),
-            _refused("integer-aweights", "floating point dtype", aweights=index([1, 2, 1])),
-            _refused("few-fweights", "same numel", fweights=index([1, 2])),
-            _refused("negative-fweights", "cannot be negative", fweights=index([1, -1, 2])),
-            _refused(
+            refused(
+                "integer-aweights", "floating point dtype", rand(2, 3), aweights=index([1, 2, 1])
+            ),
+            refused("few-fweights", "same numel", rand(2, 3), fweights=index([1, 2])),
+            refused(
+                "negative-fweights", "cannot be negative", rand(2, 3), fweights=index([1, -1, 2])
+            ),
+            refused(
                 "negative-aweights",
                 "cannot be negative",
+                rand(2, 3),
                 aweights=values([1, -1, 2]).of(torch.float32),
             ),
-            _refused("no-weight", "sum to zero", fweights=index([0, 0, 0])),
+            refused("no-weight", "sum to zero", rand(2, 3), fweights=index([0, 0, 0])),
         ),
     ),
     OpInfo(

@@ -1,4 +1,4 @@
-"""Embeddings, bags of them, and one-hot vectors.
+"""Embeddings, and bags of them.
 
 `padding_idx` and `scale_grad_by_freq` make a gradient that is not the derivative. So the variants
 `backward` return gradients, to hold them against a reference, at large sizes too.
@@ -17,12 +17,12 @@ from torch.nn import functional
 from opgrid.opinfos.accuracy import EXACT, Accuracy
 from opgrid.opinfos.dtypes import COMPLEX, COMPLEX32, EVERY_TYPE, FLOATS
 from opgrid.opinfos.families.embedding import Call, Lookup, Options, looking_up, untied
-from opgrid.opinfos.families.lines import LONG, THREADED
+from opgrid.opinfos.families.lines import LONG
 from opgrid.opinfos.families.reduction import SELECTED
-from opgrid.opinfos.inputs.listing import index, listed
+from opgrid.opinfos.inputs.listing import index, listed, refused
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, Function, Lacks, OpInfo, Tensors
-from opgrid.opinfos.recipes import Domain, rand, values
+from opgrid.opinfos.recipes import rand
 from opgrid.opinfos.references import embedding as references
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
@@ -158,10 +158,6 @@ def _limits(call: Call) -> Family:
     return looking_up(limited, other_norms, special_values=False, stray=Exception)
 
 
-def _refused(label: str, error: type[Exception], message: str, *args: Any, **kw: Any) -> ErrorInput:
-    return ErrorInput(SampleInput(label, *args, **kw), error, message)
-
-
 def _options_at_once(op: OpInfo, dtype: torch.dtype, *, weighted: bool) -> Iterator[SampleInput]:
     options = {"padding_idx": 1, "include_last_offset": True}
     return _bags(Lookup("options", (3, 2), (1, 3, 0), options=options), weighted=weighted)
@@ -169,37 +165,26 @@ def _options_at_once(op: OpInfo, dtype: torch.dtype, *, weighted: bool) -> Itera
 
 def _bad_bags(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     table, flat, starts = rand(4, 3), index([0, 3, 1]), index([0, 2])
-    yield _refused("no-offsets", ValueError, "offsets has to be a 1D", table, flat, None)
-    yield _refused(
-        "needless-offsets", ValueError, "offsets has to be None", table, index([[0]]), starts
+    yield refused("no-offsets", "offsets has to be a 1D", table, flat, None, error=ValueError)
+    yield refused(
+        "needless-offsets", "offsets has to be None", table, index([[0]]), starts, error=ValueError
     )
-    yield _refused(
-        "late-start", RuntimeError, r"offsets\[0\] has to be 0", table, flat, index([1, 2])
+    yield refused("late-start", r"offsets\[0\] has to be 0", table, flat, index([1, 2]))
+    yield refused("offset-too-high", "can not be greater", table, flat, index([0, 4]))
+    yield refused("vector-table", "weight has to be a 2D", rand(4), flat, starts, error=ValueError)
+    yield refused(
+        "unknown-mode", "mode has to be", table, flat, starts, error=ValueError, mode="min"
     )
-    yield _refused(
-        "offset-too-high", RuntimeError, "can not be greater", table, flat, index([0, 4])
-    )
-    yield _refused("vector-table", ValueError, "weight has to be a 2D", rand(4), flat, starts)
-    yield _refused("unknown-mode", ValueError, "mode has to be", table, flat, starts, mode="min")
     call = table, flat, starts
-    yield _refused("few-weights", ValueError, "same shape", *call, per_sample_weights=rand(2))
+    yield refused("few-weights", "same shape", *call, error=ValueError, per_sample_weights=rand(2))
     if op.kwargs["mode"] != "sum":
-        yield _refused(
+        yield refused(
             "weights",
-            NotImplementedError,
             "only supported for mode='sum'",
             *call,
+            error=NotImplementedError,
             per_sample_weights=rand(3),
         )
-
-
-def _one_hot(classes: Array, num_classes: int = -1) -> Array:
-    count = int(classes.max()) + 1 if num_classes == -1 else num_classes
-    return np.asarray(classes[..., None] == np.arange(count), np.int64)
-
-
-def _classes(*shape: int, below: int) -> Any:
-    return rand(*shape, domain=Domain(0, below - 1))
 
 
 _UNUSED_TAIL = SampleInput(
@@ -240,7 +225,7 @@ OPS = (
             SampleInput("batch", rand(3, 2), index([[[2], [0]], [[0], [2]]]), padding_idx=1),
         ),
         edge_cases=listed(SampleInput("padding", rand(3, 2), index([2, 0, 2]), padding_idx=-1)),
-        errors=listed(_refused("vector-table", RuntimeError, "must be 2-D", rand(4), index([0]))),
+        errors=listed(refused("vector-table", "must be 2-D", rand(4), index([0]))),
     ),
     _embedding_op(
         variant="backward",
@@ -305,32 +290,5 @@ OPS = (
             lacks=Lacks.DERIVATIVES,
         )
         for variant, (mode, weighted) in _MODES.items()
-    ),
-    OpInfo(
-        "nn.functional.one_hot",
-        family=Family(
-            "embedding",
-            samples=listed(
-                SampleInput("scalar", values(2)),
-                SampleInput("empty", rand(0, 2), 3),
-                SampleInput("own-count", _classes(2, 3, below=5)),
-                SampleInput("batch", _classes(2, 3, 2, 2, below=3), num_classes=5),
-            ),
-            edge_cases=listed(
-                SampleInput("one-class", values([0, 0])),
-                SampleInput("long", _classes(LONG, below=67), 67),
-                SampleInput("many-classes", values([70_000, 0, 256])),
-            ),
-            large=listed(SampleInput("threaded", _classes(THREADED, below=3), 3)),
-        ),
-        dtypes=frozenset({torch.int64}),
-        reference=_one_hot,
-        supports_out=False,
-        lacks=Lacks.META,
-        errors=listed(
-            _refused("negative", RuntimeError, "must be non-negative", values([1, -1]), 3),
-            _refused("too-high", RuntimeError, "smaller than num_classes", values([3, 1]), 3),
-            _refused("empty", RuntimeError, "Can not infer total number", rand(0)),
-        ),
     ),
 )

@@ -9,9 +9,16 @@ import torch
 from opgrid.opinfos.accuracy import EXACT
 from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, COMPLEX32, FLOAT8, INTEGERS, REALS, is_inexact
 from opgrid.opinfos.families.lines import LONG, THREADED, joined
-from opgrid.opinfos.families.picks import Picks, combining, overwriting, picking, some_number
+from opgrid.opinfos.families.picks import (
+    Picks,
+    also_with,
+    combining,
+    overwriting,
+    picking,
+    some_number,
+)
 from opgrid.opinfos.families.reduction import FACTORS
-from opgrid.opinfos.inputs.listing import index, listed
+from opgrid.opinfos.inputs.listing import index, listed, refused
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, Lacks, OpInfo
 from opgrid.opinfos.promotion import to_index
@@ -31,20 +38,6 @@ def _writes(picks: Picks) -> Iterator[SampleInput]:
 def _fills(picks: Picks) -> Iterator[SampleInput]:
     value = picks.numbers(()) if picks.dim else 3
     yield SampleInput(picks.label, picks.x, picks.dim, picks.vector, value)
-
-
-def _additions(picks: Picks) -> Iterator[SampleInput]:
-    """Without `alpha`, some calls are passed on to `scatter_add`."""
-    for sample in _writes(picks):
-        yield sample
-        if picks.label != "huge":  # where the product alone may overflow, unless it is fused
-            yield sample.with_kwargs(alpha=2).labelled(f"{picks.label}/alpha")
-
-
-def _reductions(picks: Picks) -> Iterator[SampleInput]:
-    for sample in _writes(picks):
-        yield sample
-        yield sample.with_kwargs(include_self=False).labelled(f"{picks.label}/without-self")
 
 
 def _takes(picks: Picks) -> Iterator[SampleInput]:
@@ -88,10 +81,6 @@ def _bad_sources(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
         )
 
 
-def _refused(error: type[Exception], message: str, *call: object, **kwargs: object) -> ErrorInput:
-    return ErrorInput(SampleInput(*call, **kwargs), error, message)
-
-
 def _unravelled(flat: Array, shape: tuple[int, ...]) -> Array:
     return np.stack(np.unravel_index(flat.astype(np.int64), shape))
 
@@ -121,10 +110,17 @@ _put = partial(
     supports_out=False,
     samples=listed(SampleInput("other-shape", rand(2, 3), index([[5, 0], [-2, 1]]), rand(4))),
     errors=listed(
-        _refused(
-            IndexError, "same number of elements", "short-source", rand(3), index([0, 1]), rand(1)
+        refused(
+            "short-source",
+            "same number of elements",
+            rand(3),
+            index([0, 1]),
+            rand(1),
+            error=IndexError,
         ),
-        _refused(IndexError, "into an empty tensor", "empty-self", rand(0), index([0]), rand(1)),
+        refused(
+            "empty-self", "into an empty tensor", rand(0), index([0]), rand(1), error=IndexError
+        ),
     ),
 )
 
@@ -136,7 +132,7 @@ OPS = (
         reference=indexing.index_select,
         samples=listed(SampleInput("0-d-index", rand(2, 3), 1, index(2))),
         errors=listed(
-            _refused(IndexError, "be a vector", "index-matrix", rand(3), 0, index([[0]]))
+            refused("index-matrix", "be a vector", rand(3), 0, index([[0]]), error=IndexError)
         ),
     ),
     OpInfo(
@@ -154,15 +150,13 @@ OPS = (
         supports_out=False,
         samples=_number,
         errors=listed(
-            _refused(
-                RuntimeError, "0-dimensional value", "vector-value", rand(3), 0, index([0]), rand(1)
-            ),
-            _refused(RuntimeError, "be a vector", "index-matrix", rand(3), 0, index([[0]]), 1),
+            refused("vector-value", "0-dimensional value", rand(3), 0, index([0]), rand(1)),
+            refused("index-matrix", "be a vector", rand(3), 0, index([[0]]), 1),
         ),
     ),
     OpInfo(
         "index_add",
-        family=picking(_additions, "combines", stray=Exception),
+        family=picking(also_with(_writes, "alpha", alpha=2), "combines", stray=Exception),
         dtypes=ALL_TYPES | COMPLEX32,
         samples=_factors,
         errors=_bad_sources,
@@ -173,7 +167,7 @@ OPS = (
             "index_reduce",
             variant=reduce,
             kwargs={"reduce": reduce},
-            family=picking(_reductions, "combines"),
+            family=picking(also_with(_writes, "without-self", include_self=False), "combines"),
             dtypes=REALS - BOOL,
             domains=(FACTORS if reduce == "prod" else ANYWHERE,),
             lacks=Lacks.FORWARD_AD | (Lacks.DOUBLE_BACKWARD if reduce == "prod" else Lacks.NOTHING),
@@ -181,10 +175,9 @@ OPS = (
             errors=joined(
                 _bad_sources,
                 listed(
-                    _refused(
-                        RuntimeError,
-                        "Expected reduce to be",
+                    refused(
                         "sum",
+                        "Expected reduce to be",
                         rand(3),
                         0,
                         index([0]),
@@ -203,7 +196,7 @@ OPS = (
         dtypes=ALL_TYPES,
         reference=indexing.take,
         errors=listed(
-            _refused(IndexError, "from an empty tensor", "empty-self", rand(0), index([0]))
+            refused("empty-self", "from an empty tensor", rand(0), index([0]), error=IndexError)
         ),
     ),
     _put(family=_flat(_puts, "overwrites"), **overwriting(indexing.put)),
@@ -228,11 +221,19 @@ OPS = (
         result=to_index,
         supports_out=False,
         errors=listed(
-            _refused(ValueError, "cannot have negative", "negative-size", values([0]), (2, -1)),
-            _refused(
-                TypeError, "to be integer dtype", "float-index", values([0]).of(torch.float32), (2,)
+            refused(
+                "negative-size", "cannot have negative", values([0]), (2, -1), error=ValueError
             ),
-            _refused(TypeError, "sequence to only contain ints", "float-size", values([0]), (2.0,)),
+            refused(
+                "float-index",
+                "to be integer dtype",
+                values([0]).of(torch.float32),
+                (2,),
+                error=TypeError,
+            ),
+            refused(
+                "float-size", "sequence to only contain ints", values([0]), (2.0,), error=TypeError
+            ),
         ),
     ),
 )

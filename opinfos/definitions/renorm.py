@@ -9,12 +9,12 @@ import torch
 from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.dtypes import COMPLEX, FLOATS
 from opgrid.opinfos.families.lines import LONG, MANY
-from opgrid.opinfos.inputs.listing import listed, no_such_dim
+from opgrid.opinfos.inputs.listing import listed, no_such_dim, refused
 from opgrid.opinfos.numerics import float_format
 from opgrid.opinfos.opinfo import Family, OpInfo
 from opgrid.opinfos.recipes import ANYWHERE, Recipe, computed, rand, values
 from opgrid.opinfos.references.embedding import renorm
-from opgrid.opinfos.samples import ErrorInput, SampleInput
+from opgrid.opinfos.samples import SampleInput
 
 _ORDERS = {"l1": 1, "l2": 2, "l3": 3.0, "fractional": 1.5, "inf": math.inf}
 
@@ -54,10 +54,6 @@ def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     )
 
 
-def _refused(label: str, message: str, *args: object) -> ErrorInput:
-    return ErrorInput(SampleInput(label, *args), RuntimeError, message)
-
-
 OPS = (
     OpInfo(
         "renorm",
@@ -82,10 +78,10 @@ OPS = (
         ),
         errors=listed(
             no_such_dim(rand(2, 3), 2, 2, 1),
-            _refused("vector", "at least 2 dimensions", rand(3), 2, 0, 1),
-            _refused("zero-order", "non-positive-norm", rand(2, 3), 0, 0, 1),
-            _refused("complex-order", "must be real", rand(2, 3), 2j, 0, 1),
-            _refused("negative-limit", "maxnorm to be >= 0", rand(2, 3), 2, 0, -1),
+            refused("vector", "at least 2 dimensions", rand(3), 2, 0, 1),
+            refused("zero-order", "non-positive-norm", rand(2, 3), 0, 0, 1),
+            refused("complex-order", "must be real", rand(2, 3), 2j, 0, 1),
+            refused("negative-limit", "maxnorm to be >= 0", rand(2, 3), 2, 0, -1),
         ),
     ),
 )

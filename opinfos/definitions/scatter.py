@@ -7,9 +7,16 @@ import torch
 
 from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, REALS
 from opgrid.opinfos.families.lines import joined
-from opgrid.opinfos.families.picks import Picks, combining, overwriting, picking, some_number
+from opgrid.opinfos.families.picks import (
+    Picks,
+    also_with,
+    combining,
+    overwriting,
+    picking,
+    some_number,
+)
 from opgrid.opinfos.families.reduction import FACTORS
-from opgrid.opinfos.inputs.listing import index, listed
+from opgrid.opinfos.inputs.listing import index, listed, refused
 from opgrid.opinfos.opinfo import Lacks, OpInfo
 from opgrid.opinfos.recipes import ANYWHERE, rand, values
 from opgrid.opinfos.references import indexing
@@ -35,12 +42,6 @@ def _fills(picks: Picks) -> Iterator[SampleInput]:
     yield SampleInput(picks.label, picks.x, picks.dim, picks.each_line, 3)
 
 
-def _reductions(picks: Picks) -> Iterator[SampleInput]:
-    for sample in _scatters(picks):
-        yield sample
-        yield sample.with_kwargs(include_self=False).labelled(f"{picks.label}/without-self")
-
-
 def _smaller_index(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     """An index may cover only a corner of both tensors. torch has no gradient for such a call."""
     x, src = rand(3, 4, domain=op.domain()), rand(4, 3, domain=op.domain())
@@ -61,24 +62,25 @@ def _repeated_number(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
 
 def _meetings(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     """Gradients look for zeros and ties among the numbers at a place, and must skip unused ones."""
-    call = values([3, 0, 2, 4]), 0, index([0, 0, 1, 1, 3, 3, 2, 2]), values([3, 3, 2, 5, 0, 0, 0, 1])
+    call = (
+        values([3, 0, 2, 4]),
+        0,
+        index([0, 0, 1, 1, 3, 3, 2, 2]),
+        values([3, 3, 2, 5, 0, 0, 0, 1]),
+    )
     yield SampleInput("zeros-and-ties/without-self", *call, include_self=False)
-
-
-def _refused(label: str, message: str, *args: object, **kwargs: object) -> ErrorInput:
-    return ErrorInput(SampleInput(label, *args, **kwargs), RuntimeError, message)
 
 
 def _bad_scatters(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     x, other = rand(3, 3), torch.int32 if dtype == torch.float32 else torch.float32
-    yield _refused("other-rank", "same number of dimensions", x, 0, index([0]), rand(2))
-    yield _refused("small-source", "no larger than|be smaller", x, 0, _CORNER, rand(2, 1))
-    yield _refused("small-self", "no larger than|be smaller", rand(3, 1), 0, _CORNER, x)
-    yield _refused("other-dtype", "self.dtype to be equal to src", x, 0, _CORNER, x.of(other))
+    yield refused("other-rank", "same number of dimensions", x, 0, index([0]), rand(2))
+    yield refused("small-source", "no larger than|be smaller", x, 0, _CORNER, rand(2, 1))
+    yield refused("small-self", "no larger than|be smaller", rand(3, 1), 0, _CORNER, x)
+    yield refused("other-dtype", "self.dtype to be equal to src", x, 0, _CORNER, x.of(other))
 
 
 _UNKNOWN_REDUCTION = listed(
-    _refused(
+    refused(
         "unknown-reduce",
         "reduce argument must be",
         rand(3, 3),
@@ -108,8 +110,8 @@ OPS = (
             ),
         ),
         errors=listed(
-            _refused("other-rank", "same number of dimensions", rand(3, 3), 0, index([0])),
-            _refused("small-self", "Size does not match at dimension 1", rand(3, 1), 0, _CORNER),
+            refused("other-rank", "same number of dimensions", rand(3, 3), 0, index([0])),
+            refused("small-self", "Size does not match at dimension 1", rand(3, 1), 0, _CORNER),
         ),
     ),
     OpInfo(
@@ -122,8 +124,8 @@ OPS = (
             SampleInput("broadcast", rand(1, 3, 2), index([[[2], [0]], [[1], [1]]]), dim=1),
         ),
         errors=listed(
-            _refused("other-rank", "same number of dimensions", rand(3, 3), index([0]), dim=0),
-            _refused("flat-too-high", "out of bounds", rand(2, 3), index([6])),
+            refused("other-rank", "same number of dimensions", rand(3, 3), index([0]), dim=0),
+            refused("flat-too-high", "out of bounds", rand(2, 3), index([6])),
         ),
     ),
     _scatter(
@@ -162,7 +164,9 @@ OPS = (
             "scatter_reduce",
             variant=reduce,
             kwargs={"reduce": reduce},
-            family=_scatter_family(_reductions, "combines"),
+            family=_scatter_family(
+                also_with(_scatters, "without-self", include_self=False), "combines"
+            ),
             dtypes=dtypes,
             domains=(FACTORS if reduce == "prod" else ANYWHERE,),
             lacks=lacks,

@@ -12,11 +12,11 @@ from opgrid.opinfos.families.lines import LONG
 from opgrid.opinfos.families.picks import PAST_HALF, among
 from opgrid.opinfos.families.reduction import FACTORS, SELECTED
 from opgrid.opinfos.inputs.edge_values import edge_values
-from opgrid.opinfos.inputs.listing import index, listed
+from opgrid.opinfos.inputs.listing import index, listed, refused
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, Lacks, OpInfo
 from opgrid.opinfos.recipes import ANYWHERE, computed, rand, values
-from opgrid.opinfos.samples import ErrorInput, SampleInput
+from opgrid.opinfos.samples import SampleInput
 
 _FOLDS: dict[str, tuple[np.ufunc, float]] = {
     "sum": (np.add, 0),
@@ -89,21 +89,23 @@ def _threaded(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("threaded", x, lengths=index([3, 1] * 32 + [3]))
 
 
-def _refused(label: str, message: str, **options: Any) -> ErrorInput:
-    return ErrorInput(SampleInput(label, rand(4), **options), RuntimeError, message)
-
-
 _segments = Family(
     "segments",
     samples=_ordinary,
     edge_cases=_edge_cases,
     large=_threaded,
     errors=listed(
-        _refused("no-segments", "Either lengths or offsets must be defined"),
-        _refused("wrong-total", "sum to data.size", lengths=index([2, 3])),
-        _refused("offset-too-high", "(?i)offset", offsets=index([0, 5])),
-        _refused("negative-length", "negative value", lengths=index([5, -1])),
-        _refused("unknown-reduce", "reduce argument must be", lengths=index([4]), reduce="median"),
+        refused("no-segments", "Either lengths or offsets must be defined", rand(4)),
+        refused("wrong-total", "sum to data.size", rand(4), lengths=index([2, 3])),
+        refused("offset-too-high", "(?i)offset", rand(4), offsets=index([0, 5])),
+        refused("negative-length", "negative value", rand(4), lengths=index([5, -1])),
+        refused(
+            "unknown-reduce",
+            "reduce argument must be",
+            rand(4),
+            lengths=index([4]),
+            reduce="median",
+        ),
     ),
     accuracy=Accuracy(
         half_ulps=2,

@@ -9,12 +9,12 @@ import torch
 from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, is_inexact
 from opgrid.opinfos.families.lines import LONG
-from opgrid.opinfos.inputs.listing import listed, no_such_dim
+from opgrid.opinfos.inputs.listing import listed, no_such_dim, refused
 from opgrid.opinfos.numerics import Array, float_format
 from opgrid.opinfos.opinfo import Family, Function, OpInfo
 from opgrid.opinfos.promotion import to_float
 from opgrid.opinfos.recipes import Domain, Recipe, computed, rand, values
-from opgrid.opinfos.samples import ErrorInput, SampleInput
+from opgrid.opinfos.samples import SampleInput
 
 
 def _along_each_dim(slopes: Callable[[Array, Any, int, Any], Any]) -> Function:
@@ -75,10 +75,6 @@ def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield SampleInput("int-range", values([limits.min, 0, limits.max, limits.min]))
 
 
-def _refused(label: str, message: str, **options: Any) -> ErrorInput:
-    return ErrorInput(SampleInput(label, rand(2, 3), **options), RuntimeError, message)
-
-
 OPS = (
     OpInfo(
         "gradient",
@@ -101,13 +97,23 @@ OPS = (
         supports_out=False,
         errors=listed(
             no_such_dim(rand(2, 3), dim=2),
-            _refused("repeated-dim", "appears multiple times", dim=[1, -1]),
-            _refused("too-short", "at least edge_order", edge_order=2),
-            _refused(
-                "third-order", "only supports edge_order=1 and edge_order=2", dim=1, edge_order=0
+            refused("repeated-dim", "appears multiple times", rand(2, 3), dim=[1, -1]),
+            refused("too-short", "at least edge_order", rand(2, 3), edge_order=2),
+            refused(
+                "third-order",
+                "only supports edge_order=1 and edge_order=2",
+                rand(2, 3),
+                dim=1,
+                edge_order=0,
             ),
-            _refused("few-spacings", "expected spacing to be", spacing=[1.0]),
-            _refused("coordinate-matrix", "to have one dimension", spacing=[rand(1, 3)], dim=1),
+            refused("few-spacings", "expected spacing to be", rand(2, 3), spacing=[1.0]),
+            refused(
+                "coordinate-matrix",
+                "to have one dimension",
+                rand(2, 3),
+                spacing=[rand(1, 3)],
+                dim=1,
+            ),
         ),
     ),
 )

@@ -12,7 +12,7 @@ from opgrid.opinfos.dtypes import ALL_TYPES, COMPLEX32, EVERY_TYPE, FLOAT8
 from opgrid.opinfos.families.lines import joined
 from opgrid.opinfos.families.picks import Picks, Shape, combining, overwriting, picking, some_number
 from opgrid.opinfos.inputs.listing import index, listed
-from opgrid.opinfos.opinfo import Lacks, OpInfo, Sampler
+from opgrid.opinfos.opinfo import Lacks, OpInfo, Sampler, Sharing
 from opgrid.opinfos.recipes import Recipe, computed, rand, values
 from opgrid.opinfos.references import indexing
 from opgrid.opinfos.samples import ErrorInput, SampleInput
@@ -127,6 +127,15 @@ def _puts(picks: Picks) -> Iterator[SampleInput]:
         yield SampleInput(picks.label, picks.x, _tensor_key(picks), picks.source)
 
 
+def _sharing(sample: SampleInput) -> Sharing:
+    """Basic indexing gives a view, and advanced indexing a copy. A 0-d index may count as either."""
+    advanced = [part for part in sample.args[0] if isinstance(part, torch.Tensor | list | bool)]
+    if not advanced:
+        return Sharing.ALWAYS
+    single = all(isinstance(part, torch.Tensor) and not part.ndim for part in advanced)
+    return Sharing.MAYBE if single else Sharing.NEVER
+
+
 def _assigned(x: torch.Tensor, key: Any, value: Any) -> torch.Tensor:
     copy = x.clone()
     copy[key] = value
@@ -217,6 +226,7 @@ OPS = (
         family=_by_key(_gets, "reads"),
         dtypes=EVERY_TYPE,
         reference=indexing.getitem,
+        sharing=_sharing,
         lacks=Lacks.META,
         samples=_keyed(_get, _few_keys),
         edge_cases=_keyed(_get, _more_keys),

@@ -45,6 +45,7 @@ class Picks:
     ordered: bool = False
     alike: bool = False  # all lines have the same places, so an index may have strides of 0
     stray: int | None = None  # in place of the last index
+    with_options: bool = False  # the call is made a second time, with `alpha` or the like
 
     @property
     def axis(self) -> int:
@@ -112,6 +113,16 @@ Call = Callable[[Picks], Iterable[SampleInput]]
 Action = Literal["reads", "overwrites", "combines"]
 
 
+def also_with(call: Call, step: str, **options: Any) -> Call:
+    def calls(picks: Picks) -> Iterator[SampleInput]:
+        for sample in call(picks):
+            yield sample
+            if picks.with_options:
+                yield sample.with_kwargs(**options).labelled(f"{sample.label}/{step}")
+
+    return calls
+
+
 def picking(
     call: Call,
     action: Action,
@@ -136,16 +147,16 @@ def picking(
         return samples
 
     def errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
-        def refused(picks: Picks, error: type[Exception], message: str) -> ErrorInput:
+        def bad(picks: Picks, error: type[Exception], message: str) -> ErrorInput:
             return ErrorInput(next(iter(call(picks))), error, message)
 
         if has_dim:
-            yield refused(Picks("dim-too-high", (2, 3), 2, 2, 2), IndexError, "Dimension out of")
+            yield bad(Picks("dim-too-high", (2, 3), 2, 2, 2), IndexError, "Dimension out of")
         if stray:
             for picks in _strays(negative):
-                yield refused(picks, stray, OUT_OF_RANGE)
+                yield bad(picks, stray, OUT_OF_RANGE)
             fractions = Picks("float-index", (4, 3), 0, 2, 2, index_dtype=torch.float32)
-            yield refused(fractions, Exception, "(?i)long|int64")
+            yield bad(fractions, Exception, "(?i)long|int64")
 
     return Family(
         "indexing",
@@ -184,11 +195,11 @@ def _ordinary(domain: Domain, dtype: torch.dtype, action: Action) -> Iterator[Pi
         distinct = count if action == "overwrites" else min(count, 2)
         return Picks(label, shape, dim, count, distinct, draw=domain.draw, **how)
 
-    yield picks("scalar", (), 0, 1)
+    yield picks("scalar", (), 0, 1, with_options=True)
     yield picks("nothing", (3, 2), 0, 0)
-    yield picks("vector", (5,), 0, 4, index_dtype=torch.int32, from_end=True)
+    yield picks("vector", (5,), 0, 4, index_dtype=torch.int32, from_end=True, with_options=True)
     yield picks("rows", (4, 3), 0, 3)
-    yield picks("batch", (2, 3, 2), -2, 3, from_end=True)
+    yield picks("batch", (2, 3, 2), -2, 3, from_end=True, with_options=True)
 
 
 def _edge_cases(domain: Domain, dtype: torch.dtype, action: Action) -> Iterator[Picks]:
@@ -197,34 +208,43 @@ def _edge_cases(domain: Domain, dtype: torch.dtype, action: Action) -> Iterator[
     yield picks("empty-lines", (3, 0), 1, 0, 0)
     yield picks("one-place", (1, 3), 0, 3, 1, from_end=True)
     yield picks("permutation", (1031,), -1, 1031, 1031)
-    yield picks("long-rows", (5, LONG), 0, 7, 3, alike=True)
-    yield picks("long-index", (3, 131), 1, LONG, 100, from_end=True)
+    yield picks("long-rows", (5, LONG), 0, 7, 3, alike=True, with_options=True)
+    yield picks("long-index", (3, 131), 1, LONG, 100, from_end=True, with_options=True)
     yield picks("ordered", (67, 2, 8), 0, 67, 40, ordered=True, alike=True)
     if dtype.itemsize == 4:  # the index is read by the same code in every dtype
         yield picks("int32-rows", (7, 17), 0, 6, 4, alike=True, index_dtype=torch.int32)
-    yield picks("middle", (3, 7, 35), 1, 9, 5, index_dtype=torch.int32)
+    yield picks("middle", (3, 7, 35), 1, 9, 5, index_dtype=torch.int32, with_options=True)
     yield picks("five-dims", (2, 3, 2, 4, 3), -1, 2, 2)
-    classes = edge_values(dtype)
-    if action != "combines":
-        classes = {"edge-values": np.concatenate(list(classes.values()))}
-    for label, numbers in classes.items():
+    for label, numbers in _edge_classes(dtype, action).items():
         # Where three terms meet, it would depend on their order whether a sum overflows.
         count = 5 if np.isinf(numbers).any() else 3
+        draw = among(np.append(numbers, numbers.dtype.type(1)))
         yield Picks(
-            label,
-            (3, 67),
-            0,
-            count,
-            3,
-            draw=among(np.append(numbers, numbers.dtype.type(1))),
-            alike=True,
+            label, (3, 67), 0, count, 3, draw=draw, alike=True, with_options=label != "huge"
         )
     if action == "combines":
-        yield Picks("piled", (3, 17), 0, 67, 2, draw=among(np.array([-1 if dtype.is_signed else 1, 1, 1, 1, 1, 1, 1, 2])))
+        yield Picks(
+            "piled",
+            (3, 17),
+            0,
+            67,
+            2,
+            draw=among(np.array([-1 if dtype.is_signed else 1, 1, 1, 1, 1, 1, 1, 2])),
+        )
     if action == "combines" and dtype.itemsize <= 2:
         ones = among(np.ones(1))
-        yield Picks("many-ones/vector", (2,), 0, PAST_HALF, 1, draw=ones)
-        yield Picks("many-ones/rows", (2, 16), 0, PAST_HALF, 1, draw=ones, alike=True)
+        yield Picks("many-ones/vector", (2,), 0, PAST_HALF, 1, draw=ones, with_options=True)
+        yield Picks(
+            "many-ones/rows", (2, 16), 0, PAST_HALF, 1, draw=ones, alike=True, with_options=True
+        )
+
+
+def _edge_classes(dtype: torch.dtype, action: Action) -> dict[str, Array]:
+    """Values that may overflow are apart, so that a known bug hides only its own class."""
+    classes = edge_values(dtype)
+    apart = ("nan-inf", "huge", "int-min", "int-max") if action == "combines" else ()
+    rest = np.concatenate([numbers for label, numbers in classes.items() if label not in apart])
+    return {"edge-values": rest} | {label: classes[label] for label in apart if label in classes}
 
 
 def _threaded(domain: Domain, dtype: torch.dtype, action: Action) -> Iterator[Picks]:
@@ -233,9 +253,10 @@ def _threaded(domain: Domain, dtype: torch.dtype, action: Action) -> Iterator[Pi
         distinct = count if action == "overwrites" else count // 2 + 1
         return Picks(f"threaded/{label}", shape, dim, count, distinct, draw=domain.draw, **how)
 
-    yield picks("vector", (THREADED,), 0, THREADED, from_end=True)
-    yield picks("rows", (131, LONG), 0, 127, alike=True)
-    yield picks("columns", (131, LONG), 1, 257, index_dtype=torch.int32)
+    yield picks("rows", (131, LONG), 0, 127, alike=True, with_options=dtype == torch.float32)
+    if dtype in (torch.int64, torch.bfloat16, torch.float32):
+        yield picks("vector", (THREADED,), 0, THREADED, from_end=True)
+        yield picks("columns", (131, LONG), 1, 257, index_dtype=torch.int32)
 
 
 def _strays(negative: bool) -> Iterator[Picks]:

@@ -40,7 +40,7 @@ class Write:
             return flat.reshape(self.x.shape)
         whole = self.x.dtype.kind in "iu"
         if self.reduce == "mean" and whole:
-            flat, numbers = flat.astype(object), numbers.astype(object)  # which do not wrap
+            flat, numbers = flat.astype(np.longdouble), numbers.astype(np.longdouble)  # no wrapping
         combine: np.ufunc
         start: Any
         if self.reduce in _SUMS:
