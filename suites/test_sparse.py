@@ -1,31 +1,89 @@
 """Operators on sparse tensors."""
 
+from collections.abc import Iterable
+
+import pytest
 import torch
 
-from opgrid.harness.checks.sparse import check_sparse, check_unsupported
+from opgrid.harness import catalog
+from opgrid.harness.checks.sparse import (
+    check_sparse,
+    check_sparse_threads,
+    check_sparse_values,
+    check_unsupported,
+)
 from opgrid.harness.checks.sparse_forms import (
-    check_sparse_backward,
     check_sparse_inplace,
     check_sparse_meta,
     check_sparse_out,
     sparse_out_inputs,
 )
+from opgrid.harness.checks.sparse_gradients import check_sparse_backward, sparse_gradient_inputs
+from opgrid.harness.checks.sparse_hostile import check_sparse_hostile, sparse_hostile_inputs
 from opgrid.harness.checks.sparse_tensors import check_conversion, check_like
+from opgrid.harness.checks.sparse_vast import check_vast, vast_inputs
 from opgrid.harness.classes import TestCase, instantiate_device_type_tests
 from opgrid.harness.decorators import dtypes, layouts, ops, parametrize
 from opgrid.harness.trial import run_check
-from opgrid.opinfos.database import op_db, sparse_ops
-from opgrid.opinfos.dtypes import ALL_TYPES
-from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.promotion import to_bool
-from opgrid.opinfos.sparse.inputs import sampler_of, unsupported_inputs
-from opgrid.opinfos.sparse.levels import COMPRESSED, COO, SPARSE
-from opgrid.opinfos.sparse.structures import THOROUGH_DTYPES
+from opgrid.opinfos.dtypes import ALL_TYPES, is_inexact
+from opgrid.opinfos.opinfo import Lacks, OpInfo
+from opgrid.opinfos.sparse.inputs import sampler_of, sparse_inputs, unsupported_inputs
+from opgrid.opinfos.sparse.levels import COMPRESSED, COO, CSC, CSR, SPARSE, layout_name
+from opgrid.opinfos.sparse.structures import THOROUGH_DTYPES, THREADED
+
+# torch warns of these on purpose, once in each process.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:An output with one or more elements was resized",
+    "ignore:sparse_compressed_to_sparse_bs. executing on the CPU",
+    "ignore:torch.triangular_solve is deprecated",
+    "ignore:log1p_backward. received self with sparse layout",
+    "ignore:Sparse invariant checks are implicitly disabled",  # by torch.masked itself
+)
+
+
+sparse_ops = [op for op in catalog.under_test() if op.layouts]
+
+
+def _named(*names: str) -> list[OpInfo]:
+    return [op for op in sparse_ops if op.name in names]
+
 
 unary_ops = [op for op in sparse_ops if op.family.name == "unary"]
-other_ops = [op for op in sparse_ops if op.family.name != "unary"]
+factories = [op for op in sparse_ops if op.name.endswith("_like")]
+other_ops = [op for op in sparse_ops if op not in unary_ops + factories]
 conversions = [op for op in sparse_ops if op.name.startswith(("to_sparse", "coalesce"))]
-differentiable = [op for op in sparse_ops if op.family.name != "like" and op.result is not to_bool]
+differentiable = [
+    op
+    for op in sparse_ops
+    if is_inexact(op.result_dtypes(torch.float32)[0]) and Lacks.DERIVATIVES not in op.lacks
+]
+# These hand their values to a dense kernel or their call to another operator.
+_FORWARDING = ("masked.", "matmul", "select", "hstack", "vstack", "dstack")
+_WITHOUT_ARGUMENTS = (
+    "clone",
+    "detach",
+    "t",
+    "to",
+    "to_dense",
+    "view_as_complex",
+    "view_as_real",
+    "zero_",
+)
+# The meta device has kernels for these in every layout, and for these in the compressed ones.
+_ON_META = factories + _named("add", "clone", "coalesce", "sum", "t", "to_sparse", "transpose")
+_ON_META_IF_COMPRESSED = unary_ops + _named("mul", "select_copy", "sparse_mask", "to_dense")
+
+
+def _rows(op_infos: Iterable[OpInfo], *among: torch.layout) -> list[tuple[OpInfo, torch.layout]]:
+    return [(op, layout) for op in op_infos for layout in among if layout in op.layouts]
+
+
+def _name(op: OpInfo, layout: torch.layout) -> str:
+    return op.full_name.replace(".", "_")
+
+
+def _name_with_layout(op: OpInfo, layout: torch.layout) -> str:
+    return f"Sparse{layout_name(layout).upper()}_{_name(op, layout)}"
 
 
 class TestSparse(TestCase):
@@ -37,14 +95,47 @@ class TestSparse(TestCase):
     ) -> None:
         run_check(check_sparse, op, op.sparse_inputs(device, dtype, layout))
 
-    @ops(op for op in op_db if sampler_of(op) and len(op.layouts) < len(SPARSE))
+    @layouts(CSR, CSC)
+    @ops(_named("mm", "addmm"))
+    @dtypes(*THOROUGH_DTYPES, torch.float64, torch.complex64)
+    def test_product_values(
+        self, device: str, dtype: torch.dtype, op: OpInfo, layout: torch.layout
+    ) -> None:
+        cases = op.sparse_inputs(device, dtype, layout)
+        run_check(check_sparse_values, op, (x for x in cases if "sparse" in x.label.split("/")))
+
+    @layouts(COO, CSR)
+    @ops(_named("add", "sub", "mul", "coalesce", "sparse_mask", "to_sparse", "to_sparse_csr"))
+    @dtypes(torch.float32)
+    def test_vast(self, device: str, dtype: torch.dtype, op: OpInfo, layout: torch.layout) -> None:
+        run_check(check_vast, op, vast_inputs(op, device, dtype, layout))
+
+    @layouts(*SPARSE)
+    @ops(op for op in other_ops if op.name == "select_copy" or not op.name.startswith(_FORWARDING))
+    @dtypes(torch.float32)
+    def test_threads(
+        self, device: str, dtype: torch.dtype, op: OpInfo, layout: torch.layout
+    ) -> None:
+        run_check(
+            check_sparse_threads, op, sparse_inputs(op, device, dtype, layout, only=(THREADED,))
+        )
+
+    @layouts(*SPARSE)
+    @ops(op for op in other_ops if op not in conversions + _named(*_WITHOUT_ARGUMENTS))
+    @dtypes(torch.float32)
+    def test_mismatched(
+        self, device: str, dtype: torch.dtype, op: OpInfo, layout: torch.layout
+    ) -> None:
+        run_check(check_sparse_hostile, op, sparse_hostile_inputs(op, device, dtype, layout))
+
+    @ops(op for op in catalog.under_test() if sampler_of(op) and len(op.layouts) < len(SPARSE))
     @dtypes(torch.float32)
     def test_unsupported(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
         run_check(check_unsupported, op, unsupported_inputs(op, device, dtype))
 
     @layouts(*SPARSE)
     @ops(op for op in other_ops if op.inplace)
-    @dtypes(*THOROUGH_DTYPES)
+    @dtypes(*THOROUGH_DTYPES, torch.int32)
     def test_inplace(
         self, device: str, dtype: torch.dtype, op: OpInfo, layout: torch.layout
     ) -> None:
@@ -52,7 +143,7 @@ class TestSparse(TestCase):
 
     @layouts(*SPARSE)
     @ops(op for op in other_ops if op.supports_out)
-    @dtypes(torch.float32)
+    @dtypes(*THOROUGH_DTYPES)
     def test_out(self, device: str, dtype: torch.dtype, op: OpInfo, layout: torch.layout) -> None:
         run_check(check_sparse_out, op, sparse_out_inputs(op, device, dtype, layout))
 
@@ -62,18 +153,20 @@ class TestSparse(TestCase):
     def test_backward(
         self, device: str, dtype: torch.dtype, op: OpInfo, layout: torch.layout
     ) -> None:
-        run_check(check_sparse_backward, op, op.sparse_inputs(device, dtype, layout))
+        run_check(check_sparse_backward, op, sparse_gradient_inputs(op, device, dtype, layout))
 
-    # No product and no masked reduction has a sparse kernel for the meta device.
-    @layouts(*SPARSE)
-    @ops(op for op in sparse_ops if op.family.name not in ("matrix", "masked"))
+    @parametrize(
+        "op, layout",
+        _rows(_ON_META, *SPARSE) + _rows(_ON_META_IF_COMPRESSED, *COMPRESSED),
+        name_fn=_name_with_layout,
+    )
     @dtypes(torch.float64)
     def test_meta(self, device: str, dtype: torch.dtype, op: OpInfo, layout: torch.layout) -> None:
         run_check(check_sparse_meta, op, op.sparse_inputs(device, dtype, layout))
 
     @layouts(*SPARSE)
     @ops(conversions)
-    @dtypes(*THOROUGH_DTYPES, torch.bool, torch.float16)
+    @dtypes(*ALL_TYPES)
     def test_conversion(
         self, device: str, dtype: torch.dtype, op: OpInfo, layout: torch.layout
     ) -> None:
@@ -88,11 +181,7 @@ class TestSparse(TestCase):
         run_check(check_like, op, op.sparse_inputs(device, dtype, layout))
 
 
-def _name(op: OpInfo, layout: torch.layout) -> str:
-    return op.full_name.replace(".", "_")
-
-
-in_coo = [(op, COO) for op in unary_ops if COO in op.layouts]
+in_coo = _rows(unary_ops, COO)
 
 
 class TestSparseUnaryUfuncs(TestCase):
@@ -114,7 +203,7 @@ class TestSparseUnaryUfuncs(TestCase):
 class TestSparseCompressedUnaryUfuncs(TestCase):
     @layouts(*COMPRESSED)
     @ops(op for op in unary_ops if op.inplace)
-    @dtypes(torch.float32)
+    @dtypes(*THOROUGH_DTYPES, torch.bfloat16, torch.int32)
     def test_inplace(
         self, device: str, dtype: torch.dtype, op: OpInfo, layout: torch.layout
     ) -> None:
@@ -122,7 +211,7 @@ class TestSparseCompressedUnaryUfuncs(TestCase):
 
     @layouts(*COMPRESSED)
     @ops(op for op in unary_ops if op.supports_out)
-    @dtypes(torch.float32)
+    @dtypes(*THOROUGH_DTYPES, torch.int32)
     def test_out(self, device: str, dtype: torch.dtype, op: OpInfo, layout: torch.layout) -> None:
         run_check(check_sparse_out, op, sparse_out_inputs(op, device, dtype, layout))
 

@@ -1,24 +1,26 @@
 """Sparse tensors themselves, in every structure."""
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 
+from opgrid.harness.checks import sparse_constructors as making
 from opgrid.harness.checks import sparse_tensors as checks
 from opgrid.harness.checks.errors import check_error
 from opgrid.harness.checks.sparse import working
 from opgrid.harness.classes import TestCase, instantiate_device_type_tests
-from opgrid.harness.decorators import dtypes, layouts, parametrize
+from opgrid.harness.decorators import dtypes, layouts, ops
 from opgrid.harness.trial import run_check
+from opgrid.opinfos.database import op_db
 from opgrid.opinfos.dtypes import ALL_TYPES
 from opgrid.opinfos.families.unary import unary
 from opgrid.opinfos.opinfo import OpInfo
+from opgrid.opinfos.samples import SampleInput
 from opgrid.opinfos.sparse.levels import COMPRESSED, COO, CSR, SPARSE
 from opgrid.opinfos.sparse.structures import THOROUGH_DTYPES
 
 TENSOR = OpInfo(
-    "a sparse tensor", family=unary, dtypes=ALL_TYPES, layouts=SPARSE, function=checks.construct
+    "a sparse tensor", family=unary, dtypes=ALL_TYPES, layouts=SPARSE, function=torch.clone
 )
 
 
@@ -33,23 +35,54 @@ class TestSparseTensor(TestCase):
     @layouts(*SPARSE)
     @dtypes(*ALL_TYPES)
     def test_constructor(self, device: str, dtype: torch.dtype, layout: torch.layout) -> None:
-        run_on_structures(checks.check_constructors, device, dtype, layout)
+        run_on_structures(making.check_constructors, device, dtype, layout)
 
     @layouts(*SPARSE)
     @dtypes(torch.float32)
     def test_invalid_input(self, device: str, dtype: torch.dtype, layout: torch.layout) -> None:
-        run_check(check_error, TENSOR, checks.broken_inputs(device, dtype, layout))
+        run_check(making.check_invalid, TENSOR, making.broken_inputs(device, dtype, layout))
+
+    @layouts(*SPARSE)
+    @dtypes(torch.float32)
+    def test_constructor_gradient(
+        self, device: str, dtype: torch.dtype, layout: torch.layout
+    ) -> None:
+        run_on_structures(making.check_constructor_gradient, device, dtype, layout)
+
+    @layouts(*SPARSE)
+    @dtypes(*THOROUGH_DTYPES, torch.bool)
+    def test_factories(self, device: str, dtype: torch.dtype, layout: torch.layout) -> None:
+        run_on_structures(making.check_factories, device, dtype, layout)
+
+    @ops(op for op in op_db if op.name == "sparse.spdiags")
+    def test_diagonals(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
+        run_check(making.check_diagonals, op, op.sample_inputs(device, dtype))
+        run_check(check_error, op, op.error_inputs(device, dtype))
+
+    @layouts(*SPARSE)
+    @dtypes(torch.float32)
+    def test_accessors(self, device: str, dtype: torch.dtype, layout: torch.layout) -> None:
+        run_on_structures(checks.check_accessors, device, dtype, layout)
 
     @layouts(*SPARSE)
     @dtypes(*ALL_TYPES)
     def test_from_dense(self, device: str, dtype: torch.dtype, layout: torch.layout) -> None:
         run_on_structures(checks.check_from_dense, device, dtype, layout)
 
-    @parametrize("how", checks.COPIES, name_fn=lambda how: how.rstrip("_"))
     @layouts(*SPARSE)
     @dtypes(*THOROUGH_DTYPES, torch.bool, torch.bfloat16)
-    def test_copy(self, device: str, dtype: torch.dtype, layout: torch.layout, how: str) -> None:
-        run_on_structures(partial(checks.check_copy, how), device, dtype, layout)
+    def test_copies(self, device: str, dtype: torch.dtype, layout: torch.layout) -> None:
+        samples = (
+            SampleInput(f"{sample.label}/{how}", how, sample.input)
+            for how in checks.COPIES
+            for sample in map(working, TENSOR.sparse_inputs(device, dtype, layout))
+        )
+        run_check(lambda op, sample: sample.pass_to(checks.check_copy), TENSOR, samples)
+
+    @layouts(*SPARSE)
+    @dtypes(*THOROUGH_DTYPES, torch.int8)
+    def test_copy_into(self, device: str, dtype: torch.dtype, layout: torch.layout) -> None:
+        run_on_structures(checks.check_copy_into, device, dtype, layout)
 
     @layouts(*SPARSE)
     @dtypes(*ALL_TYPES)

@@ -1,7 +1,5 @@
-"""Sparse operands in place, with `out=`, under autograd and on the meta device."""
+"""Sparse operands in place, with `out=` and on the meta device."""
 
-import contextlib
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -9,22 +7,18 @@ import numpy as np
 import torch
 
 from opgrid.harness.checks.errors import refusal_of
-from opgrid.harness.checks.sparse import Case, Twin, assert_valid, refused, unchanged, working
+from opgrid.harness.checks.sparse import Case, Twin, assert_refused_or_right, refused, working
 from opgrid.harness.comparison import assert_form, outputs
 from opgrid.harness.verdicts import NotApplicable, WrongResult
 from opgrid.opinfos.dtypes import is_inexact
-from opgrid.opinfos.numerics import Array, float_format, to_numpy, to_tensor
+from opgrid.opinfos.inputs import memory
+from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
 from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.recipes import ANYWHERE, generator_for
-from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.sparse.buffers import dense_twin, pack, parts, read
+from opgrid.opinfos.samples import ErrorInput, SampleInput
+from opgrid.opinfos.sparse.buffers import pack, parts, read
 from opgrid.opinfos.sparse.levels import layout_name
-from opgrid.opinfos.sparse.refusals import refusal_for
 
 __tracebackhide__ = True
-
-# In units in the last place of a gradient's largest element, which is a sum of up to 70 terms.
-_GRADIENT_ULPS = 64
 
 
 def check_sparse_inplace(op: OpInfo, case: Case) -> None:
@@ -32,20 +26,24 @@ def check_sparse_inplace(op: OpInfo, case: Case) -> None:
 
     It writes to the sample's own input, so that it meets the strides of that.
     """
-    sample, inplace = working(case), op.inplace
+    sample, inplace = case.sample if isinstance(case, ErrorInput) else case, op.inplace
     if inplace is None or not isinstance(sample.input, torch.Tensor):
         raise NotApplicable
+    if isinstance(case, ErrorInput):
+        _check_refused_or_right(op, sample, lambda: sample.pass_to(inplace))
+        return
     twin, target = Twin(op, sample), sample.input
     layout = target.layout
 
     def write() -> None:
-        with unchanged(sample, but=target):
-            if sample.pass_to(inplace) is not target:
-                raise WrongResult("the in-place form returned another tensor than self")
+        if sample.pass_to(inplace) is not target:
+            raise WrongResult("the in-place form returned another tensor than self")
+        twin.assert_unchanged(but=target)
 
     (expected,) = twin.expected
-    _right_results(op, sample, twin)
-    if expected.dtype != target.dtype or _outgrows(expected, target):
+    right_results(op, sample, twin)
+    # A form such as `t_` changes the shape of `self` by design. Broadcasting must not.
+    if expected.dtype != target.dtype or expected.numel() != target.numel():
         if not refusal_of(write):
             raise WrongResult("the in-place form accepts a result that does not fit")
     elif not refused(op, sample, write, "inplace"):
@@ -55,42 +53,55 @@ def check_sparse_inplace(op: OpInfo, case: Case) -> None:
         twin.assert_matches(target, "self after the in-place form")
 
 
-def _outgrows(result: torch.Tensor, target: torch.Tensor) -> bool:
-    """A form such as `t_` changes the shape of `self` by design. Broadcasting must not."""
-    return result.numel() != target.numel()
-
-
 def sparse_out_inputs(
     op: OpInfo, device: str, dtype: torch.dtype, layout: torch.layout
 ) -> Iterator[Case]:
-    """The samples, and the plain ones once more for an `out=` that has to be resized."""
+    """The samples, and for the plainest of float32 a further step that says what `out=` is."""
     for case in op.sparse_inputs(device, dtype, layout):
         yield case
-        if isinstance(case, SampleInput) and case.label.startswith("plain"):
-            yield case.labelled(f"{case.label}/resized")
+        if isinstance(case, SampleInput) and dtype == torch.float32 and is_plainest(case):
+            for step in _UNUSUAL_OUTS:
+                yield case.map(_copied).labelled(f"{case.label}/{step}")
+
+
+def is_plainest(sample: SampleInput) -> bool:
+    return sample.label.startswith("plain") and sample.label.count("/") < 2
 
 
 def check_sparse_out(op: OpInfo, case: Case) -> None:
-    """`out=` gets the result. It stores the same elements, or none if labelled `resized`."""
-    sample = working(case)
+    """An `out=` that stores the result's elements gets its values. Another may also be refused."""
+    sample = case.sample if isinstance(case, ErrorInput) else case
     if not op.supports_out or not op.family.takes_out(sample):
         raise NotApplicable
-    twin = Twin(op, sample)
-    blank = _emptied if sample.label.endswith("/resized") else _spoiled
-    outs = tuple(map(blank, _right_results(op, sample, twin)))
+    if isinstance(case, ErrorInput):
+        call = sample.with_kwargs(out=_copied(sample.tensors[0]))
+        _check_refused_or_right(op, sample, lambda: call.pass_to(op))
+        return
+    twin, unusual = Twin(op, sample), _UNUSUAL_OUTS.get(sample.label.rpartition("/")[2])
+    first, *others = right_results(op, sample, twin)
+    outs = (unusual(first, sample) if unusual else _spoiled(first), *map(_spoiled, others))
 
     def write() -> None:
-        with unchanged(sample):
-            returned = sample.with_kwargs(out=outs if len(outs) > 1 else outs[0]).pass_to(op)
+        returned = sample.with_kwargs(out=outs if others else outs[0]).pass_to(op)
         if outputs(returned)[0] is not outs[0]:
             raise WrongResult("the call returned another tensor than out=")
-
-    if not refused(op, sample, write, "out"):
-        write()
+        twin.assert_unchanged(but=outs[0])
         twin.assert_matches(outs, "out=")
 
+    if unusual:
+        refusal_of(write)
+    elif not refused(op, sample, write, "out"):
+        write()
 
-def _right_results(op: OpInfo, sample: SampleInput, twin: Twin) -> tuple[torch.Tensor, ...]:
+
+def _check_refused_or_right(op: OpInfo, sample: SampleInput, call: Callable[[], object]) -> None:
+    """Another form of a refused call. It is turned down as early, so the plainest will do."""
+    if not is_plainest(sample):
+        raise NotApplicable
+    assert_refused_or_right(op, sample, call)
+
+
+def right_results(op: OpInfo, sample: SampleInput, twin: Twin) -> tuple[torch.Tensor, ...]:
     """Where the plain call is wrong, `check_sparse` says so, and there is nothing to add."""
     try:
         results = outputs(sample.pass_to(op))
@@ -98,6 +109,12 @@ def _right_results(op: OpInfo, sample: SampleInput, twin: Twin) -> tuple[torch.T
     except Exception as error:
         raise NotApplicable from error
     return results
+
+
+def _copied(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.layout == torch.strided:
+        return tensor.clone()
+    return read(tensor).to_torch(tensor.dtype, tensor.device)
 
 
 def _spoiled(result: torch.Tensor) -> torch.Tensor:
@@ -112,99 +129,62 @@ def _spoiled(result: torch.Tensor) -> torch.Tensor:
     return replace(buffers, values=other(buffers.values)).to_torch(result.dtype, result.device)
 
 
-def _emptied(result: torch.Tensor) -> torch.Tensor:
-    if result.layout == torch.strided:
-        return result.new_empty(0)
-    form, index_dtype = read(result).format, parts(result)[0].dtype
-    return pack(form, np.zeros(form.shape), None, index_dtype).to_torch(result.dtype, result.device)
-
-
-def check_sparse_backward(op: OpInfo, case: Case) -> None:
-    """Each gradient equals that of the dense call, or is 0 where its operand stores nothing.
-
-    Where the database has a refusal, it must hold for one operand at least.
-    """
-    sample = working(case)
-    twin = Twin(op, sample)
-    result = _right_results(op, sample, twin)[0]
-    if not op.deterministic or not is_inexact(result.dtype):
-        raise NotApplicable
-    cotangent = _cotangent(op, sample, result)
-    refusal, errors = refusal_for(op.refusals, sample, "backward"), []
-    for place, operand in enumerate(sample.tensors):
-        dense = _gradient(twin.call, twin.sample, place, dense_twin(cotangent))
-        if dense is None:
-            continue
-        try:
-            gradient = _gradient(lambda call: outputs(call.pass_to(op)), sample, place, cotangent)
-        except RuntimeError as error:
-            if not refusal or not re.search(refusal.message, str(error)) or "ASSERT" in str(error):
-                raise
-            errors.append(error)
-        else:
-            _assert_gradient(gradient, dense, operand, f"the gradient of operand {place}")
-    if refusal and not errors:
-        raise WrongResult(f"every gradient works; expected an error matching {refusal.message!r}")
-
-
-def _cotangent(op: OpInfo, sample: SampleInput, result: torch.Tensor) -> torch.Tensor:
-    """Random weights for what the result stores."""
-    rng = generator_for(op.full_name, f"{sample.label}/cotangent")
-    weights = ANYWHERE.draw(rng, tuple(result.shape), result.dtype)
-    if result.layout == torch.strided:
-        return to_tensor(weights, result.dtype, result.device)
-    buffers = read(result)
-    packed = pack(buffers.format, weights, buffers.pattern(), parts(result)[0].dtype)
+def _storing(result: torch.Tensor, choose: Callable[[Array], Array]) -> torch.Tensor:
+    buffers, index_dtype = read(result), parts(result)[0].dtype
+    packed = pack(buffers.format, np.ones(result.shape), choose(buffers.pattern()), index_dtype)
     return packed.to_torch(result.dtype, result.device)
 
 
-def _gradient(
-    function: Callable[[SampleInput], tuple[torch.Tensor, ...]],
-    sample: SampleInput,
-    place: int,
-    cotangent: torch.Tensor,
-) -> torch.Tensor | None:
-    if not is_inexact(sample.tensors[place].dtype):
-        return None
-    leaf = sample.tensors[place].detach().requires_grad_()
-    result = function(sample.with_tensors({place: leaf}))[0]
-    if not result.requires_grad:
-        return None
-    return torch.autograd.grad(result, leaf, cotangent, allow_unused=True)[0]
-
-
-def _assert_gradient(
-    gradient: torch.Tensor | None, dense: torch.Tensor, operand: torch.Tensor, what: str
-) -> None:
-    if gradient is None:
-        raise WrongResult(f"{what} is missing")
-    assert_form(gradient, tuple(operand.shape), operand.dtype, what)
-    assert_valid(gradient, what)
-    actual, expected = to_numpy(dense_twin(gradient)), to_numpy(dense)
-    finite = np.isfinite(expected)  # there is no derivative at a pole
-    limit = (
-        _GRADIENT_ULPS * float_format(operand.dtype).eps * np.abs(expected[finite]).max(initial=1)
+def _emptied(result: torch.Tensor, sample: SampleInput) -> torch.Tensor:
+    return (
+        result.new_empty(0) if result.layout == torch.strided else _storing(result, np.zeros_like)
     )
-    wrong = finite & ~(np.abs(actual - np.where(finite, expected, 0)) <= limit)
-    if operand.layout != torch.strided:
-        wrong &= read(operand).stored() | (actual != 0)
-    for place in map(tuple, np.argwhere(wrong).tolist()):
-        raise WrongResult(
-            f"{what} at {list(place)} is {actual[place]}, expected {expected[place]};"
-            f" {wrong.sum()} of {wrong.size} elements are wrong"
-        )
+
+
+def _rearranged(result: torch.Tensor, sample: SampleInput) -> torch.Tensor:
+    """As many elements in other places; or for a strided result, other strides."""
+    if result.layout == torch.strided:
+        return (memory.transposed if result.ndim > 1 else memory.gapped)(_spoiled(result))
+    return _storing(result, np.flip)
+
+
+def _filled(result: torch.Tensor, sample: SampleInput) -> torch.Tensor:
+    if result.layout == torch.strided:
+        return memory.gapped(_spoiled(result))
+    return _storing(result, np.ones_like)
+
+
+def _last_fitting_input(result: torch.Tensor, sample: SampleInput) -> torch.Tensor:
+    for tensor in reversed(sample.tensors):
+        if (tensor.layout, tensor.dtype, tensor.shape) == (
+            result.layout,
+            result.dtype,
+            result.shape,
+        ):
+            return tensor
+    raise NotApplicable
+
+
+_UNUSUAL_OUTS: dict[str, Callable[[torch.Tensor, SampleInput], torch.Tensor]] = {
+    "out-empty": _emptied,
+    "out-rearranged": _rearranged,
+    "out-larger": _filled,
+    "out-is-input": _last_fitting_input,
+}
 
 
 def check_sparse_meta(op: OpInfo, case: Case) -> None:
     """On the meta device the result has the same layout, dtype and dimensions.
 
-    That device has few sparse kernels, so it may also say that the call is not implemented.
+    That device has few sparse kernels, so a sample for which it has none does not count.
     """
     sample = working(case)
-    expected = _right_results(op, sample, Twin(op, sample))[0]
-    with contextlib.suppress(NotImplementedError):
+    try:
         result = sample.map(lambda tensor: tensor.to("meta")).pass_to(op)
-        assert_described_alike(outputs(result)[0], expected, "the meta result")
+    except NotImplementedError as error:
+        raise NotApplicable from error
+    expected = right_results(op, sample, Twin(op, sample))[0]
+    assert_described_alike(outputs(result)[0], expected, "the meta result")
 
 
 def assert_described_alike(actual: torch.Tensor, expected: torch.Tensor, what: str) -> None:

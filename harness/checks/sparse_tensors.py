@@ -4,7 +4,7 @@ import copy
 import io
 import pickle
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,25 +12,23 @@ import numpy as np
 import torch
 
 from opgrid.harness.checks.errors import assert_refused
-from opgrid.harness.checks.sparse import Case, assert_valid, working
+from opgrid.harness.checks.sparse import Case, read_valid, working
 from opgrid.harness.checks.sparse_forms import assert_described_alike
 from opgrid.harness.comparison import assert_identical
 from opgrid.harness.verdicts import NotApplicable, WrongResult
 from opgrid.opinfos.numerics import round_to, to_numpy, to_tensor
 from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.samples import ErrorInput, SampleInput
-from opgrid.opinfos.sparse.buffers import Buffers, dense_twin, format_of, pack, parts, read
-from opgrid.opinfos.sparse.invariants import breakages
-from opgrid.opinfos.sparse.levels import BLOCKED, COO, CSR, Format, layout_name
-from opgrid.opinfos.sparse.structures import Structure, make_sparse
+from opgrid.opinfos.samples import SampleInput
+from opgrid.opinfos.sparse import Structure, make_sparse
+from opgrid.opinfos.sparse.buffers import Buffers, dense_twin, pack, parts, read
+from opgrid.opinfos.sparse.levels import BLOCKED, BSR, BY_COLUMN, COO, CSR, Format, layout_name
 
 __tracebackhide__ = True
 
 
 def assert_buffers(tensor: torch.Tensor, expected: Buffers, what: str) -> None:
     """The tensor is valid and stores exactly `expected`, with indices of any width."""
-    assert_valid(tensor, what)
-    actual = read(tensor)
+    actual = read_valid(tensor, what)
     if actual.format != expected.format:
         got, wanted = (f"{list(each.format.shape)} as {each.format}" for each in (actual, expected))
         raise WrongResult(f"{what} is {got}, expected {wanted}")
@@ -47,32 +45,38 @@ def assert_buffers(tensor: torch.Tensor, expected: Buffers, what: str) -> None:
 def check_conversion(op: OpInfo, case: Case) -> None:
     """The result stores each element or block of which the input stores a part, and no other."""
     sample = working(case)
-    source, result = read(sample.input), sample.pass_to(op)
+    result = sample.pass_to(op)
+    if op.name == "coalesce" and not result.is_coalesced():
+        raise WrongResult("the result is not marked as coalesced")
+    _assert_converted(sample, result, "the result")
+    options = {"layout": result.layout, "blocksize": sample.args[0] if sample.args else None}
+    _assert_converted(sample, sample.input.to_sparse(**options), "the result of to_sparse(layout=)")
+
+
+def _assert_converted(sample: SampleInput, result: torch.Tensor, what: str) -> None:
+    source = read(sample.input)
     batch_dims = 0 if result.layout == COO else source.format.indexed - 2
     block = sample.args[0] if result.layout in BLOCKED else ()
     form = Format(result.layout, source.format.shape, batch_dims, source.format.dense_dims, block)
-    if op.name == "coalesce" and not result.is_coalesced():
-        raise WrongResult("the result is not marked as coalesced")
     if result.layout == COO and not result.is_coalesced():
         result = _in_order(result)
     if 0 in form.shape[form.indexed :]:
         raise NotApplicable  # an element without values leaves no trace in the dense twin
     pattern = pack(form, source.stored()).pattern()
     expected = pack(form, to_numpy(dense_twin(sample.input)), pattern)
-    assert_buffers(result, expected, "the result")
+    assert_buffers(result, expected, what)
 
 
 def _in_order(tensor: torch.Tensor) -> torch.Tensor:
     """A conversion to COO may leave its elements in any order, and keep duplicates."""
-    assert_valid(tensor, "the result")
-    buffers = read(tensor)
+    buffers = read_valid(tensor, "the result")
     ordered = pack(buffers.format, to_numpy(dense_twin(tensor)), buffers.pattern())
     return ordered.to_torch(tensor.dtype, tensor.device)
 
 
 def check_from_dense(tensor: torch.Tensor) -> None:
     """The dense twin converts to the format of `tensor`, with its zeros left out."""
-    dense, form = dense_twin(tensor), format_of(tensor)
+    dense, form = dense_twin(tensor), read(tensor).format
     options: dict[str, Any] = {"dense_dim": form.dense_dims}
     options |= {"blocksize": form.block} if form.block else {}
     calls = {"to_sparse(layout=)": lambda: dense.to_sparse(layout=form.layout, **options)}
@@ -82,8 +86,8 @@ def check_from_dense(tensor: torch.Tensor) -> None:
         method = f"to_sparse_{layout_name(form.layout)}"
         calls[method] = lambda: getattr(dense, method)(**options)
     for name, call in calls.items():
-        if not form.indexed:
-            assert_refused(call, RuntimeError, "sparse_dim argument must be in >0")
+        if form.shape and not form.indexed:
+            assert_refused(call, RuntimeError, "(sparse|dense)_dim argument must be")
         elif 0 in form.shape[: form.batch_dims]:
             assert_refused(call, RuntimeError, "product of batch dimensions to be non-zero")
         else:
@@ -123,6 +127,41 @@ def check_copy(how: str, tensor: torch.Tensor) -> None:
     assert_buffers(tensor, before, "the original, after a write to its copy,")
 
 
+def check_copy_into(tensor: torch.Tensor) -> None:
+    """`copy_` converts the values, and refuses a source whose buffers do not fit."""
+    source, device = read(tensor), tensor.device
+    wide = torch.complex128 if tensor.is_complex() else torch.float64
+    target = replace(source, values=np.ones_like(source.values)).to_torch(wide, device)
+    assert_buffers(target.copy_(tensor), source, "the wider copy")
+    assert_refused(lambda: target.copy_(dense_twin(tensor)), RuntimeError, "(?i)dense|strided")
+    nothing = pack(source.format, np.zeros(source.format.shape)).to_torch(wide, device)
+    if tensor.layout == COO:
+        assert_buffers(nothing.copy_(tensor), source, "the copy in a tensor without elements")
+    elif tensor._nnz():
+        assert_refused(lambda: nothing.copy_(tensor), RuntimeError, "same number of specified")
+
+
+_ACCESSORS = {
+    **dict.fromkeys(("indices", "is_coalesced", "coalesce"), (COO,)),
+    **dict.fromkeys(("crow_indices", "col_indices"), (CSR, BSR)),
+    **dict.fromkeys(("ccol_indices", "row_indices"), BY_COLUMN),
+}
+
+
+def check_accessors(tensor: torch.Tensor) -> None:
+    """Those of another layout are refused, and so are the buffers of an uncoalesced tensor."""
+    for name, layouts in _ACCESSORS.items():
+        if tensor.layout not in layouts:
+            assert_refused(getattr(tensor, name), RuntimeError, f"{name} expected sparse")
+    if tensor.layout == COO:
+        for accessor, part in zip((tensor.indices, tensor.values), parts(tensor), strict=True):
+            if tensor.is_coalesced():
+                assert_identical(accessor(), part, accessor.__name__)
+            else:
+                assert_refused(accessor, RuntimeError, "on an uncoalesced tensor")
+    assert_buffers(tensor.detach(), read(tensor), "the detached tensor")
+
+
 def check_to_dtype(tensor: torch.Tensor) -> None:
     """The values are converted one by one, and the indices stay."""
     before = read(tensor)
@@ -144,38 +183,6 @@ def check_print(tensor: torch.Tensor) -> None:
             raise WrongResult(f"the text lacks {piece}: {tensor!r}")
 
 
-def check_constructors(tensor: torch.Tensor) -> None:
-    """The layout's own constructor keeps its buffers, given as tensors or as lists."""
-    expected, buffers = read(tensor), parts(tensor)
-    construct = getattr(torch, f"sparse_{layout_name(tensor.layout)}_tensor")
-    options = {"dtype": tensor.dtype, "device": tensor.device, "check_invariants": True}
-    assert_buffers(construct(*buffers, tensor.shape, **options), expected, "the tensor")
-    if all(buffer.numel() for buffer in buffers):  # a list cannot have the shape (0, 2)
-        lists = [buffer.tolist() for buffer in buffers]
-        assert_buffers(construct(*lists, tensor.shape, **options), expected, "the tensor of lists")
-        # Without a size, each sparse level is as long as its highest coordinate needs.
-        form, shape = expected.format, list(tensor.shape)
-        for level, coordinates in zip(form.levels, expected.addresses(), strict=False):
-            if level.kind != "dense":
-                shape[level.dim] = (int(coordinates.max()) + 1) * (level.floordiv or 1)
-        smallest = replace(expected, format=replace(form, shape=tuple(shape)))
-        assert_buffers(construct(*buffers, **options), smallest, "the tensor without a size")
-
-
-def broken_inputs(device: str, dtype: torch.dtype, layout: torch.layout) -> Iterator[ErrorInput]:
-    """Calls of `construct` with buffers that break one invariant each."""
-    valid = {"plain": Structure(), "batched-hybrid": Structure(batch=(2,), dense=(2,))}
-    if layout != COO:
-        valid["int32-indices"] = Structure(index_dtype=torch.int32)
-    for label, structure in valid.items():
-        for broken in breakages(read(make_sparse(layout, structure, dtype=dtype))):
-            sample = SampleInput(f"{label}/{broken.label}", broken.buffers, dtype, device)
-            yield ErrorInput(sample, RuntimeError, broken.message)
-
-
-construct = Buffers.to_torch
-
-
 def check_without_data(tensor: torch.Tensor) -> None:
     """A meta and a fake tensor describe the original, down to the dtype of its indices."""
     # Private, but it is what torch.compile and torch.export trace with. The import takes a while.
@@ -195,7 +202,7 @@ def _without_elements(form: Format) -> Buffers:
 
 def check_zero(tensor: torch.Tensor) -> None:
     """`zero_` leaves no element, and the format as it is."""
-    expected = _without_elements(format_of(tensor))
+    expected = _without_elements(read(tensor).format)
     assert_buffers(tensor.zero_(), expected, "the tensor after zero_")
 
 
@@ -218,13 +225,15 @@ def check_resize(tensor: torch.Tensor) -> None:
     form = before.format
     if form.layout not in (COO, CSR) or (form.layout == CSR and len(form.shape) > 2):
         raise NotApplicable
+    if not form.shape:
+        raise NotApplicable
     growth = [(0, 2 * (dim < form.indexed)) for dim in range(len(form.shape))]
     grown = to_tensor(np.pad(to_numpy(dense_twin(tensor)), growth), tensor.dtype, tensor.device)
     if form.layout == CSR:
         tensor.resize_(grown.shape)
     else:
         tensor.sparse_resize_(grown.shape, form.indexed, form.dense_dims)
-    assert_valid(tensor, "the grown tensor")
+    read_valid(tensor, "the grown tensor")
     assert_identical(dense_twin(tensor), grown, "the grown tensor")
     if form.layout == COO:
         cleared = _without_elements(Format(COO, (3, 2), dense_dims=1))
@@ -242,10 +251,11 @@ def check_resize_as(tensor: torch.Tensor) -> None:
 
 
 def check_like(op: OpInfo, case: Case) -> None:
-    """A factory whose values are open keeps the indices, and copies them."""
+    """A factory whose values are open copies the indices. In COO, it stores nothing."""
     sample = working(case)
     before, result = read(sample.input), sample.pass_to(op)
-    assert_buffers(result, replace(before, values=read(result).values), "the result")
+    kept = _without_elements(before.format) if result.layout == COO else before
+    assert_buffers(result, replace(kept, values=read(result).values), "the result")
     for part in parts(result):
         part.zero_()
     assert_buffers(sample.input, before, "the input, after a write to the result,")

@@ -1,16 +1,37 @@
 """The buffers of sparse tensors, written and read in NumPy: torch's conversions play no part."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
 
-from opgrid.opinfos.numerics import Array, numpy_dtype, to_numpy, to_tensor, wide_dtype
+from opgrid.opinfos.numerics import Array, numpy_dtype, round_to, to_numpy, to_tensor, wide_dtype
 from opgrid.opinfos.sparse.levels import BLOCKED, BY_COLUMN, COO, Format, format_for
 
 Arrangement = Callable[[torch.Tensor], torch.Tensor]
+T = TypeVar("T")
+
+_REMEMBERED = 256
+
+
+def by_indices(function: Callable[["Buffers"], T]) -> Callable[["Buffers"], T]:
+    """Remember a result that does not depend on the values. Most samples share their indices."""
+    known: dict[object, T] = {}
+
+    @functools.wraps(function)
+    def remembering(buffers: "Buffers") -> T:
+        key = buffers.signature
+        if key not in known:
+            if len(known) == _REMEMBERED:
+                known.clear()
+            known[key] = function(buffers)
+        return known[key]
+
+    return remembering
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +46,12 @@ class Buffers:
     indices: tuple[Array, ...]
     values: Array
     coalesced: bool = True  # claims that the elements are in order and that none repeats
+
+    @functools.cached_property
+    def signature(self) -> object:
+        """Equal for buffers that differ in nothing but their values."""
+        indices = ((each.dtype, each.shape, each.tobytes()) for each in self.indices)
+        return self.format, self.coalesced, self.values.shape, *indices
 
     def addresses(self) -> tuple[Array, ...]:
         """For each level down to the elements, the coordinate of every stored element."""
@@ -43,22 +70,32 @@ class Buffers:
 
     def stored(self) -> Array:
         """The pattern in the shape of the tensor."""
-        form = self.format
-        within = tuple(range(form.indexed, len(form.levels)))
-        return form.join(np.broadcast_to(np.expand_dims(self.pattern(), within), form.sizes))
+        stored = np.zeros(math.prod(self.format.shape), bool)
+        stored[self._offsets()] = True
+        return stored.reshape(self.format.shape)
 
-    @np.errstate(all="ignore")
-    def to_dense(self, adding_in: np.dtype[np.generic] | None = None) -> Array:
-        """The values in the shape of the tensor. Those stored at one place add up."""
-        form, places = self.format, self._places()
-        dense = np.zeros((1, *form.sizes), adding_in or self.values.dtype)
-        elements = self.values.reshape(len(places[0]), *form.sizes[form.indexed :])
+    def to_dense(self, dtype: torch.dtype) -> Array:
+        """The values in the shape of the tensor. Those at one place add up, and are rounded once."""
+        shape, offsets, values = self.format.shape, self._offsets(), self.values.ravel()
         if self.coalesced:
-            dense[places] = elements
-        else:
-            dense[places] = -np.zeros((), dense.dtype) if dense.dtype.kind in "fc" else 0
-            np.add.at(dense, places, elements)  # to -0, since 0 + -0 would lose the sign
-        return form.join(dense[0, ...])
+            dense = np.zeros(math.prod(shape), values.dtype)
+            dense[offsets] = values
+            return dense.reshape(shape)
+        dense = np.zeros(math.prod(shape), wide_dtype(dtype))
+        with np.errstate(all="ignore"):
+            dense[offsets] = -np.zeros((), dense.dtype) if dense.dtype.kind in "fc" else 0
+            np.add.at(dense, offsets, values.astype(dense.dtype))  # to -0: 0 + -0 has no sign
+        return round_to(dense.reshape(shape), dtype)
+
+    def gather(self, dense: Array) -> Array:
+        """What `dense` has at the place of each stored value."""
+        return np.asarray(dense.ravel()[self._offsets()].reshape(self.values.shape))
+
+    @by_indices
+    def _offsets(self) -> Array:
+        """Where each value lies in the contiguous dense tensor."""
+        every = np.arange(math.prod(self.format.shape)).reshape(self.format.shape)
+        return np.asarray(self.format.split(every)[None][self._places()].ravel())
 
     def _places(self) -> tuple[Array, ...]:
         """The addresses under one more level, so that there is one without sparse dimensions."""
@@ -72,16 +109,14 @@ class Buffers:
         *,
         indices: Arrangement = lambda tensor: tensor,
         values: Arrangement = lambda tensor: tensor,
+        check: bool | None = False,
     ) -> torch.Tensor:
         """A tensor with copies of these buffers, laid out in memory by `indices` and `values`."""
         form, data = self.format, values(to_tensor(self.values, dtype, device))
-        index = [
-            indices(to_tensor(each, getattr(torch, each.dtype.name), device))
-            for each in self.indices
-        ]
+        index = [indices(_index_tensor(each, device)) for each in self.indices]
         if form.layout == COO:
             return torch.sparse_coo_tensor(
-                index[0], data, form.shape, is_coalesced=self.coalesced, check_invariants=True
+                index[0], data, form.shape, is_coalesced=self.coalesced, check_invariants=check
             )
         return torch.sparse_compressed_tensor(
             index[0],
@@ -90,8 +125,12 @@ class Buffers:
             form.shape,
             layout=form.layout,
             device=device,
-            check_invariants=True,
+            check_invariants=check,
         )
+
+
+def _index_tensor(indices: Array, device: str | torch.device) -> torch.Tensor:
+    return torch.from_numpy(indices).to(device, copy=True, memory_format=torch.contiguous_format)
 
 
 def pack(
@@ -116,13 +155,17 @@ def pack(
     return Buffers(form, indices, values.reshape(*batch, nnz, *values.shape[1:]))
 
 
+def values_of(tensor: torch.Tensor) -> torch.Tensor:
+    """COO's public accessors refuse an uncoalesced tensor, and coalescing is a kernel under test."""
+    return tensor._values() if tensor.layout == COO else tensor.values()
+
+
 def parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """The strided tensors that hold a tensor: its indices, if any, and then its values."""
     if tensor.layout == torch.strided:
         return (tensor,)
     if tensor.layout == COO:
-        # The public accessors refuse an uncoalesced tensor, and coalescing is a kernel under test.
-        return tensor._indices(), tensor._values()
+        return tensor._indices(), values_of(tensor)
     if tensor.layout in BY_COLUMN:
         return tensor.ccol_indices(), tensor.row_indices(), tensor.values()
     return tensor.crow_indices(), tensor.col_indices(), tensor.values()
@@ -130,29 +173,27 @@ def parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
 
 def contents(tensor: torch.Tensor) -> list[Array]:
     """Copies of the parts. Memory that NumPy has once seen can no longer be resized."""
-    return [to_numpy(part.detach().clone()) for part in parts(tensor)]
+    return [to_numpy(part.clone()) for part in parts(tensor)]
 
 
-def format_of(tensor: torch.Tensor) -> Format:
+def _format(tensor: torch.Tensor, buffers: list[Array]) -> Format:
     layout, shape, dense_dims = tensor.layout, tuple(tensor.shape), tensor.dense_dim()
     if layout == COO:
         return format_for(layout, shape, 0, dense_dims)
-    batch_dims = parts(tensor)[0].ndim - 1
-    block = tensor.values().shape[batch_dims + 1 : batch_dims + 3] if layout in BLOCKED else ()
+    batch_dims = buffers[0].ndim - 1
+    block = buffers[-1].shape[batch_dims + 1 : batch_dims + 3] if layout in BLOCKED else ()
     return format_for(layout, shape, batch_dims, dense_dims, tuple(block))
 
 
 def read(tensor: torch.Tensor) -> Buffers:
     """A copy of the buffers of a sparse tensor."""
-    *indices, values = contents(tensor)
+    *indices, values = buffers = contents(tensor)
     coalesced = tensor.layout != COO or tensor.is_coalesced()
-    return Buffers(format_of(tensor), tuple(indices), values, coalesced)
+    return Buffers(_format(tensor, buffers), tuple(indices), values, coalesced)
 
 
 def dense_twin(tensor: torch.Tensor) -> torch.Tensor:
     """The strided tensor that holds the same values."""
     if tensor.layout == torch.strided:
         return tensor
-    buffers = read(tensor)
-    dense = buffers.to_dense(None if buffers.coalesced else wide_dtype(tensor.dtype))
-    return to_tensor(dense, tensor.dtype, tensor.device)
+    return to_tensor(read(tensor).to_dense(tensor.dtype), tensor.dtype, tensor.device)

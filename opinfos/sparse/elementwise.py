@@ -20,6 +20,7 @@ from opgrid.opinfos.sparse.structures import (
     Structure,
     sparse,
     structures,
+    twice,
 )
 from opgrid.opinfos.sparse.support import (
     Support,
@@ -40,6 +41,11 @@ def one_operand(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples
 def like(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     yield from one_operand(op, dtype, layout)
     yield SampleInput("plain/other-dtype", sparse(layout), dtype=torch.float64)
+
+
+def filled(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    for sample in one_operand(op, dtype, layout):
+        yield SampleInput(sample.label, sample.input, _number(dtype))
 
 
 def two_operands(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
@@ -69,13 +75,20 @@ def _other_partners(
 
     yield with_sparse("same-pattern", PLAIN, layout)
     yield SampleInput("plain/scalar", first, values(_number(dtype)))
+    yield SampleInput("plain/number/fraction", first, 0.25 + 2j if dtype.is_complex else 0.25)
     if dtype not in THOROUGH_DTYPES:
         return
+    yield SampleInput("plain/sparse/self", *twice(first))
+    yield SampleInput("plain/number/zero", first, 0)
     other = Structure(pattern=1)
     yield with_sparse("no-elements", Structure(density=0), layout)
     yield with_sparse("other-layout", other, CSR if layout == COO else COO)
     if layout == COO:
-        yield with_sparse("one-uncoalesced", replace(other, duplicates=True), layout)
+        yield with_sparse("one-uncoalesced", replace(other, duplicates=True, unsorted=True), layout)
+        yield SampleInput(
+            "uncoalesced/sparse/self", *twice(sparse(layout, Structure(duplicates=True)))
+        )
+        yield with_sparse("one-zero-dim", Structure(shape=()), layout)
         yield with_sparse("one-row", Structure(shape=(1, columns)), layout)
         yield with_sparse("one-hybrid", Structure(shape=(rows,), dense=(columns,)), layout)
     else:
@@ -86,6 +99,11 @@ def _other_partners(
     dense = rand(rows, columns, domain=right)
     yield SampleInput("plain/dense/other-dtype", first, dense.of(torch.int16))
     yield SampleInput("plain/dense/row", first, rand(columns, domain=right))
+    yield SampleInput("plain/dense/column", first, rand(rows, 1, domain=right))
+    yield SampleInput("plain/dense/gapped", first, dense.then(memory.gapped))
+    if dtype.is_complex:
+        yield SampleInput("plain/dense/conjugate", first, dense.then(memory.conjugate))
+        yield SampleInput("plain/dense-first/conjugate", dense.then(memory.conjugate), first)
     yield SampleInput("plain/dense/stack", first, rand(2, rows, columns, domain=right))
     transposed = rand(rows, columns, domain=left).then(memory.transposed)
     yield SampleInput("plain/dense-first/transposed", transposed, sparse(layout, PLAIN, right))
@@ -99,9 +117,19 @@ def with_alpha(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
         "dense": (first, dense),
         "dense-first": (dense, first),
     }
+    alphas: dict[str, complex] = {"alpha": 2, "alpha-zero": 0}
+    if is_inexact(dtype):
+        alphas["alpha-fraction"] = -0.25 + 2j if dtype.is_complex else -0.25
     for partner, operands in pairs.items():
-        for label, alpha in {"alpha": 2, "alpha-zero": 0}.items():
+        for label, alpha in alphas.items():
             yield SampleInput(f"plain/{partner}/{label}", *operands, alpha=alpha)
+    # Each of these has a loop of its own.
+    for label in ("no-elements", "hybrid", "uncoalesced", "strided-values", "int32-indices"):
+        if structure := structures(layout, dtype).get(label):
+            second = sparse(layout, structure)
+            first = sparse(layout, replace(structure, pattern=1, density=PLAIN.density))
+            yield SampleInput(f"{label}/sparse/alpha", first, second, alpha=2)
+            yield SampleInput(f"{label}/dense-first/alpha", rand(*structure.size), second, alpha=2)
 
 
 def by_number(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
@@ -117,6 +145,14 @@ def by_number(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
         yield SampleInput("plain/dense-first", rand(*PLAIN.shape), first)
     if is_inexact(dtype):
         yield SampleInput("plain/number/negative", first, -2)
+        yield SampleInput("plain/number/fraction", first, 0.5)
+
+
+def with_replacements(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    yield from one_operand(op, dtype, layout)
+    if dtype.is_floating_point:
+        special = sparse(layout, structures(layout)["nan-inf"])
+        yield SampleInput("nan-inf/replacements", special, nan=2.0, posinf=3.0, neginf=-4.0)
 
 
 def to_power(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
@@ -142,14 +178,16 @@ def _unary(names: str, *refusals: Refusal, **fields: Any) -> dict[str, Support]:
 
 _ADD = (
     Refusal("coo dense|number|scalar", r"add\(sparse, dense\) is not supported"),
-    Refusal("number|scalar|scalar-first|row|stack", "to have same size"),
-    Refusal("one-row", "expected sizes of 'self' and 'other' to match"),
+    Refusal("number|scalar|scalar-first|row|column|stack", "to have same size"),
+    Refusal("one-row|one-zero-dim", "expected sizes of 'self' and 'other' to match"),
     Refusal("one-hybrid", "to have same density"),
     Refusal("coo other-layout", "only supported by strided tensors|unsupported tensor layout"),
-    Refusal("csc sparse", "expected sparse row compressed tensor layout"),
+    Refusal("csc sparse !self", "expected sparse row compressed tensor layout"),
     Refusal("csr sparse other-dtype", "expected scalar type"),
     Refusal("inplace compressed dense", "tensors do not have is_contiguous"),
     Refusal("inplace compressed transposed", "out argument must be contiguous"),
+    Refusal("vast csr !self", "too large to fit into a MKL_INT"),
+    no_gradient("csc self"),
     no_dtype("coo sparse bool|float16 !no-elements"),
     no_dtype("csr sparse bool|integer|half !no-elements"),
 )
@@ -161,12 +199,12 @@ _MUL = (
     Refusal("blocked sparse|dense", r"expected sparse compressed \(non-block\)"),
     Refusal("one-row", "expects sparse inputs with equal dimensionality"),
     Refusal("one-hybrid", "expected 1 dims but tensor has 2"),
-    Refusal("csr row|stack", "operands have incompatible sizes"),
+    Refusal("csr row|column|stack", "operands have incompatible sizes"),
     Refusal("inplace csr dense-first", "Expected result Tensor to be of format CSR"),
     Refusal("out csc|blocked", "Expected result Tensor to be of format CSR"),
     Refusal("out csr number|scalar|scalar-first", "operands have incompatible sizes"),
     no_gradient("coo row|stack"),
-    no_gradient("csr dense|dense-first|other-layout"),
+    no_gradient("csr dense|dense-first|other-layout !other-dtype"),
     no_gradient("csc|blocked scalar|scalar-first"),
     through_coo(f"csr batched {_NOT_A_NUMBER}"),
     no_dtype("coo bool sparse !no-elements|uncoalesced"),
@@ -189,7 +227,9 @@ SUPPORT = {
     **_unary("asin asinh atan atanh sin sinh tan tanh", _NOT_COALESCED, no_gradient()),
     **_unary("erf erfinv expm1 sgn sqrt", _NOT_COALESCED, no_gradient()),
     **_unary("angle", no_gradient("complex"), layouts=COMPRESSED),
-    **_unary("nan_to_num", _NOT_COALESCED, no_gradient(), layouts=(COO,)),
+    **_unary(
+        "nan_to_num", _NOT_COALESCED, no_gradient(), layouts=(COO,), samples=with_replacements
+    ),
     "square": Support(
         layouts=(COO,), refusals=(Refusal("bool", "can't be cast"), no_kernel("inplace"))
     ),
@@ -202,6 +242,12 @@ SUPPORT = {
     "full_like": Support(
         layouts=COMPRESSED, samples=like, dense_equivalent=_where_stored(torch.full_like)
     ),
+    "zero_": Support(samples=one_operand),
+    "fill": Support(
+        layouts=COMPRESSED,
+        samples=filled,
+        dense_equivalent=lambda stored, x, value: torch.fill(x, value).masked_fill(~stored, 0),
+    ),
     "add": Support(
         layouts=(COO, CSR, CSC), samples=with_alpha, result=sparse_if_all_are, refusals=_ADD
     ),
@@ -211,6 +257,6 @@ SUPPORT = {
         name: Support(layouts=(COO,), samples=by_number, refusals=_DIV)
         for name in ("div", "div.trunc", "div.floor")
     },
-    "floor_divide": Support(layouts=(COO,), samples=by_number, refusals=(*_DIV, no_gradient())),
+    "floor_divide": Support(layouts=(COO,), samples=by_number, refusals=_DIV),
     "pow": Support(layouts=(COO,), samples=to_power, refusals=_POW),
 }

@@ -11,6 +11,7 @@ from opgrid.opinfos.samples import ErrorInput, SampleInput
 from opgrid.opinfos.sparse import elementwise, reductions
 from opgrid.opinfos.sparse.levels import SPARSE, layout_name
 from opgrid.opinfos.sparse.refusals import refusal_for
+from opgrid.opinfos.sparse.structures import THREADED
 
 if TYPE_CHECKING:
     from opgrid.opinfos.opinfo import OpInfo, SparseSampler
@@ -20,6 +21,7 @@ _BY_FAMILY: dict[str, SparseSampler] = {
     "like": elementwise.one_operand,
     "binary": elementwise.two_operands,
     "reduction": reductions.along_dims,
+    "masked": reductions.masked_along_one_dim,
 }
 
 
@@ -28,10 +30,12 @@ def sampler_of(op: OpInfo) -> SparseSampler | None:
 
 
 def sparse_inputs(
-    op: OpInfo, device: str, dtype: torch.dtype, layout: torch.layout
+    op: OpInfo, device: str, dtype: torch.dtype, layout: torch.layout, *, only: tuple[str, ...] = ()
 ) -> Iterator[SampleInput | ErrorInput]:
-    if layout in op.layouts:
-        for described in _described(op, dtype, layout):
+    """Those of the structures `only`, or else of all but the one that is large enough for threads."""
+    for described in _described(op, dtype, layout) if layout in op.layouts else ():
+        structure = described.label.partition("/")[0]
+        if structure in only if only else structure != THREADED:
             sample = described.build(op.full_name, device, dtype)
             yield refusal_for(op.refusals, sample) or sample
 
@@ -51,4 +55,4 @@ def unsupported_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[
 def _described(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Iterator[SampleInput]:
     sampler = sampler_of(op)
     for sample in sampler(op, dtype, layout) if sampler else ():
-        yield sample.with_kwargs(**{**op.kwargs, **sample.kwargs})
+        yield sample.with_kwargs(**{**op.kwargs, **sample.kwargs}) if op.kwargs else sample

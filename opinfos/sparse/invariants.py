@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opgrid.opinfos.numerics import Array
-from opgrid.opinfos.sparse.buffers import Buffers
+from opgrid.opinfos.sparse.buffers import Buffers, by_indices
 from opgrid.opinfos.sparse.levels import BLOCKED, COO
 
 
+@by_indices
 def flaw(buffers: Buffers) -> str | None:
     """The first rule that the buffers break, in words."""
     flaws = _coo_flaws if buffers.format.layout == COO else _compressed_flaws
@@ -56,7 +57,7 @@ def _compressed_flaws(buffers: Buffers) -> Iterator[str]:
         yield "its compressed indices fall"
     yield from _within(coordinates, minor)
     *line, within = buffers.addresses()
-    if ((np.diff(within) <= 0) & ~np.diff(line).any(0)).any():
+    if buffers.coalesced and ((np.diff(within) <= 0) & ~np.diff(line).any(0)).any():
         yield "its plain indices repeat or are out of order"
 
 
@@ -92,6 +93,9 @@ def _with(buffer: Array, place: tuple[int | slice, ...], value: object) -> Array
     return changed
 
 
+_WRONG_DIMS = r"number of dimensions|len\(size\) == sparse_dim \+ dense_dim"
+
+
 def _broken_coo(valid: Buffers) -> Iterator[tuple[str, Buffers, str]]:
     form, (at,) = valid.format, valid.indices
     every = slice(None)
@@ -100,12 +104,12 @@ def _broken_coo(valid: Buffers) -> Iterator[tuple[str, Buffers, str]]:
         ("index-too-high", _with(at, (-1, -1), form.sizes[form.indexed - 1]), "inconsistent with"),
         ("repeated-index", _with(at, (every, 1), at[:, 0]), "cannot set is_coalesced"),
         ("unsorted-indices", at[:, ::-1].copy(), "cannot set is_coalesced"),
-        ("missing-index-row", at[1:], "number of dimensions must be"),
+        ("missing-index-row", at[1:], _WRONG_DIMS),
         ("flat-indices", at[0], "indices must be sparse_dim x nnz"),
     ):
         yield label, replace(valid, indices=(coordinates,)), message
     yield "too-few-values", replace(valid, values=valid.values[1:]), "must have same nnz"
-    yield "extra-value-dim", replace(valid, values=valid.values[..., None]), "number of dimensions"
+    yield "extra-value-dim", replace(valid, values=valid.values[..., None]), _WRONG_DIMS
     if form.dense_dims:
         yield "short-dense-dim", replace(valid, values=valid.values[..., 1:]), "incorrect size"
 
@@ -153,4 +157,4 @@ def _broken_compressed(valid: Buffers) -> Iterator[tuple[str, Buffers, str]]:
     if form.batch_dims:
         yield "missing-batch", resized(0), "all batch dimensions of"
     if form.dense_dims:
-        yield "short-dense-dim", resized(len(form.shape) - 1), "dense|size|shape"
+        yield "short-dense-dim", resized(len(form.shape) - 1), "dense"

@@ -8,20 +8,23 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.dtypes import is_inexact
-from opgrid.opinfos.families.solvers import dominant_diagonal
 from opgrid.opinfos.inputs import memory
+from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.recipes import Recipe, rand, values
+from opgrid.opinfos.recipes import Domain, Recipe, computed, rand, values
 from opgrid.opinfos.samples import SampleInput
 from opgrid.opinfos.sparse.levels import BSR, COO, CSC, CSR
 from opgrid.opinfos.sparse.refusals import Refusal, no_dtype, no_gradient, no_kernel
 from opgrid.opinfos.sparse.structures import (
+    MANY_TERMS,
     PLAIN,
     THOROUGH_DTYPES,
     Structure,
+    many_ones,
     sparse,
     sparsified,
     structures,
+    twice,
 )
 from opgrid.opinfos.sparse.support import (
     Support,
@@ -33,19 +36,16 @@ Samples = Iterator[SampleInput]
 Factors = Iterator[tuple[str, Recipe, Recipe, Structure]]  # and the structure of their product
 
 _WIDTH = 4  # of the dimension that the sparse operand does not have
+_WIDE = 70  # four vectors of 16-bit floats, which a kernel takes at once, and a tail
 
 
 def _matrices(
     layout: torch.layout, dtype: torch.dtype, batch_dims: int = 0
 ) -> dict[str, Structure]:
-    """Without NaN and infinity, which the zeros of a dense twin would spread."""
     return {
         label: each
         for label, each in structures(layout, dtype).items()
-        if len(each.shape) == 2
-        and len(each.batch) == batch_dims
-        and not each.dense
-        and label != "nan-inf"
+        if len(each.shape) == 2 and len(each.batch) == batch_dims and not each.dense
     }
 
 
@@ -56,13 +56,29 @@ def _factors(dtype: torch.dtype, layout: torch.layout) -> Factors:
         width = _WIDTH // 2 * other.block[1]
         product = replace(other, shape=(rows, width), block=(structure.block[0],) * 2, pattern=2)
         yield f"{label}/dense", left, rand(inner, width), product
-        yield f"{label}/sparse", left, sparse(layout, replace(other, shape=(inner, width))), product
+        if label != "nan-inf":  # which the zeros of the other's dense twin would spread
+            right = sparse(layout, replace(other, shape=(inner, width)))
+            yield f"{label}/sparse", left, right, product
         product = replace(product, shape=(width, inner), block=structure.block)
         yield f"{label}/dense-first", rand(width, rows), left, product
+    for ones in many_ones(layout, dtype, 1):
+        yield "many-ones/dense", ones, values(np.ones((MANY_TERMS, 2))), Structure(shape=(2, 2))
+    (rows, inner), left = PLAIN.shape, sparse(layout)
+    yield "plain/dense/wide", left, rand(inner, _WIDE), Structure(shape=(rows, _WIDE))
     if dtype in THOROUGH_DTYPES:
-        (rows, inner), left = PLAIN.shape, sparse(layout)
+        for name, width in {"one-column": 1, "no-width": 0}.items():
+            product = Structure(shape=(rows, width), block=(1, 1))
+            yield f"plain/dense/{name}", left, rand(inner, width), product
+        # Each row of this product has the columns of the first term, so they come out in order.
+        full = sparse(layout, Structure(shape=(inner, _WIDTH), density=1))
+        yield "plain/sparse/full-second", left, full, Structure(shape=(rows, _WIDTH), density=1)
+        square = Structure(shape=(rows, rows), pattern=2)
+        yield "plain/sparse/self", *twice(sparse(layout, replace(square, pattern=0))), square
+        first, product = rand(_WIDTH, rows), Structure(shape=(_WIDTH, inner), pattern=2)
+        for arrange in (memory.transposed, memory.gapped, *[memory.conjugate] * dtype.is_complex):
+            yield f"plain/dense-first/{arrange.__name__}", first.then(arrange), left, product
         right, product = rand(inner, _WIDTH), Structure(shape=(rows, _WIDTH), pattern=2)
-        for arrange in (memory.transposed, memory.gapped, memory.expanded):
+        for arrange in (memory.transposed, memory.gapped, memory.padded, memory.expanded):
             yield f"plain/dense/{arrange.__name__}", left, right.then(arrange), product
         if dtype.is_complex:
             yield "plain/dense/conjugate", left, right.then(memory.conjugate), product
@@ -76,6 +92,11 @@ def _scaled(
 ) -> Samples:
     """With `beta=0` the first operand is ignored, and so is NaN in it."""
     yield SampleInput(f"{label}/scaled", added, *factors, beta=2, alpha=3)
+    if is_inexact(dtype):
+        turn = 1j if dtype.is_complex else 1
+        yield SampleInput(
+            f"{label}/fractions", added, *factors, beta=-0.5 * turn, alpha=1.25 * turn
+        )
     yield SampleInput(f"{label}/alpha-zero", added, *factors, beta=2, alpha=0)
     yield SampleInput(f"{label}/beta-zero", nan if is_inexact(dtype) else added, *factors, beta=0)
 
@@ -85,6 +106,12 @@ def _nans(*shape: int) -> Recipe:
 
 
 _SCALED = ("plain/dense", "plain/sparse", "plain/dense-first", "no-elements/dense")
+_SCALED += (
+    "no-elements/sparse",
+    "no-elements/dense-first",
+    "no-columns/dense",
+    "uncoalesced/dense",
+)
 
 
 def mm(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
@@ -104,7 +131,15 @@ def addmm(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
             yield from _scaled(label, dtype, added, left, right, nan=_nans(*product.shape))
         if label == "plain/dense":
             yield SampleInput(f"{label}/added-row", rand(product.shape[1]), left, right)
-        if label.endswith("/sparse"):
+            for arrange in (
+                memory.transposed,
+                memory.gapped,
+                *[memory.conjugate] * dtype.is_complex,
+            ):
+                yield SampleInput(
+                    f"{label}/added-{arrange.__name__}", added.then(arrange), left, right
+                )
+        if label.endswith(("/sparse", "/full-second")):
             added = sparse(layout, product)
             yield SampleInput(f"{label}/added-sparse", added, left, right, beta=2, alpha=3)
 
@@ -132,9 +167,10 @@ def addmv(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
         rows, inner = structure.shape
         operands = rand(rows), sparse(layout, structure), rand(inner)
         yield SampleInput(label, *operands)
-        if label in ("plain", "no-elements"):
+        if label in ("plain", "no-elements", "no-columns"):
             yield from _scaled(label, dtype, *operands, nan=_nans(rows))
         if label == "plain":
+            yield SampleInput("plain/gapped", *operands[:2], rand(inner).then(memory.gapped))
             yield SampleInput("plain/added-scalar", rand(), *operands[1:])
             yield SampleInput("plain/added-gapped", rand(rows).then(memory.gapped), *operands[1:])
 
@@ -149,6 +185,13 @@ def _batches(dtype: torch.dtype, layout: torch.layout) -> Factors:
         )
         yield f"{label}/dense", sparse(layout, structure), rand(3, inner, _WIDTH), product
         if label == "plain":
+            for arrange in (
+                memory.transposed,
+                memory.gapped,
+                *[memory.conjugate] * dtype.is_complex,
+            ):
+                right = rand(3, inner, _WIDTH).then(arrange)
+                yield f"plain/dense/{arrange.__name__}", sparse(layout, structure), right, product
             product = replace(product, shape=(_WIDTH, inner))
             yield "plain/dense-first", rand(3, _WIDTH, rows), sparse(layout, structure), product
 
@@ -185,21 +228,48 @@ def sampled_addmm(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Sampl
             yield SampleInput("plain/no-terms", added, rand(rows, 0), rand(0, columns), beta=2)
             yield SampleInput("plain/stack", added, rand(2, rows, 3), rand(2, 3, columns))
             yield SampleInput("plain/transposed", added, left.then(memory.transposed), right)
+            yield SampleInput("plain/gapped", added, left, right.then(memory.gapped))
+            yield SampleInput("plain/long-sums", added, rand(rows, _WIDE), rand(_WIDE, columns))
+            if dtype.is_complex:
+                yield SampleInput("plain/conjugate", added, left, right.then(memory.conjugate))
+
+
+def _dominant_diagonal(size: int) -> Recipe:
+    """Each triangle is well conditioned. The holes are the same for any seed, and fit blocks."""
+
+    def make(rng: np.random.Generator, dtype: torch.dtype) -> Array:
+        apart = np.subtract.outer(np.arange(size) // 2, np.arange(size) // 2)
+        holes = (apart % 3 == 1) | (np.arange(size) == 3)
+        matrix = np.where(holes, 0, Domain(-1, 1).draw(rng, (size, size), dtype) / max(size, 1))
+        return np.asarray(matrix + np.diag(Domain(1, 3).draw(rng, (size,), dtype)))
+
+    return computed(make)
+
+
+_NOT_SQUARE = ("no-columns", "single-column", "empty-edges")
 
 
 def triangular_solve(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     """The other triangle is stored too, and must be ignored."""
     for label, structure in _matrices(layout, dtype).items():
-        if structure.density != PLAIN.density or structure.planted or label == "no-columns":
+        if structure.density != PLAIN.density or structure.planted or label in _NOT_SQUARE:
             continue  # the diagonal decides the pattern
         size = structure.shape[0]
         square = replace(structure, shape=(size, size))
-        matrix = sparsified(dominant_diagonal(size, holes=True), layout, square)
+        matrix = sparsified(_dominant_diagonal(size), layout, square)
         yield SampleInput(label, rand(size, 3), matrix)
+        if label in ("plain", "transposed-blocks"):
+            yield SampleInput(f"{label}/lower", rand(size, 3), matrix, upper=False)
+            yield SampleInput(f"{label}/transpose", rand(size, 3), matrix, transpose=True)
         if label == "plain":
-            yield SampleInput("plain/lower", rand(size, 3), matrix, upper=False)
-            yield SampleInput("plain/transpose", rand(size, 3), matrix, transpose=True)
+            yield SampleInput(
+                "plain/lower/transpose", rand(size, 3), matrix, upper=False, transpose=True
+            )
             yield SampleInput("plain/unit", rand(size, 3), matrix, unitriangular=True)
+            nothing = sparse(layout, replace(square, density=0))
+            yield SampleInput("no-elements/unit", rand(size, 3), nothing, unitriangular=True)
+            yield SampleInput("plain/one-column", rand(size, 1), matrix)
+            yield SampleInput("plain/transposed", rand(size, 3).then(memory.transposed), matrix)
             yield SampleInput("plain/gapped", rand(size, 3).then(memory.gapped), matrix)
 
 
@@ -215,7 +285,9 @@ def reduced_product(
 ) -> torch.Tensor:
     """The terms of the stored elements alone are reduced. Where there are none, the result is 0."""
     count = stored.sum(1, keepdim=True)
-    if reduce == "mean" or not a.shape[1]:
+    if reduce == "sum" or not a.shape[1]:
+        return a @ b
+    if reduce == "mean":
         return a @ b / count.clamp(min=1)
     terms, ignored = a[:, :, None] * b, ~stored[:, :, None]
     # Of terms that tie, the first gets the whole gradient.
@@ -232,6 +304,10 @@ def _by_rows(sample: SampleInput) -> torch.layout:
     """The product of two compressed matrices is CSR."""
     layout = sparse_if_all_are(sample)
     return CSR if layout == CSC else layout
+
+
+def _like_the_second(sample: SampleInput) -> torch.layout:
+    return torch.strided if sample.input.layout == torch.strided else sample.tensors[1].layout
 
 
 _NO_SUCH_LAYOUTS = "computation on CPU is not implemented for"
@@ -290,6 +366,7 @@ SUPPORT = {
     ),
     "mv": _product(layouts=(COO, CSR, CSC, BSR), samples=mv, refusals=_MV),
     "bmm": _product(layouts=(COO,), samples=bmm, refusals=_BMM),
+    "baddbmm": Support(layouts=(), samples=baddbmm),
     "addmm": _product(
         samples=addmm, refusals=(*_ADDMM, _BY_BLOCKS, no_gradient("csc added-sparse"))
     ),
@@ -297,15 +374,21 @@ SUPPORT = {
     "triangular_solve": _product(
         layouts=(CSR, BSR),
         samples=triangular_solve,
-        refusals=(Refusal("bsr unit", "without blocksize argument"), no_gradient(), *_BY_MKL),
+        refusals=(
+            Refusal("bsr unit !no-elements", "without blocksize argument"),
+            no_gradient(),
+            *_BY_MKL,
+        ),
         dense_equivalent=as_dense(_solution),
     ),
-    "sparse.mm": _product(samples=mm, refusals=_SPARSE_MM, dense_equivalent=_MM_OF_TWINS),
+    "sparse.mm": Support(
+        result=_like_the_second, samples=mm, refusals=_SPARSE_MM, dense_equivalent=_MM_OF_TWINS
+    ),
     **{
         f"sparse.mm.{fold}": _product(
             layouts=(CSR,), samples=by_dense, dense_equivalent=reduced_product
         )
-        for fold in ("mean", "amax", "amin")
+        for fold in ("sum", "mean", "amax", "amin")
     },
     "sparse.addmm": _product(
         samples=addmm, refusals=_SPARSE_ADDMM, dense_equivalent=_ADDMM_OF_TWINS

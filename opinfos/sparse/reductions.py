@@ -14,7 +14,15 @@ from opgrid.opinfos.recipes import Domain, Recipe, rand
 from opgrid.opinfos.samples import SampleInput
 from opgrid.opinfos.sparse.levels import COO, CSR
 from opgrid.opinfos.sparse.refusals import Refusal, no_dtype, no_gradient, no_kernel, through_coo
-from opgrid.opinfos.sparse.structures import PLAIN, THOROUGH_DTYPES, Structure, sparse, structures
+from opgrid.opinfos.sparse.structures import (
+    PLAIN,
+    THOROUGH_DTYPES,
+    THREADED,
+    Structure,
+    many_ones,
+    sparse,
+    structures,
+)
 from opgrid.opinfos.sparse.support import (
     Support,
     as_dense,
@@ -53,6 +61,17 @@ def summed(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     tensor, wider = sparse(layout), torch.complex128 if dtype.is_complex else torch.float64
     yield SampleInput("plain/all/wider", tensor, dtype=wider)
     yield SampleInput("plain/rows/keepdim/wider", tensor, dim=0, keepdim=True, dtype=wider)
+    yield SampleInput("plain/columns/keepdim/from-end", tensor, dim=-1, keepdim=True)
+    yield SampleInput("plain/both/keepdim/no-dims", tensor, dim=(), keepdim=True)
+    for name, dim, ones in _long_lines(layout, dtype):
+        yield SampleInput(f"many-ones/{name}/keepdim", ones, dim=dim, keepdim=True)
+        if dim:
+            yield SampleInput("many-ones/all", ones)
+
+
+def _long_lines(layout: torch.layout, dtype: torch.dtype) -> Iterator[tuple[str, int, Recipe]]:
+    for name, dim in PLAIN.dims.items():
+        yield from ((name, dim, ones) for ones in many_ones(layout, dtype, dim))
 
 
 def sparse_summed(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
@@ -61,24 +80,38 @@ def sparse_summed(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Sampl
         yield SampleInput(f"{label}/all", tensor)
         for name, dim in (structure.dims | _several_dims(structure)).items():
             yield SampleInput(f"{label}/{name}", tensor, dim=dim)
+    wider = torch.complex128 if dtype.is_complex else torch.float64
+    yield SampleInput("plain/all/wider", sparse(layout), dtype=wider)
+    yield SampleInput("plain/rows/wider", sparse(layout), dim=0, dtype=wider)
+    for name, dim, ones in _long_lines(layout, dtype):
+        yield SampleInput(f"many-ones/{name}", ones, dim=dim)
 
 
 def whole(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     for label, structure in structures(layout, dtype).items():
         yield SampleInput(f"{label}/all", sparse(layout, structure, op.domain()))
     yield SampleInput("plain/rows", sparse(layout, PLAIN, op.domain()), dim=0)
+    for label in ("plain", "uncoalesced") if layout == COO else ("plain",):
+        zeros = sparse(layout, structures(layout, dtype)[label], Domain(0, 0))
+        yield SampleInput(f"{label}/all/zeros", zeros)
 
 
 def norms(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     yield from whole(op, dtype, layout)
     for name, order in {"zero": 0, "one": 1, "inf": torch.inf, "minus-inf": -torch.inf}.items():
         yield SampleInput(f"plain/all/order-{name}", sparse(layout), p=order)
+        if layout == COO and order >= 0:
+            cancelling = structures(layout)["uncoalesced-cancelling"]
+            yield SampleInput(f"uncoalesced/all/order-{name}", sparse(layout, cancelling), p=order)
+    yield SampleInput("plain/all/order-three", sparse(layout), p=3)
+    yield SampleInput("plain/both", sparse(layout), p=2, dim=(0, 1))
+    yield SampleInput("plain/both/keepdim", sparse(layout), p=2, dim=(0, 1), keepdim=True)
 
 
 def masked(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     """A sparse mask leaves out stored elements, by omission and by False, and takes in others."""
     for label, structure in structures(layout, dtype).items():
-        if 0 in structure.size or label == "large":
+        if 0 in structure.size or label in ("large", THREADED):
             continue  # an extreme of nothing is an error, and a long product overflows
         if structure.dense and dtype not in THOROUGH_DTYPES:
             continue
@@ -89,11 +122,28 @@ def masked(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
             yield SampleInput(f"{label}/{name}/keepdim", tensor, dim=dim, keepdim=True, mask=mask)
     tensor, mask = sparse(layout, PLAIN, op.domain()), _truths(sparse(layout))
     yield SampleInput("plain/all/keepdim", tensor, dim=(0, 1), keepdim=True, mask=mask)
+    yield SampleInput("plain/all/keepdim/no-dims", tensor, dim=(), keepdim=True, mask=mask)
     yield SampleInput("plain/columns", tensor, dim=1, mask=mask)
+    everything = (
+        sparse(layout, Structure(density=1), Domain(1, 1)).of(torch.int8).then(torch.Tensor.bool)
+    )
+    yield SampleInput(
+        "plain/columns/keepdim/all-kept", tensor, dim=1, keepdim=True, mask=everything
+    )
     yield SampleInput("plain/columns/keepdim/no-mask", tensor, dim=1, keepdim=True)
     for name, shape in {"dense-mask": PLAIN.shape, "row-mask": PLAIN.shape[1:]}.items():
         mask = _truths(rand(*shape))
         yield SampleInput(f"plain/columns/keepdim/{name}", tensor, dim=1, keepdim=True, mask=mask)
+    for name, dim, ones in _long_lines(layout, dtype):
+        mask = ones.of(torch.int8).then(torch.Tensor.bool)
+        yield SampleInput(f"many-ones/{name}/keepdim", ones, dim=dim, keepdim=True, mask=mask)
+
+
+def masked_along_one_dim(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    """For the functions that want a strided input. Its mask may be sparse all the same."""
+    mask = _truths(sparse(layout))
+    yield SampleInput("plain/sparse", sparse(layout, PLAIN, op.domain()), dim=1, mask=mask)
+    yield SampleInput("plain/sparse-mask", rand(*PLAIN.shape, domain=op.domain()), dim=1, mask=mask)
 
 
 def _truths(recipe: Recipe) -> Recipe:
@@ -108,7 +158,11 @@ def along_one_dim(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Sampl
         for name, dim in structure.dims.items():
             yield SampleInput(f"{label}/{name}", sparse(layout, structure), dim=dim)
     yield SampleInput("plain/columns/far-from-zero", sparse(layout, PLAIN, Domain(991, 999)), dim=1)
-    yield SampleInput("plain/columns/wider", sparse(layout), dim=-1, dtype=torch.float64)
+    yield SampleInput(
+        "plain/columns/far-below-zero", sparse(layout, PLAIN, Domain(-999, -991)), dim=1
+    )
+    yield SampleInput("plain/columns/from-end", sparse(layout), dim=-1)
+    yield SampleInput("plain/columns/wider", sparse(layout), dim=1, dtype=torch.float64)
 
 
 def over_stored(softmax: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -126,7 +180,7 @@ def _sparse_unless_all_reduced(sample: SampleInput) -> torch.layout:
     x, dim = sample.input, sample.kwargs.get("dim")
     if x.layout != COO:
         return torch.strided if dim is None else x.layout
-    dims = range(x.ndim) if dim is None else np.remainder(dim, x.ndim).ravel()
+    dims = range(x.ndim) if dim in (None, ()) else np.remainder(dim, x.ndim).ravel()
     return torch.strided if set(range(x.sparse_dim())) <= set(dims) else COO
 
 
@@ -147,7 +201,7 @@ _MASKED_BY_SEGMENT = (
     Refusal("csr !keepdim", _NO_KEEPDIM, AssertionError),
     _NO_MASK,
     through_coo("csr batched"),
-    no_gradient("csr all"),
+    no_gradient("csr all|complex"),
     no_gradient("csr rows full"),
     no_dtype("csr columns integer|complex"),
 )
@@ -164,7 +218,8 @@ SUPPORT = {
         samples=norms,
         result=strided,
         refusals=(
-            Refusal("dim", "currently only supports full reductions"),
+            Refusal("rows", "currently only supports full reductions"),
+            Refusal("keepdim", "currently does not support keepdim"),
             Refusal("out batched|hybrid !no-sparse-dims", "Expected at most 2 dimensions"),
             no_kernel("out"),
             no_gradient("!order-zero|order-one|order-minus-inf"),

@@ -36,7 +36,8 @@ class Refusal:
 def traits(sample: SampleInput) -> set[str]:
     """The parts of the label, the keywords, and what can be said of the sparse operands.
 
-    The first sparse operand gives the layout and the dtype, and any of them the other traits.
+    The first of those gives the layout and the dtype, and any of them the other traits. A call is
+    also `empty` if a dense operand is.
     """
     operands = [tensor for tensor in sample.tensors if tensor.layout != torch.strided]
     layout, dtype = operands[0].layout, operands[0].dtype
@@ -48,7 +49,7 @@ def traits(sample: SampleInput) -> set[str]:
         "complex": dtype.is_complex,
         "hybrid": any(x.dense_dim() for x in operands),
         "batched": any(x.ndim - x.dense_dim() > 2 for x in operands),
-        "empty": any(x.numel() == 0 for x in operands),
+        "empty": any(x.numel() == 0 for x in sample.tensors),
         "no-elements": any(x._nnz() == 0 for x in operands),
         "uncoalesced": any(x.layout == COO and not x.is_coalesced() for x in operands),
     }

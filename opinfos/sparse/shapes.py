@@ -1,5 +1,6 @@
 """Sparse samples of the operators that move, pick and convert elements."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -12,11 +13,22 @@ from opgrid.opinfos.opinfo import OpInfo, SparseSampler
 from opgrid.opinfos.recipes import Recipe, rand, values
 from opgrid.opinfos.samples import SampleInput
 from opgrid.opinfos.sparse.elementwise import one_operand
-from opgrid.opinfos.sparse.levels import BLOCKED, BSC, BSR, COMPRESSED, COO, CSC, CSR, layout_name
+from opgrid.opinfos.sparse.levels import (
+    BLOCKED,
+    BSC,
+    BSR,
+    BY_COLUMN,
+    COMPRESSED,
+    COO,
+    CSC,
+    CSR,
+    layout_name,
+)
 from opgrid.opinfos.sparse.refusals import Refusal, no_dtype, no_gradient, no_kernel, through_coo
-from opgrid.opinfos.sparse.structures import PLAIN, Structure, sparse, structures
+from opgrid.opinfos.sparse.structures import PLAIN, THREADED, Structure, sparse, structures
 from opgrid.opinfos.sparse.support import (
     Support,
+    as_dense,
 )
 
 Samples = Iterator[SampleInput]
@@ -43,17 +55,22 @@ def _filled_dims(structure: Structure) -> Iterator[tuple[str, int, int]]:
 def select(structure: Structure) -> Arguments:
     return {
         f"{name}/{which}": (dim, index)
-        for name, dim, _ in _filled_dims(structure)
+        for name, dim, size in _filled_dims(structure)
         for which, index in {"second": 1, "last": -1}.items()
+        if index < size
     }
+
+
+_IRREGULAR = ("large", THREADED, "empty-edges", "one-element", "single-row", "single-column")
 
 
 def select_view(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     """A line is a view if its values are evenly spaced, which must not be left to chance."""
     for sample in select(op, dtype, layout):
         structure, dim, _ = sample.label.split("/")
-        by_chance = structure == "large" or (layout in BLOCKED and structure != "full")
-        if layout == COO or not by_chance or dim not in ("rows", "columns"):
+        across = dim != ("columns" if layout in BY_COLUMN else "rows") or layout in BLOCKED
+        by_chance = structure in _IRREGULAR or (layout in BLOCKED and structure != "full")
+        if layout == COO or not (by_chance and across and dim in ("rows", "columns")):
             yield sample
 
 
@@ -73,11 +90,16 @@ def _index(*places: int) -> Recipe:
 
 @_called_with
 def index_select(structure: Structure) -> Arguments:
-    calls = {name: (dim, _index(size - 1, 0, 1, 0)) for name, dim, size in _filled_dims(structure)}
+    calls = {
+        name: (dim, _index(size - 1, 0, size // 2, 0))
+        for name, dim, size in _filled_dims(structure)
+    }
     if structure == PLAIN or structure.pattern is None:
         # The kernel picks one of three algorithms by the lengths of the index and of the tensor.
         calls["rows/long"] = 0, _index(*[5, 3, 1, 1, 0, 4] * 150)
         calls["rows/nothing"] = 0, _index()
+        calls["rows/one"] = 0, _index(4)
+        calls["columns/long"] = 1, _index(*[7, 2, 2, 0] * 150)
         calls["columns/gapped"] = 1, _index(3, 1, 2).then(memory.gapped)
         calls["columns/int32"] = 1, _index(3, 1, 2).of(torch.int32)
     return calls
@@ -97,7 +119,7 @@ def permute(structure: Structure) -> Arguments:
 @_called_with
 def transpose(structure: Structure) -> Arguments:
     first = len(structure.batch)
-    calls = {"same": (0, 0)}
+    calls = {"same": (0, 0)} if structure.size else {}
     if len(structure.shape) == 2:
         calls["matrix"] = first + 1, first
     if len(structure.batch) > 1:
@@ -111,7 +133,13 @@ def transpose(structure: Structure) -> Arguments:
 
 @_called_with
 def unsqueeze(structure: Structure) -> Arguments:
-    return {"first": (0,), "second": (1,), "last": (-1,)}
+    return {"first": (0,), "last": (-1,)} | ({"second": (1,)} if structure.size else {})
+
+
+@_called_with
+def broadcast(structure: Structure) -> Arguments:
+    stretched = tuple(3 if size == 1 else size for size in structure.size)
+    return {"stretched": (stretched,), "stacked": ((2, 1, *stretched),)}
 
 
 def matrices(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
@@ -133,7 +161,31 @@ def joined(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
         tensors = [sparse(layout, each) for each in (structure, *others)]
         for name, dim in structure.dims.items():
             yield SampleInput(f"{label}/{name}", tensors, dim)
+    shorter = sparse(layout, Structure(shape=(2, PLAIN.shape[1])))
+    if op.name == "cat":
+        yield SampleInput("plain/rows/unequal", [shorter, sparse(layout), shorter], -2)
+    yield SampleInput("plain/alone", [sparse(layout)], 1)
+    yield SampleInput("plain/other-dtype", [sparse(layout), sparse(layout).of(torch.int16)], 0)
     yield SampleInput("plain/with-dense", [sparse(layout), rand(*PLAIN.shape)], 0)
+
+
+def stacked(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    """These hand over to `cat`, which has every structure."""
+    shapes = {"plain": PLAIN, "vector": Structure(shape=(8,)), "batched": Structure(batch=(2,))}
+    for label, structure in shapes.items():
+        if layout == COO or label == "plain":
+            yield SampleInput(
+                label, [sparse(layout, replace(structure, pattern=n)) for n in (0, 1)]
+            )
+
+
+def converted(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
+    wider = torch.complex128 if dtype.is_complex else torch.float64
+    for label, structure in structures(layout, dtype).items():
+        yield SampleInput(f"{label}/copy", sparse(layout, structure), copy=True)
+        yield SampleInput(f"{label}/wider", sparse(layout, structure), dtype=wider)
+        if dtype.is_floating_point and label in ("plain", "uncoalesced"):
+            yield SampleInput(f"{label}/integer", sparse(layout, structure), dtype=torch.int16)
 
 
 def masked_by(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
@@ -151,7 +203,8 @@ def masked_by(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
 
 def into_blocks(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     for label, structure in structures(layout, dtype).items():
-        own = structure.block if layout in BLOCKED else (3, 2)
+        fitting = tuple(map(math.gcd, (*structure.shape, 1, 1), (3, 2)))
+        own = structure.block if layout in BLOCKED else fitting
         yield SampleInput(label, sparse(layout, structure), own)
     yield SampleInput("plain/other-blocks", sparse(layout), (1, 4))
     yield SampleInput("plain/unfit-blocks", sparse(layout), (4, 4))
@@ -210,7 +263,7 @@ _SPARSE_MASK = (
     no_gradient("compressed"),
     no_dtype("csr sparse bool !no-elements"),
 )
-_TO_COMPRESSED = through_coo("coo batched|vector|no-sparse-dims")
+_TO_COMPRESSED = through_coo("coo batched|vector|no-sparse-dims|zero-dim")
 _TO_BLOCKED = (
     Refusal("blocked other-blocks|unfit-blocks", "with blocksize changed"),
     Refusal("unfit-blocks", "must be divisible by given blocksize"),
@@ -247,6 +300,14 @@ SUPPORT = {
     "unsqueeze": _coo_only(samples=unsqueeze, refusals=(no_kernel("inplace"), no_gradient())),
     "cat": _coo_only(samples=joined, refusals=(*_JOIN, no_gradient())),
     "stack": _coo_only(samples=joined, refusals=_JOIN),
+    "_sparse_broadcast_to": _coo_only(
+        samples=broadcast, dense_equivalent=as_dense(torch.broadcast_to), refusals=(no_gradient(),)
+    ),
+    **dict.fromkeys(
+        ("hstack", "vstack", "dstack"), _coo_only(samples=stacked, refusals=(*_JOIN, no_gradient()))
+    ),
+    "to": Support(samples=converted),
+    "detach": Support(samples=one_operand),
     "clone": Support(samples=one_operand),
     "view_as_real": _coo_only(samples=one_operand, refusals=(no_gradient(),)),
     "view_as_complex": _coo_only(samples=pairs, refusals=(no_gradient(),)),

@@ -2,22 +2,25 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from opgrid.opinfos.dtypes import is_inexact
+from opgrid.opinfos.dtypes import HALVES
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.numerics import Array, round_to, to_numpy
 from opgrid.opinfos.recipes import ANYWHERE, Domain, Recipe
 from opgrid.opinfos.sparse.buffers import Buffers, pack
 from opgrid.opinfos.sparse.levels import BLOCKED, COO, SPARSE, Format, format_for, layout_name
 
-# Indexing does not depend on the dtype, so these get every structure and the others a few.
-THOROUGH_DTYPES = frozenset({torch.float32, torch.complex128})
+MANY_TERMS = 2304
+
+# Indexing does not depend on the dtype, so float32 gets every structure and the others a few.
+THOROUGH_DTYPES = frozenset({torch.float32, torch.complex128})  # these get every kind of operand
 _FOR_EVERY_DTYPE = ("plain", "no-elements", "hybrid", "uncoalesced", "int32-indices")
+_ALSO_FOR_COMPLEX = ("full", "batched", "strided-values", "unsorted", "transposed-blocks")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +32,7 @@ class Structure:
     dense: tuple[int, ...] = ()  # trailing dimensions that are stored whole
     block: tuple[int, int] = (2, 2)  # in the blocked layouts
     density: float = 0.6  # below 1, a row and a column are left empty as well
+    empty_edges: bool = False  # those are the first and the last of each
     pattern: int | None = 0  # equal numbers store the same elements; None follows the run's seed
     planted: tuple[float, ...] = ()  # values that take the place of every second stored one
     index_dtype: torch.dtype = torch.int64
@@ -36,7 +40,7 @@ class Structure:
     strided_values: bool = False
     transposed_values: bool = False  # each block or dense part is stored column by column
     unsorted: bool = False  # COO
-    duplicates: bool = False  # COO: most elements are stored as two parts, out of order
+    duplicates: bool = False  # COO: most elements are stored as two or three parts that add up
 
     @property
     def size(self) -> tuple[int, ...]:
@@ -78,12 +82,18 @@ class Structure:
 
 
 PLAIN = Structure()
+THREADED = "threaded"  # the label of the one structure that has a check of its own
+_UNCOALESCED = Structure(duplicates=True, unsorted=True)
 _OF_EVERY_LAYOUT = {
     "plain": PLAIN,
     "full": Structure(density=1),
     "no-elements": Structure(density=0),
     "no-rows": Structure(shape=(0, 8)),
     "no-columns": Structure(shape=(6, 0)),
+    "one-element": Structure(shape=(2, 2), density=0.25),
+    "single-row": Structure(shape=(1, 8), block=(1, 1)),
+    "single-column": Structure(shape=(6, 1), block=(1, 1)),
+    "empty-edges": Structure(shape=(8, 8), empty_edges=True),
     "large": Structure(shape=(18, 70), pattern=None),
     "explicit-zeros": Structure(planted=(0.0, -0.0)),
     "nan-inf": Structure(planted=(np.inf, np.nan, -np.inf)),
@@ -99,69 +109,86 @@ _OF_EVERY_LAYOUT = {
 }
 _OF_COO = {
     "unsorted": Structure(unsorted=True),
-    "uncoalesced": Structure(duplicates=True),
-    "uncoalesced-hybrid": Structure(duplicates=True, dense=(2,)),
-    "uncoalesced-batched": Structure(duplicates=True, batch=(2,)),
+    "uncoalesced": _UNCOALESCED,
+    "uncoalesced-in-order": Structure(duplicates=True),
+    "uncoalesced-cancelling": replace(_UNCOALESCED, planted=(0.0,)),
+    "uncoalesced-strided": replace(_UNCOALESCED, strided_indices=True, strided_values=True),
+    "uncoalesced-hybrid": replace(_UNCOALESCED, dense=(2,)),
+    "uncoalesced-batched": replace(_UNCOALESCED, batch=(2,)),
     "vector": Structure(shape=(8,)),
-    "no-sparse-dims": Structure(shape=(), dense=(3,), duplicates=True),
+    "no-sparse-dims": replace(_UNCOALESCED, shape=(), dense=(3,)),
+    "zero-dim": Structure(shape=()),
 }
-_OF_COMPRESSED = {"int32-indices": Structure(index_dtype=torch.int32)}
+_OF_COMPRESSED = {
+    "int32-indices": Structure(index_dtype=torch.int32),
+    "batched-int32": Structure(batch=(2,), index_dtype=torch.int32),
+}
 _OF_BLOCKED = {
     "oblong-blocks": Structure(block=(3, 2)),
     "unit-blocks": Structure(block=(1, 1)),
+    "large-blocks": Structure(shape=(10, 15), block=(5, 5)),
     "transposed-blocks": Structure(transposed_values=True),
+}
+# Sums of int8 overflow at these, and those of int64 do not survive a detour through a double.
+_EXTREMES = {
+    dtype: Structure(planted=(torch.iinfo(dtype).max, torch.iinfo(dtype).min + 1))
+    for dtype in (torch.int8, torch.int64)
 }
 
 
 def structures(layout: torch.layout, dtype: torch.dtype | None = None) -> dict[str, Structure]:
-    """The structures that `layout` can have, by label; or those that `dtype` is tested in."""
+    """The small structures that `layout` can have, by label; or those that `dtype` is tested in."""
     found = _OF_EVERY_LAYOUT | (_OF_COO if layout == COO else _OF_COMPRESSED)
     found |= _OF_BLOCKED if layout in BLOCKED else {}
-    if dtype is not None and dtype not in THOROUGH_DTYPES:
-        return {label: found[label] for label in _FOR_EVERY_DTYPE if label in found}
-    if dtype is not None and dtype.is_complex:
-        del found["nan-inf"]  # which part of a complex product is NaN depends on the formula
-    return found
+    if dtype is None:
+        return found
+    if dtype == torch.float32:
+        return found | {THREADED: Structure(shape=(246, 232))}  # more than 32,768 stored values
+    labels = _FOR_EVERY_DTYPE + (_ALSO_FOR_COMPLEX if dtype in THOROUGH_DTYPES else ())
+    extremes = {"extremes": _EXTREMES[dtype]} if dtype in _EXTREMES else {}
+    return {label: found[label] for label in labels if label in found} | extremes
+
+
+def many_ones(layout: torch.layout, dtype: torch.dtype, dim: int) -> Iterator[Recipe]:
+    """For a 16-bit float, a matrix whose sums along `dim` cannot be counted up to in it."""
+    if dtype in HALVES:
+        shape = (2, MANY_TERMS) if dim else (MANY_TERMS, 2)
+        yield sparse(layout, Structure(shape=shape, density=1), Domain(1, 1))
 
 
 def sparse(layout: torch.layout, structure: Structure = PLAIN, domain: Domain = ANYWHERE) -> Recipe:
     """Stands in a sample for a sparse tensor with random values."""
-    form = structure.format(layout)
 
     def build(rng: np.random.Generator, dtype: torch.dtype, device: str) -> torch.Tensor:
         seed = int(rng.integers(2**32)) if structure.pattern is None else structure.pattern
-        pattern = _pattern(form, structure.density, seed)
-        dense = round_to(domain.draw(rng, form.shape, dtype), dtype)
-        buffers = pack(form, dense, pattern, structure.index_dtype)
+        blank = _blank(layout, structure, seed)
+        values = round_to(domain.draw(rng, blank.values.shape, dtype), dtype)
         if structure.planted:
-            buffers.values.flat[::2] = round_to(structure.planted, dtype)
-        return _store(buffers, structure, dtype, device)
+            values.flat[::2] = round_to(structure.planted, dtype)
+        return _store(Buffers(blank.format, blank.indices, values), structure, dtype, device)
 
     return Recipe(build)
 
 
 def sparsified(dense: Recipe, layout: torch.layout, structure: Structure = PLAIN) -> Recipe:
     """Stands for the elements of `dense` that are not zero. The shape must be the structure's."""
-    form = structure.format(layout)
 
     def store(tensor: torch.Tensor) -> torch.Tensor:
-        buffers = pack(form, to_numpy(tensor), None, structure.index_dtype)
+        buffers = pack(structure.format(layout), to_numpy(tensor), None, structure.index_dtype)
         return _store(buffers, structure, tensor.dtype, str(tensor.device))
 
     return dense.then(store)
 
 
-def make_sparse(
-    layout: torch.layout,
-    structure: Structure = PLAIN,
-    *,
-    dtype: torch.dtype = torch.float32,
-    device: str = "cpu",
-    domain: Domain = ANYWHERE,
-    seed: int = 0,
-) -> torch.Tensor:
-    """A sparse tensor with random values, for a test that has no samples."""
-    return sparse(layout, structure, domain).build(np.random.default_rng(seed), dtype, device)
+def twice(recipe: Recipe) -> tuple[Recipe, Recipe]:
+    """Two operands of one sample that are the same tensor."""
+    built: list[torch.Tensor] = []
+
+    def first(tensor: torch.Tensor) -> torch.Tensor:
+        built.append(tensor)
+        return tensor
+
+    return recipe.then(first), Recipe(lambda rng, dtype, device: built.pop())
 
 
 def two_of_four(rng: np.random.Generator, rows: int, columns: int) -> Array:
@@ -171,28 +198,35 @@ def two_of_four(rng: np.random.Generator, rows: int, columns: int) -> Array:
 
 
 @functools.lru_cache(maxsize=256)
-def _pattern(form: Format, density: float, seed: int) -> Array:
-    """As many elements in each batch, and the same one empty of each sparse level's slices."""
-    rng = np.random.default_rng(seed)
+def _blank(layout: torch.layout, structure: Structure, seed: int) -> Buffers:
+    form = structure.format(layout)
+    pattern = _pattern(form, structure, np.random.default_rng(seed))
+    return pack(form, np.zeros(form.shape, bool), pattern, structure.index_dtype)
+
+
+def _pattern(form: Format, structure: Structure, rng: np.random.Generator) -> Array:
+    """As many elements in each batch, and the same ones empty of each sparse level's slices."""
     batch, grid = form.sizes[: form.batch_dims], form.sizes[form.batch_dims : form.indexed]
     allowed = np.ones(grid, bool)
     for axis, size in enumerate(grid):
-        if density < 1 and size > 2:
-            np.moveaxis(allowed, axis, 0)[rng.integers(size)] = False
+        if structure.density < 1 and size > 2:
+            empty = [0, -1] if structure.empty_edges else [rng.integers(size)]
+            np.moveaxis(allowed, axis, 0)[empty] = False
     places = np.flatnonzero(allowed)
     pattern = np.zeros((math.prod(batch), allowed.size), bool)
     for matrix in pattern:
-        matrix[rng.permutation(places)[: math.ceil(density * len(places))]] = True
+        matrix[rng.permutation(places)[: math.ceil(structure.density * len(places))]] = True
     return pattern.reshape(batch + grid)
 
 
 def _store(buffers: Buffers, structure: Structure, dtype: torch.dtype, device: str) -> torch.Tensor:
     if structure.duplicates:
-        buffers = _in_two_parts(buffers, dtype)
-    if structure.duplicates or structure.unsorted:
+        buffers = _in_parts(buffers, dtype)
+    if structure.unsorted:
         order = np.random.default_rng(0).permutation(len(buffers.values))
-        coordinates = np.ascontiguousarray(buffers.indices[0][:, order])
-        buffers = Buffers(buffers.format, (coordinates,), buffers.values[order], coalesced=False)
+        buffers = Buffers(
+            buffers.format, (buffers.indices[0][:, order],), buffers.values[order], False
+        )
     arranged: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {}
     if structure.strided_indices:
         arranged["indices"] = _by_element if buffers.format.layout == COO else _inset
@@ -203,19 +237,25 @@ def _store(buffers: Buffers, structure: Structure, dtype: torch.dtype, device: s
     return buffers.to_torch(dtype, device, **arranged)
 
 
-def _in_two_parts(buffers: Buffers, dtype: torch.dtype) -> Buffers:
-    """Parts whose sum is exact, and on which a kernel that is not linear gets another result."""
-    values, (coordinates,) = buffers.values.copy(), buffers.indices
-    split = np.arange(len(values)) % 3 != 2
-    whole = values[split]
-    if dtype == torch.bool:
-        rest = whole
-    elif is_inexact(dtype) or dtype.is_signed:
-        values[split], rest = 2 * whole, -whole
-    else:
-        values[split], rest = whole - whole // 3, whole // 3
-    indices = (np.concatenate([coordinates, coordinates[:, split]], axis=1),)
-    return replace(buffers, indices=indices, values=np.concatenate([values, rest]))
+def _in_parts(buffers: Buffers, dtype: torch.dtype) -> Buffers:
+    """Elements in two parts, three and one by turns. The parts add up exactly, in any order.
+
+    A kernel that is not linear gets another result if it takes them singly.
+    """
+    counts = np.resize([2, 3, 1], len(buffers.values))
+    values, starts = np.repeat(buffers.values, counts, axis=0), np.cumsum(counts) - counts
+    if dtype != torch.bool:
+        whole = buffers.values
+        rest = np.where(whole == 0, 1, -whole) if dtype.is_signed else whole // 3
+        rest = rest.astype(whole.dtype)
+        values[starts[::3]], values[starts[::3] + 1] = whole[::3] - rest[::3], rest[::3]
+        if dtype.is_signed:
+            values[starts[1::3] + 1], values[starts[1::3] + 2] = -rest[1::3], rest[1::3]
+        else:
+            values[starts[1::3]] -= 2 * rest[1::3]
+            values[starts[1::3] + 1] = values[starts[1::3] + 2] = rest[1::3]
+    indices = (np.repeat(buffers.indices[0], counts, axis=1),)
+    return Buffers(buffers.format, indices, values, coalesced=False)
 
 
 def _by_element(coordinates: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,119 @@
+"""The gradients of calls with sparse operands, against those of their dense twins."""
+
+import re
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+
+from opgrid.harness.checks.errors import reject_assertion
+from opgrid.harness.checks.sparse import Case, Twin, dense_values, working
+from opgrid.harness.checks.sparse_forms import is_plainest, right_results
+from opgrid.harness.comparison import assert_form, outputs
+from opgrid.harness.verdicts import NotApplicable, WrongResult
+from opgrid.opinfos.dtypes import is_inexact
+from opgrid.opinfos.numerics import float_format, to_numpy, to_tensor
+from opgrid.opinfos.opinfo import OpInfo, Tensors
+from opgrid.opinfos.recipes import ANYWHERE, generator_for
+from opgrid.opinfos.samples import SampleInput
+from opgrid.opinfos.sparse.buffers import dense_twin, pack, parts, read
+from opgrid.opinfos.sparse.refusals import refusal_for
+
+__tracebackhide__ = True
+
+# In units in the last place of a gradient's largest element, which is a sum of up to 70 terms.
+_GRADIENT_ULPS = 64
+_SPARSER = "sparser-cotangent"
+
+
+def sparse_gradient_inputs(
+    op: OpInfo, device: str, dtype: torch.dtype, layout: torch.layout
+) -> Iterator[Case]:
+    """The samples, and the plainest again for a cotangent that stores half as much as the result."""
+    for case in op.sparse_inputs(device, dtype, layout):
+        yield case
+        if isinstance(case, SampleInput) and is_plainest(case):
+            yield case.labelled(f"{case.label}/{_SPARSER}")
+
+
+def check_sparse_backward(op: OpInfo, case: Case) -> None:
+    """Each gradient equals that of the dense call, or is 0 where its operand stores nothing.
+
+    Where the database has a refusal, it must hold for one operand at least.
+    """
+    sample = working(case)
+    twin = Twin(op, sample)
+    result = right_results(op, sample, twin)[0]
+    if not op.deterministic or not is_inexact(result.dtype):
+        raise NotApplicable
+    cotangent = _cotangent(op, sample, result)
+    refusal, refused = refusal_for(op.refusals, sample, "backward"), False
+    for place, operand in enumerate(sample.tensors):
+        if not is_inexact(operand.dtype):
+            continue
+        try:
+            gradient = _gradient(lambda call: outputs(call.pass_to(op)), sample, place, cotangent)
+        except RuntimeError as error:
+            reject_assertion(error)
+            if not refusal or not re.search(refusal.message, str(error)):
+                raise
+            refused = True
+            continue
+        dense = _gradient(twin.call, twin.sample, place, dense_twin(cotangent))
+        if dense is not None:
+            _assert_gradient(gradient, dense, operand, f"the gradient of operand {place}")
+    if refusal and not refused:
+        raise WrongResult(f"every gradient works; expected an error matching {refusal.message!r}")
+
+
+def _cotangent(op: OpInfo, sample: SampleInput, result: torch.Tensor) -> torch.Tensor:
+    """Random weights for what the result stores."""
+    rng = generator_for(op.full_name, f"{sample.label}/cotangent")
+    weights = ANYWHERE.draw(rng, tuple(result.shape), result.dtype)
+    sparser = sample.label.endswith(_SPARSER)
+    if result.layout == torch.strided:
+        if sparser:
+            raise NotApplicable
+        return to_tensor(weights, result.dtype, result.device)
+    buffers = read(result)
+    pattern = buffers.pattern()
+    if sparser:
+        if buffers.format.batch_dims:
+            raise NotApplicable
+        pattern.flat[np.flatnonzero(pattern)[::2]] = False
+    packed = pack(buffers.format, weights, pattern, parts(result)[0].dtype)
+    return packed.to_torch(result.dtype, result.device)
+
+
+def _gradient(
+    function: Callable[[SampleInput], Tensors],
+    sample: SampleInput,
+    place: int,
+    cotangent: torch.Tensor,
+) -> torch.Tensor | None:
+    leaf = sample.tensors[place].detach().requires_grad_()
+    result = function(sample.with_tensors({place: leaf}))[0]
+    if not result.requires_grad:
+        return None
+    return torch.autograd.grad(result, leaf, cotangent, allow_unused=True)[0]
+
+
+def _assert_gradient(
+    gradient: torch.Tensor | None, dense: torch.Tensor, operand: torch.Tensor, what: str
+) -> None:
+    if gradient is None:
+        raise WrongResult(f"{what} is missing")
+    assert_form(gradient, tuple(operand.shape), operand.dtype, what)
+    actual, expected = dense_values(gradient, what, in_order=False), to_numpy(dense)
+    finite = np.isfinite(expected)  # there is no derivative at a pole
+    largest = np.abs(expected[finite]).max(initial=1)
+    limit = _GRADIENT_ULPS * float_format(operand.dtype).eps * largest
+    wrong = finite & ~(np.abs(actual - np.where(finite, expected, 0)) <= limit)
+    if wrong.any() and operand.layout != torch.strided:
+        wrong &= read(operand).stored() | (actual != 0)
+    for place in map(tuple, np.argwhere(wrong).tolist()):
+        raise WrongResult(
+            f"{what} at {list(place)} is {actual[place]}, expected {expected[place]};"
+            f" {wrong.sum()} of {wrong.size} elements are wrong"
+        )
+    dense_values(gradient, what)  # last, so that a wrong value is reported before a wrong order
