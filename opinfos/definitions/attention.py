@@ -1,0 +1,256 @@
+"""Scaled dot product attention, and the multi-head layer around it."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch.nn import functional
+
+from opgrid.opinfos.accuracy import Accuracy
+from opgrid.opinfos.dtypes import FLOATS
+from opgrid.opinfos.inputs.listing import listed, refused
+from opgrid.opinfos.numerics import Array
+from opgrid.opinfos.opinfo import Family, Lacks, OpInfo
+from opgrid.opinfos.recipes import Domain, Recipe, computed, rand, values
+from opgrid.opinfos.references.attention import attention, multi_head_attention
+from opgrid.opinfos.references.results import judged_by
+from opgrid.opinfos.samples import ErrorInput, SampleInput
+
+_NEAR = Domain(-1.5, 1.5)
+_VALUES = Domain(-1, 3)  # an average of these is not near 0, so a relative error shows
+
+
+def _call(label: str, queries: tuple[int, ...], keys: int, **kwargs: Any) -> SampleInput:
+    """With as many heads and features for keys and values as for queries."""
+    shape = (*queries[:-2], keys, queries[-1])
+    tensors = rand(*queries, domain=_NEAR), rand(*shape, domain=_NEAR), rand(*shape, domain=_VALUES)
+    return SampleInput(label, *tensors, **kwargs)
+
+
+def _grouped(label: str, heads: int, groups: int, length: int, **kwargs: Any) -> SampleInput:
+    query, key = rand(2, heads, length, 4, domain=_NEAR), rand(2, groups, 5, 4, domain=_NEAR)
+    value = rand(2, groups, 5, 4, domain=_VALUES)
+    return SampleInput(label, query, key, value, enable_gqa=True, **kwargs)
+
+
+def _allowed(*shape: int) -> Recipe:
+    """About half of the keys, and always the last."""
+    last = np.arange(shape[-1]) == shape[-1] - 1
+    return computed(lambda rng, dtype: (rng.random(shape) < 0.5) | last).of(torch.bool)
+
+
+def _both_masks(call: SampleInput, allowed: ArrayLike) -> Iterator[SampleInput]:
+    masks = {"bool": values(allowed).of(torch.bool), "float": values(np.where(allowed, 0, -np.inf))}
+    for kind, mask in masks.items():
+        yield call.with_kwargs(attn_mask=mask).labelled(f"{call.label}/{kind}")
+
+
+def _samples(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """A fused kernel takes four dimensions with equal feature counts. The rest is composed."""
+    yield _call("blocks", (1, 2, 35, 3), 515)
+    yield _call("causal", (2, 2, 3, 19), 5, is_causal=True, scale=0.4)
+    yield _call("bool-mask", (2, 2, 3, 4), 5, attn_mask=_allowed(2, 1, 3, 5))
+    yield _call("float-mask", (2, 2, 3, 4), 5, attn_mask=rand(3, 5, domain=_NEAR))
+    yield _grouped("grouped", 4, 2, 3)
+    yield _call("three-dims", (2, 5, 4), 3, is_causal=True)
+    yield _call("matrix", (3, 4), 5, scale=0.7)
+
+
+def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    # The fused kernel takes 512 keys at a time, and 32, 64 or from 768 on 256 queries.
+    for queries, keys in ((1, 1), (1, 67), (67, 1), (33, 17), (193, 70), (5, 1031), (770, 515)):
+        call = _call(f"{queries}-by-{keys}", (1, 1, queries, 4), keys)
+        yield call.with_kwargs(is_causal=True).labelled(f"{call.label}/causal")
+        if queries < 200:
+            yield call
+            yield call.with_kwargs(attn_mask=_allowed(queries, keys)).labelled(f"{call.label}/mask")
+    for features in (1, 16, 33, 64, 131):
+        yield _call(f"features-{features}", (2, 2, 17, features), 19)
+    for name, batch in {"fused": (2, 3), "composed": (3,)}.items():
+        yield from (each.labelled(f"{name}/{each.label}") for each in _unusual(batch, dtype))
+    for shape in ((1, 19), (5, 1), (2, 1, 1, 19), (1, 3, 5, 19), (3, 5, 19), (2, 3, 5, 19)):
+        label = f"mask-{'x'.join(map(str, shape))}"
+        yield _call(label, (2, 3, 5, 4), 19, attn_mask=rand(*shape, domain=_NEAR))
+    yield _grouped("one-group", 3, 1, 7, is_causal=True)
+    yield _grouped("grouped-mask", 6, 3, 7, attn_mask=_allowed(2, 6, 7, 5))
+    yield _call("five-dims", (2, 1, 2, 3, 4), 5)
+    query, key = rand(2, 2, 3, 4, domain=_NEAR), rand(1, 2, 5, 4, domain=_NEAR)
+    yield SampleInput("shared-keys", query, key, key)
+    yield SampleInput("wide-values", query, query, rand(2, 2, 3, 7))
+
+
+def _unusual(batch: tuple[int, ...], dtype: torch.dtype) -> Iterator[SampleInput]:
+    shape, rows = (*batch, 5, 4), np.arange(5)[:, None]
+    yield from _both_masks(_call("masked-rows", shape, 19), np.tile(rows % 2 == 0, 19))
+    yield from _both_masks(_call("masked-first-block", shape, 531), np.arange(531) > 510 + rows)
+    yield from _both_masks(_call("masked-last-block", shape, 531), np.arange(531) < 510 + rows)
+    lowest = np.where(np.arange(19) > rows, torch.finfo(dtype).min, 0)
+    yield _call("lowest-mask", shape, 19, attn_mask=values(lowest))
+    yield _call("float32-mask", shape, 19, attn_mask=rand(5, 19, domain=_NEAR).of(torch.float32))
+    for name, scale in {"negative": -0.5, "zero": 0.0, "large": 60.0}.items():
+        yield _call(f"{name}-scale", shape, 19, scale=scale)
+        yield _call(f"{name}-scale/causal", shape, 19, scale=scale, is_causal=True)
+    yield _call("many-keys", (*batch, 1, 2), 4352, scale=0.01)
+    yield _call("no-queries", (*batch, 0, 4), 3)
+    yield _call("no-keys", shape, 0)
+    yield _call("empty-batch", (0, *shape[1:]), 3)
+    for keys in (3, 19):
+        for place, name in enumerate(("query", "key", "value")):
+            tensors = list(_call("", shape, keys).positional)
+            tensors[place] = tensors[place].then(_first_is_nan)
+            yield SampleInput(f"nan-{name}/{keys}-keys", *tensors)
+
+
+def _first_is_nan(tensor: torch.Tensor) -> torch.Tensor:
+    tensor.view(-1)[0] = math.nan
+    return tensor
+
+
+def _errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
+    query = rand(1, 4, 3, 2)
+    yield refused("vectors", "at least 2 dimensional", rand(3), rand(3), rand(3))
+    yield refused("features", "size", query, rand(1, 4, 3, 5), query)
+    yield refused("short-values", "size", query, query, rand(1, 4, 2, 2))
+    yield refused("integer-key", "same dtype", query, query.of(torch.int32), query)
+    yield refused("integer-mask", "attn_mask dtype", query, query, query, rand(3, 3).of(torch.int8))
+    yield refused("long-mask", "size|shape", query, query, query, _allowed(3, 4))
+    yield ErrorInput(_grouped("indivisible", 4, 3, 2), RuntimeError, "must divide")
+    both = _call("mask-and-causal", (3, 2), 3, attn_mask=_allowed(3, 3), is_causal=True)
+    yield ErrorInput(both, RuntimeError, "should not be set when is_causal")
+
+
+def _growth(sample: SampleInput) -> float:
+    """The sum over the keys is rounded, and `exp` magnifies the rounding of a score."""
+    query, key = sample.positional[:2]
+    features = query.shape[-1]
+    scale = abs(sample.kwargs.get("scale", max(features, 1) ** -0.5))
+    return float(math.sqrt(key.shape[-2]) / 4 + scale * features)
+
+
+_WIDTH, _HEADS = 6, 2
+
+
+def _layer(label: str, *batch: int, bias: bool = False, **kwargs: Any) -> SampleInput:
+    """Three queries attend to four keys."""
+    weights, memory = Domain(-0.25, 0.75), rand(4, *batch, _WIDTH, domain=Domain(-0.5, 1))
+    arguments = {
+        "in_proj_weight": rand(3 * _WIDTH, _WIDTH, domain=weights),
+        "in_proj_bias": rand(3 * _WIDTH, domain=weights) if bias else None,
+        "bias_k": None,
+        "bias_v": None,
+        "add_zero_attn": False,
+        "dropout_p": 0.0,
+        "out_proj_weight": rand(_WIDTH, _WIDTH, domain=weights),
+        "out_proj_bias": rand(_WIDTH, domain=weights) if bias else None,
+    }
+    query = rand(3, *batch, _WIDTH, domain=Domain(-0.5, 1))
+    return SampleInput(label, query, memory, memory, _WIDTH, _HEADS, **arguments | kwargs)
+
+
+def _shared(call: SampleInput, label: str, first: int) -> SampleInput:
+    """One tensor stands for the operands from `first` on, which are then projected at once."""
+    built: dict[object, torch.Tensor] = {}
+
+    def build(rng: np.random.Generator, dtype: torch.dtype, device: str) -> torch.Tensor:
+        if rng not in built:
+            built[rng] = call.positional[first].build(rng, dtype, device)
+        return built[rng]
+
+    operands = (*call.positional[:first], *[Recipe(build)] * (3 - first))
+    return SampleInput(label, *operands, *call.positional[3:], **call.kwargs)
+
+
+def _layers(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield _layer("batch", 2)
+    yield _layer("unbatched")
+
+
+def _layer_options(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    def hidden(*shape: int) -> Recipe:
+        return _allowed(*shape).then(torch.logical_not)
+
+    layer, row = partial(_layer, bias=True), rand(1, 1, _WIDTH, domain=_NEAR)
+    yield layer("biases", 2)
+    yield _shared(layer("", 2), "self-attention", 0)
+    yield _shared(layer("", 2), "keys-are-values", 1)
+    yield layer("by-head", 2, average_attn_weights=False)
+    yield layer("bool-mask", 2, attn_mask=hidden(3, 4))
+    yield layer("mask-by-head", 2, attn_mask=rand(2 * _HEADS, 3, 4, domain=_NEAR))
+    yield layer("padding", 2, key_padding_mask=hidden(2, 4), attn_mask=hidden(3, 4))
+    yield layer("unbatched-padding", key_padding_mask=rand(4, domain=_NEAR))
+    yield layer("bias-key", 2, bias_k=row, bias_v=row, key_padding_mask=hidden(2, 4))
+    yield layer("zero-key", 2, add_zero_attn=True, attn_mask=hidden(3, 4))
+    yield layer("evaluation", 2, dropout_p=0.5, training=False)
+    static = rand(2 * _HEADS, 5, _WIDTH // _HEADS, domain=_NEAR)
+    yield layer("static", 2, static_k=static, static_v=static)
+    square = rand(_WIDTH, _WIDTH, domain=Domain(-0.25, 0.75))
+    separate = {f"{name}_proj_weight": square for name in "qkv"}
+    yield layer("separate", 2, use_separate_proj_weight=True, in_proj_weight=None, **separate)
+    future = values(np.triu(np.ones((3, 4)), 1)).of(torch.bool)
+    yield (causal := layer("causal", 2, attn_mask=future, is_causal=True))
+    yield causal.with_kwargs(add_zero_attn=True).labelled("causal-zero-key")
+
+
+def _bad_layers(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
+    yield ErrorInput(_layer("no-mask", 2, is_causal=True), RuntimeError, "Need attn_mask")
+    yield ErrorInput(_layer("square-mask", 2, attn_mask=rand(3, 3)), RuntimeError, "2D attn_mask")
+    yield ErrorInput(_layer("lone-bias", 2, bias_k=rand(1, 1, _WIDTH)), AssertionError, "bias_v")
+
+
+def _without_weights(*args: Any, **kwargs: Any) -> torch.Tensor:
+    return functional.multi_head_attention_forward(*args, **kwargs, need_weights=False)[0]
+
+
+def _output(*args: Array, **kwargs: Any) -> Any:
+    return multi_head_attention(*args, **kwargs)[0]
+
+
+_ATTENTION = Accuracy(half_ulps=1.5, growth=_growth, signed_zeros=False)
+_LAYER = Accuracy(ulps=16, half_ulps=3, signed_zeros=False)  # six kernels round in turn
+_multi_head = partial(
+    OpInfo,
+    "nn.functional.multi_head_attention_forward",
+    family=Family(
+        "attention",
+        samples=_layers,
+        edge_cases=_layer_options,
+        errors=_bad_layers,
+        operands=3,
+        accuracy=_LAYER,
+    ),
+    dtypes=FLOATS,
+    supports_out=False,
+)
+
+OPS = (
+    OpInfo(
+        "nn.functional.scaled_dot_product_attention",
+        family=Family(
+            "attention",
+            samples=_samples,
+            edge_cases=_edge_cases,
+            large=listed(
+                _call("threaded/heads", (3, 3, 70, 16), 67, attn_mask=_allowed(3, 1, 70, 67)),
+                _call("threaded/queries", (1, 1, 263, 8), 263, is_causal=True),
+            ),
+            errors=_errors,
+            operands=3,
+            accuracy=_ATTENTION,
+        ),
+        dtypes=FLOATS,
+        **judged_by(attention, _ATTENTION),
+        supports_out=False,
+        lacks=Lacks.FORWARD_AD | Lacks.DOUBLE_BACKWARD,
+    ),
+    _multi_head(**judged_by(multi_head_attention, _LAYER), result=lambda dtype: (dtype, dtype)),
+    _multi_head(
+        variant="without_weights",
+        function=_without_weights,
+        **judged_by(_output, _LAYER),
+        lacks=Lacks.FORWARD_AD | Lacks.DOUBLE_BACKWARD,
+    ),
+)
