@@ -18,9 +18,9 @@ from opgrid.opinfos.families.searching import (
     sorted_search,
 )
 from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
-from opgrid.opinfos.opinfo import Lacks, OpInfo, Tensors
+from opgrid.opinfos.opinfo import Function, Lacks, OpInfo, Tensors
 from opgrid.opinfos.promotion import to_bool, to_index
-from opgrid.opinfos.recipes import rand, values
+from opgrid.opinfos.recipes import Domain, rand, values
 from opgrid.opinfos.references.order import stable_order, take
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
@@ -150,6 +150,31 @@ def _slices(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("equal-columns", values(rows.T), dim=-1)
 
 
+def _other_slices(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    few = Domain(0, 1.99)
+    yield SampleInput("slices/many", rand(131, 3, domain=few).then(_whole), dim=0)
+    yield SampleInput("slices/middle", rand(2, 19, 2, domain=few).then(_whole), dim=1)
+    yield SampleInput("slices/last-differs", values(np.eye(3, 67, 64)[[2, 2, 1, 2]]), dim=0)
+    if dtype.is_floating_point:
+        yield SampleInput("slices/nan", values([2, np.nan, 2, 1, np.nan, 1]), dim=0)
+
+
+def _whole(x: torch.Tensor) -> torch.Tensor:
+    return x.floor() if x.is_floating_point() else x
+
+
+def _one_by_one(function: Function, x: torch.Tensor, **options: Any) -> Tensors:
+    """Kernels skip what is not wanted, so each output is asked for in a call of its own."""
+    inverse = function(x, return_inverse=True, **options)[1]
+    return function(x, **options), inverse, function(x, return_counts=True, **options)[1]
+
+
+def _with_fewer_outputs(op: OpInfo) -> tuple[OpInfo, OpInfo]:
+    family = replace(op.family, edge_cases=None)
+    function = partial(_one_by_one, op.callable)
+    return op, replace(op, variant="one_by_one", family=family, function=function, kwargs={})
+
+
 def _bad_dim(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     sample = SampleInput("dim-too-high", rand(2, 3), dim=2)
     yield ErrorInput(sample, IndexError, "Dimension out of range")
@@ -184,6 +209,7 @@ _unique = partial(
     supports_out=False,
     lacks=Lacks.DERIVATIVES | Lacks.META,
     samples=_slices,
+    edge_cases=_other_slices,
     errors=_bad_dim,
 )
 
@@ -223,6 +249,8 @@ OPS = (
         samples=_sizes,
         errors=_negative_size,
     ),
-    _unique("unique", reference=partial(_distinct, sort=True), canonical=_nans_in_order),
-    _unique("unique_consecutive", reference=partial(_distinct, sort=False)),
+    *_with_fewer_outputs(
+        _unique("unique", reference=partial(_distinct, sort=True), canonical=_nans_in_order)
+    ),
+    *_with_fewer_outputs(_unique("unique_consecutive", reference=partial(_distinct, sort=False))),
 )
