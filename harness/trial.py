@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import pytest
+import torch
 
 from opgrid.harness.comparison import tolerating
 from opgrid.harness.expectations import Expectation
@@ -178,7 +179,9 @@ def run_check(
         if sample.label in labels:
             raise ValueError(f"{op.full_name} has two samples labelled {sample.label!r}")
         labels.add(sample.label)
-        trial.run(check, op, sample)
+        # Testing a random operator leaves torch's generator as it was.
+        with torch.random.fork_rng(devices=[]) if op.distribution else contextlib.nullcontext():
+            trial.run(check, op, sample)
     if trial is not current_trial.get():
         trial.conclude()
 
