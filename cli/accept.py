@@ -9,7 +9,6 @@ from pathlib import Path
 from opgrid.cli import previous, targets
 from opgrid.cli.display import say
 from opgrid.cli.exit_codes import ExitCode
-from opgrid.cli.verdict import stale_expectations
 from opgrid.errors import BadInput
 from opgrid.harness.covering import AXES, Box, Cell, Grid
 from opgrid.harness.expectation_edits import Table, edit
@@ -47,8 +46,8 @@ def run(args: argparse.Namespace) -> int:
 
     tables, left = _entries(past, args.reason.strip())
     stale: dict[Path, set[str]] = defaultdict(set)
-    for entry in stale_expectations(past).values():
-        if "digest" in entry and not (file := Path(entry["file"])).is_relative_to(targets.SHIPPED):
+    for entry in past.stale:
+        if not (file := Path(entry["file"])).is_relative_to(targets.SHIPPED):
             stale[file].add(entry["digest"])
     changes = {output: edit(output, tables, stale.pop(output.resolve(), ()))}
     changes |= {file: edit(file, (), digests) for file, digests in stale.items() if file.exists()}

@@ -45,7 +45,7 @@ def main(arguments: Sequence[str]) -> ExitCode:
     jobs = 1 if args.pdb else args.jobs or config.jobs or resources.default_jobs()
     environment = resources.worker_environment(jobs, config.environment)
     with Processes(environment) as processes:
-        servers = Servers(processes)
+        servers = Servers(processes, as_words(args, ["expectations"], "--opgrid-"))
         try:
             paths = list(dict.fromkeys(target.path for target in wanted))
             timeout = config.timeout if args.timeout is None else args.timeout

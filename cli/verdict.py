@@ -5,23 +5,33 @@ from collections.abc import Iterator
 from opgrid.cli.display import Reporting, describe_counts, say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.harness.spelling import device_pattern, matches
-from opgrid.harness.staleness import CensusEntry, Testimony, find_stale
+from opgrid.harness.staleness import Stale, Testimony, find_stale
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.log import harmless
 from opgrid.reports.run import FAILURES, MAXFAIL, Run
 from opgrid.reports.text import one_line
+
+_MOST_SHOWN = 100  # of the stale entries; results.json has them all
 
 
 def conclude(run: Run, folder: ReportsFolder, display: Reporting, *, kept: bool = True) -> ExitCode:
     for suite in folder.unwritten(run):
         display.suite_closed(suite)
     display.close()
-    stale = list(stale_expectations(run))
+    if not run.stale and (found := _stale_expectations(run)):
+        run.record({"event": "stale", "entries": found})  # the files may be edited afterwards
+        run.journal.flush()
+    stale = [entry["line"] for entry in run.stale]
     code, reason = _verdict(run, stale)
     folder.write_results(run, {"exit_code": code, "stale_expectations": stale})
 
     counts = run.counts()
-    lines = [*stale, f"{describe_counts(counts) or 'No tests'} ({run.seconds:.1f} s). {reason}"]
+    more = [f"… and {len(stale) - _MOST_SHOWN} more"] * (len(stale) > _MOST_SHOWN)
+    lines = [
+        *stale[:_MOST_SHOWN],
+        *more,
+        f"{describe_counts(counts) or 'No tests'} ({run.seconds:.1f} s). {reason}",
+    ]
     lines += [f"The reports are in {folder.path}"] if kept else []
     say(harmless(one_line(line.strip())) for line in lines)
     return code
@@ -62,11 +72,11 @@ def _idle_devices(run: Run) -> list[str]:
     return [d for d in asked if not any(matches(each, (device_pattern(d),)) for each in tested)]
 
 
-def stale_expectations(run: Run) -> dict[str, CensusEntry]:
+def _stale_expectations(run: Run) -> list[Stale]:
     suites = run.suites.values()
     # A file that failed to import, or was not reached, may hold tests that an entry is for.
     if not run.complete or any(suite.has_failed_as_a_whole for suite in suites):
-        return {}
+        return []
     censuses = [suite.notes["census"] for suite in suites if "census" in suite.notes]
     return find_stale(censuses, _testimonies(run))
 

@@ -4,9 +4,10 @@ import json
 import re
 import shutil
 import tempfile
-import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+
+import tomli
 
 from opgrid.errors import BadInput
 from opgrid.harness import expectations
@@ -32,7 +33,7 @@ def edit(path: Path, add: Sequence[Table], remove: Collection[str]) -> tuple[int
     )
     text = preamble + "".join(kept)
     present = {entry.digest for entry in entries} - set(remove)
-    new = [table for table in add if expectations.digest(table) not in present]
+    new = [table for table in add if expectations.parse_entry(table, path, 0).digest not in present]
     if new:
         blank = newline * 2
         text += "" if text.endswith(blank) else newline if text.endswith(newline) else blank
@@ -47,12 +48,9 @@ def _chunks(text: str) -> Iterator[str]:
     pending = ""
     for piece in _HEADER.split(text):
         pending += piece
-        try:
-            tomllib.loads(pending)
-        except tomllib.TOMLDecodeError:
-            continue
-        yield pending
-        pending = ""
+        if _parses(pending):
+            yield pending
+            pending = ""
 
 
 def _comments_after(chunk: str) -> str:
@@ -66,8 +64,8 @@ def _comments_after(chunk: str) -> str:
 
 def _parses(text: str) -> bool:
     try:
-        tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
+        tomli.loads(text)
+    except tomli.TOMLDecodeError:
         return False
     return True
 

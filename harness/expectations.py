@@ -2,9 +2,10 @@
 
 import functools
 import hashlib
-import json
+import itertools
+import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,13 +57,12 @@ class Tolerance:
     atol: float = 0
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)  # not frozen, which would make a long file slow to read
 class Expectation:
     """One `[[expect]]` entry. A selector that is left out selects everything."""
 
     path: Path
     number: int  # from 1, within its file
-    digest: str  # finds it again after the file has been edited
     outcome: str
     reason: str
     repro: str = ""  # plain torch that shows the bug
@@ -80,6 +80,12 @@ class Expectation:
     @property
     def key(self) -> str:
         return f"{self.path}, entry {self.number}"
+
+    @property
+    def digest(self) -> str:
+        """Of all that it says, which finds it again after the file has been edited."""
+        said = [str(value) for key, value in vars(self).items() if key not in ("path", "number")]
+        return hashlib.blake2s(repr(said).encode(), digest_size=8).hexdigest()
 
     def applies_to_build(
         self, torch_version: str, cpu_capability: str, cpu_features: Iterable[str] = ()
@@ -102,43 +108,48 @@ class Expectation:
         )
 
 
-class Expectations:
-    """Entries indexed by operator, so that a test looks at few of them."""
+class ExpectationFile:
+    """Its entries are indexed, so that a test looks at few of them and a session at none."""
 
-    def __init__(self, entries: Iterable[Expectation]) -> None:
-        self.entries = list(entries)
-        self._named: dict[str, list[Expectation]] = defaultdict(list)
-        self._patterned: list[Expectation] = []
-        self._rows: dict[tuple[str, str], list[Expectation]] = {}
-        for entry in self.entries:
-            if entry.op and not any(map(spelling.is_glob, entry.op)):
-                for name in entry.op:
-                    self._named[name].append(entry)
-            else:
-                self._patterned.append(entry)
+    def __init__(self, path: Path, entries: Sequence[Expectation], stamp: str = "") -> None:
+        self.path, self.entries = path, entries
+        self.stamp = stamp  # tells whether the file is still the one that was read
+        self._named: dict[tuple[str, str], list[Expectation]] = defaultdict(list)
+        # Entries that hold for the same builds and devices.
+        self.alike: dict[object, list[Expectation]] = defaultdict(list)
+        for entry in entries:
+            for op in _literal(entry.op):
+                for check in _literal(entry.check):
+                    self._named[op, check].append(entry)
+            build = entry.torch, entry.cpu_capability, entry.cpu_feature
+            self.alike[build, entry.device, entry.check == ("compile",)].append(entry)
 
     def for_row(self, test: Coordinates) -> list[Expectation]:
         """The entries for the test's op and check, on any device, dtype and layout."""
-        key = test.full_op, test.check
-        if key not in self._rows:
-            found = (
-                *self._named[test.op],
-                *self._named[f"{test.op}.{test.variant}"],
-                *self._patterned,
-            )
-            self._rows[key] = [entry for entry in dict.fromkeys(found) if entry.names(test)]
-        return self._rows[key]
+        keys = itertools.product((test.op, f"{test.op}.{test.variant}", "*"), (test.check, "*"))
+        found = dict.fromkeys(entry for key in keys for entry in self._named.get(key, ()))
+        return [entry for entry in found if entry.names(test)]
 
-    def for_test(self, test: Coordinates) -> list[Expectation]:
-        return [entry for entry in self.for_row(test) if entry.covers(test)]
+
+@functools.lru_cache(maxsize=2**12)
+def _literal(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    return patterns if patterns and not any(map(spelling.is_glob, patterns)) else ("*",)
 
 
 def load(path: Path) -> list[Expectation]:
     """The entries of a file, or of every `*.toml` in a folder."""
-    if path.is_dir():
-        return [entry for file in sorted(path.glob("*.toml")) for entry in load(file)]
-    document = spelling.read_toml(path)
-    place = str(path)
+    return [entry for file in load_files(path) for entry in file.entries]
+
+
+def load_files(path: Path) -> list[ExpectationFile]:
+    """A process, and so each of its forks, reads a file once for as long as it is unchanged."""
+    files = sorted(path.glob("*.toml")) if path.is_dir() else [path]
+    return [_parse_file(file, spelling.read_text(file)) for file in files]
+
+
+@functools.lru_cache(maxsize=256)
+def _parse_file(path: Path, text: str) -> ExpectationFile:
+    document, entries = spelling.parse_toml(path, text), list[Expectation]()
     try:
         for key in sorted(document.keys() - {"format", "expect"}):
             raise unknown("key", key, ("format", "expect"))
@@ -147,34 +158,34 @@ def load(path: Path) -> list[Expectation]:
         tables = document.get("expect", [])
         if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
             raise BadInput("start each entry with [[expect]], in double brackets")
-        entries = []
-        for number, table in enumerate(tables, 1):
-            place = f"{path}, entry {number}"
-            entries.append(_parse_entry(table, path, number))
     except BadInput as error:
-        raise BadInput(f"{place}: {error}") from None
-    return entries
+        raise BadInput(f"{path}: {error}") from None
+    try:
+        for number, table in enumerate(tables, 1):
+            entries.append(parse_entry(table, path, number))
+    except BadInput as error:
+        raise BadInput(f"{path}, entry {len(entries) + 1}: {error}") from None
+    return ExpectationFile(path, entries, f"{zlib.crc32(text.encode()):08x}")
 
 
-def _parse_entry(table: dict[str, Any], path: Path, number: int) -> Expectation:
-    for key in sorted(table.keys() - _KEYS):
-        raise unknown("key", key, _KEYS)
+def parse_entry(table: Mapping[str, Any], path: Path, number: int) -> Expectation:
     fields: dict[str, Any] = {}
-    for key in table.keys() & _SELECTORS:
-        fields[key] = tuple(map(_SELECTORS[key], spelling.strings(key, table[key])))
-        if not fields[key]:
-            raise BadInput(f"{key} is an empty list; leave it out to select every {key}")
-    for key in table.keys() & _NOTES:
-        fields[key] = "\n".join(spelling.strings(key, table[key])).strip()
+    bounds = {}
+    for key, value in table.items():
+        if key in _SELECTORS:
+            fields[key] = _patterns(key, spelling.strings(key, value))
+        elif key in _NOTES:
+            fields[key] = "\n".join(spelling.strings(key, value)).strip()
+        elif key == "torch":
+            fields[key] = _version_range(",".join(spelling.strings(key, value)))
+        elif key in _TOLERANCES:
+            if type(value) not in (int, float) or not value >= 0:
+                raise BadInput(f"{key} must be a number that is not negative, not {value!r}")
+            bounds[key] = value
+        elif key != "outcome":
+            raise unknown("key", key, _KEYS)
     if not fields.get("reason"):
         raise BadInput('a reason is required: reason = "what is wrong"')
-    if "torch" in table:
-        fields["torch"] = _version_range(",".join(spelling.strings("torch", table["torch"])))
-
-    bounds = {key: table[key] for key in _TOLERANCES if key in table}
-    for key, bound in bounds.items():
-        if type(bound) not in (int, float) or not bound >= 0:
-            raise BadInput(f"{key} must be a number that is not negative, not {bound!r}")
     outcome = str(table.get("outcome", "tolerance")).strip().lower()
     if outcome not in _OUTCOMES:
         raise unknown("outcome", outcome, _OUTCOMES)
@@ -183,12 +194,14 @@ def _parse_entry(table: dict[str, Any], path: Path, number: int) -> Expectation:
             "give either an outcome (xfail, crash, skip) or a tolerance (ulps, rtol, atol)"
         )
     tolerance = Tolerance(**bounds) if bounds else None
-    fields |= {"digest": digest(table), "outcome": outcome, "tolerance": tolerance}
-    return Expectation(path=path, number=number, **fields)
+    return Expectation(path=path, number=number, outcome=outcome, tolerance=tolerance, **fields)
 
 
-def digest(table: Mapping[str, Any]) -> str:
-    return hashlib.blake2s(json.dumps(table, sort_keys=True).encode(), digest_size=8).hexdigest()
+@functools.lru_cache(maxsize=2**12)
+def _patterns(key: str, typed: tuple[str, ...]) -> tuple[str, ...]:
+    if not typed:
+        raise BadInput(f"{key} is an empty list; leave it out to select every {key}")
+    return tuple(map(_SELECTORS[key], typed))
 
 
 @functools.cache

@@ -19,6 +19,8 @@ from opgrid.harness.spelling import matches
 from opgrid.opinfos.dtypes import Dtypes, dtype_name, in_order
 from opgrid.opinfos.opinfo import OpInfo
 
+_QUICK_SHARE = 10  # `--quick` gives each check one operator in so many
+
 
 @dataclass(frozen=True, slots=True)
 class Case:
@@ -30,7 +32,7 @@ class Case:
     choices: tuple[Choice, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Row:
     """The tests that differ only in device and dtype."""
 
@@ -68,11 +70,11 @@ def generate(
     if not (rows or catalog.guests()):
         raise ValueError(f"{name} generates no test: no op supports its dtypes and layouts")
 
-    cases = []
+    cases, kept = [], _quick_rows(rows) if ledger.selection.quick else set(rows)
     for row, device in itertools.product(rows, device_types):
-        wanted = ledger.selection.wants(row.coordinates._replace(device=device))
+        wanted = row in kept and ledger.selection.wants(row.coordinates._replace(device=device))
         # The ledger counts the tests that a filter leaves out too, where an entry could be for them.
-        if wanted or ledger.expectations.for_row(row.coordinates):
+        if wanted or ledger.for_row(row.coordinates):
             points = row.points(device)
             ledger.count(points.values())
             for dtype in _selected_dtypes(points, ledger.selection) if wanted else ():
@@ -115,6 +117,25 @@ def _rows(
         yield _Row(choices, arguments, coordinates, dtypes)
 
 
+def _quick_rows(rows: Sequence[_Row]) -> set[_Row]:
+    """Each op's values, and of the other checks a share that differs from op to op."""
+
+    def is_kept(row: _Row) -> bool:
+        at, op = row.coordinates, row.arguments.get("op")
+        dense = not isinstance(op, OpInfo) or (op.supports_strided and op.reference)
+        return (
+            at.check == "reference"
+            or (at.check == "consistency" and not dense)
+            or _lot(at) % _QUICK_SHARE == 0
+        )
+
+    return set(filter(is_kept, rows)) or set(rows[:1]) if len(rows) > _QUICK_SHARE else set(rows)
+
+
+def _lot(at: Coordinates) -> int:
+    return zlib.crc32(f"{at.check} {at.full_op} {at.layout}".encode())
+
+
 def _selected_dtypes(
     points: Mapping[torch.dtype | None, Coordinates], selection: Selection
 ) -> list[torch.dtype | None]:
@@ -129,4 +150,4 @@ def _selected_dtypes(
     at = points[dtypes[0]]
     if at.check == "reference" and torch.float32 in dtypes:
         return [torch.float32]
-    return [dtypes[zlib.crc32(f"{at.check} {at.full_op} {at.layout}".encode()) % len(dtypes)]]
+    return [dtypes[_lot(at) // _QUICK_SHARE % len(dtypes)]]

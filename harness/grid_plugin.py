@@ -81,9 +81,7 @@ class GridPlugin:
         if case is None:
             return (yield)
         ledger = current_ledger()
-        trial = Trial(
-            ledger.expectations.for_test(case.coordinates), ledger.selection.samples, item.funcargs
-        )
+        trial = Trial(ledger.for_test(case.coordinates), ledger.selection.samples, item.funcargs)
         # That the op itself runs is what the profile promises, so `reference` has no excuse.
         profiled = {profile.device for profile in ledger.selection.profiles}
         at = case.coordinates
@@ -144,7 +142,7 @@ class GridPlugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
         ledger = current_ledger()
-        if ledger.expectations.entries and not self._checkpoint:
+        if ledger.selection.expectations and not self._checkpoint:
             evidence = ledger.census(self.files), list(ledger.testimonies.values())
             if (to_controller := getattr(self._config, "workeroutput", None)) is not None:
                 to_controller["opgrid"] = evidence

@@ -1,56 +1,69 @@
 """A session's expectations, and what it has learnt about each of them."""
 
-import itertools
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import torch
 
 from opgrid.harness import selection
 from opgrid.harness.devices import cpu_features, present_devices
-from opgrid.harness.expectations import Coordinates, Expectation, Expectations
+from opgrid.harness.expectations import Coordinates, Expectation, ExpectationFile
 from opgrid.harness.selection import Selection
 from opgrid.harness.spelling import matches
-from opgrid.harness.staleness import Census, CensusEntry, Testimony
+from opgrid.harness.staleness import Census, Sheet, Testimony
 
 
 class Ledger:
     def __init__(self, chosen: Selection) -> None:
         self.selection = chosen
-        self.expectations = Expectations([])
         self.testimonies: dict[str, Testimony] = {}  # by test, so that a rerun counts once
-        self._files_loaded = 0
+        self._build = (
+            str(torch.__version__),
+            torch.backends.cpu.get_cpu_capability(),
+            cpu_features(),
+        )
+        self._rows: dict[tuple[object, ...], list[Expectation]] = {}
         self._covered: Counter[Expectation] = Counter()
 
-    def load_new_files(self) -> None:
-        """A conftest may add files after the session has started."""
+    def for_row(self, test: Coordinates) -> list[Expectation]:
+        """The entries for the test's op and check. A conftest may have added files since the last."""
         files = self.selection.expectations
-        if len(files) > self._files_loaded:
-            build = str(torch.__version__), torch.backends.cpu.get_cpu_capability(), cpu_features()
-            entries = itertools.chain.from_iterable(files.values())
-            self.expectations = Expectations(e for e in entries if e.applies_to_build(*build))
-            self._files_loaded = len(files)
+        key = test.op, test.variant, test.check, len(files)
+        if key not in self._rows:
+            found = (entry for file in files.values() for entry in file.for_row(test))
+            self._rows[key] = [entry for entry in found if entry.applies_to_build(*self._build)]
+        return self._rows[key]
+
+    def for_test(self, test: Coordinates) -> list[Expectation]:
+        return [entry for entry in self.for_row(test) if entry.covers(test)]
 
     def count(self, tests: Iterable[Coordinates]) -> None:
         """Note tests of the unfiltered grid."""
-        self._covered.update(entry for test in tests for entry in self.expectations.for_test(test))
+        self._covered.update(entry for test in tests for entry in self.for_test(test))
 
     def census(self, files: list[str]) -> Census:
-        present = present_devices()
-        entries = {
-            entry.key: CensusEntry(
-                folder=str(entry.path.parent),
-                file=str(entry.path),
-                digest=entry.digest,
-                reason=entry.reason,
-                checks=list(entry.check),
-                tests=self._covered[entry],
+        covered: dict[Path, list[tuple[int, int]]] = defaultdict(list)
+        for entry, tests in self._covered.items():
+            covered[entry.path].append((entry.number, tests))
+        sheets = {
+            str(path): Sheet(
+                stamp=file.stamp,
+                entries=len(file.entries),
+                exempt=[e.number for e in self._for_other_runs(file)],
+                covered=covered[path],
             )
-            for entry in self.expectations.entries
-            if any(matches(device, entry.device) for device in present)
-            and (entry.check != ("compile",) or self.selection.compile)
+            for path, file in self.selection.expectations.items()
         }
-        return Census(files=[*files, *map(str, self.selection.void_files)], entries=entries)
+        return Census(files=[*files, *map(str, self.selection.void_files)], expectations=sheets)
+
+    def _for_other_runs(self, file: ExpectationFile) -> Iterator[Expectation]:
+        present = present_devices()
+        for first, *others in file.alike.values():
+            here = first.applies_to_build(*self._build)
+            here &= any(matches(device, first.device) for device in present)
+            if not here or (first.check == ("compile",) and not self.selection.compile):
+                yield from (first, *others)
 
 
 _ledgers: list[Ledger] = []
@@ -61,5 +74,4 @@ def current_ledger() -> Ledger:
     ledger = next((each for each in _ledgers if each.selection is chosen), None)
     if ledger is None:
         _ledgers.append(ledger := Ledger(chosen))
-    ledger.load_new_files()
     return ledger

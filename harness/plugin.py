@@ -4,6 +4,7 @@ It loads into every repository on the machine, so it imports no torch, names its
 `--opgrid-…`, and leaves the rest to `GridPlugin`, which appears with the first opgrid test.
 """
 
+import contextlib
 import importlib
 import sys
 from collections.abc import Generator
@@ -32,6 +33,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(f"--opgrid-{name}", **settings)
 
 
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """The warm server of `run_tests` gets this far, so its forks find long files already read."""
+    for path in early_config.known_args_namespace.opgrid_expectations or ():
+        from opgrid.harness.expectations import load_files
+
+        with contextlib.suppress(BadInput):  # reported when they are added
+            load_files((early_config.invocation_params.dir / path).resolve())
+
+
 @pytest.hookimpl(tryfirst=True)  # before a conftest adds expectations
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "opgrid_case(case): set by opgrid on a generated test")
@@ -52,17 +62,19 @@ def add_expectations(config: pytest.Config, path: Path, *, any_device: bool = Fa
 
     With `any_device`, an entry for the CPU holds for other devices too.
     """
-    files, path = config.stash[SELECTION].expectations, path.resolve()
-    if config.option.opgrid_no_expectations or path in files:
+    if config.option.opgrid_no_expectations:
         return
-    from opgrid.harness import expectations
+    from opgrid.harness.expectations import ExpectationFile, load_files
 
     try:
-        files[path] = expectations.load(path)
+        files = load_files(path.resolve())
     except BadInput as error:
         raise pytest.UsageError(str(error)) from None
-    if any_device:
-        files[path] = [replace(e, device=()) if e.device == ("cpu",) else e for e in files[path]]
+    for file in files:
+        if any_device:
+            widened = [replace(e, device=()) if e.device == ("cpu",) else e for e in file.entries]
+            file = ExpectationFile(file.path, widened, file.stamp)
+        config.stash[SELECTION].expectations.setdefault(file.path, file)
 
 
 def _read_selection(config: pytest.Config) -> selection.Selection:
@@ -164,7 +176,7 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
         return
     census = evidence[0][0]  # every xdist worker collects the same tests
     testimonies = (each for _, found in evidence for each in found)
-    config.stash[_STALE] = list(find_stale([census], testimonies))
+    config.stash[_STALE] = [each["line"] for each in find_stale([census], testimonies)]
     if config.stash[_STALE] and config.option.opgrid_strict_expectations and not session.exitstatus:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from opgrid.harness.spelling import matches
 
 if TYPE_CHECKING:
-    from opgrid.harness.expectations import Coordinates, Expectation
+    from opgrid.harness.expectations import Coordinates, ExpectationFile
     from opgrid.harness.profiles import Profile
 
 
@@ -25,7 +25,7 @@ class Selection:
     ops_from: tuple[str, ...] = ()
     profiles: tuple["Profile", ...] = ()
     compile: str = ""
-    expectations: dict[Path, list["Expectation"]] = field(default_factory=dict)
+    expectations: dict[Path, "ExpectationFile"] = field(default_factory=dict)
     void_files: list[Path] = field(default_factory=list)  # that can hold no test of these ops
 
     def wants(self, test: "Coordinates") -> bool:

@@ -3,10 +3,11 @@
 import fnmatch
 import functools
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import tomli
 
 from opgrid.errors import BadInput, unknown
 
@@ -75,23 +76,32 @@ def _canonical(kind: str, typed: str, spellings: Mapping[str, str]) -> str:
 
 def strings(key: str, value: object) -> tuple[str, ...]:
     """A TOML value that is a string or a list of them."""
-    items: list[Any] = value if isinstance(value, list) else [value]
-    if not all(isinstance(item, str) for item in items):
+    if isinstance(value, str):
+        return (value,)
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise BadInput(f"{key} must be a string or a list of strings, not {value!r}")
-    return tuple(items)
+    return tuple(value)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(path, read_text(path))
+
+
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise BadInput(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        text = path.read_text(encoding="utf-8-sig")
-        return tomllib.loads(text)
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise BadInput(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+
+
+def parse_toml(path: Path, text: str) -> dict[str, Any]:
+    try:
+        return tomli.loads(text)
+    except tomli.TOMLDecodeError as error:
         # With escapes, so that a curly quote or a non-breaking space can be seen.
         number = re.search(r"at line (\d+)", str(error))
         line = ascii(text.split("\n")[int(number[1]) - 1][:100]) if number else ""

@@ -8,63 +8,91 @@ left out might hold more of its tests.
 """
 
 import contextlib
+import functools
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
+from opgrid.errors import BadInput
 from opgrid.harness.spelling import is_glob
+
+if TYPE_CHECKING:
+    from opgrid.harness.expectations import Expectation
 
 _SHIPPED = Path(__file__).resolve().parents[1] / "suites"
 
 
-class CensusEntry(TypedDict):
-    folder: str  # of its file
-    file: str
-    digest: str
-    reason: str
-    checks: list[str]
-    tests: int
+class Sheet(TypedDict):
+    """About one expectation file. Entries go by their numbers."""
+
+    stamp: str
+    entries: int
+    exempt: list[int]  # for another build, CPU or device
+    covered: list[tuple[int, int]]  # an entry, and how many tests it covers
 
 
 class Census(TypedDict):
     """What one process saw while it collected."""
 
     files: list[str]
-    entries: dict[str, CensusEntry]
+    expectations: dict[str, Sheet]
+
+
+class Stale(TypedDict):
+    line: str  # for people
+    file: str
+    digest: str
 
 
 Testimony = Mapping[str, bool]
 
 
-def find_stale(
-    censuses: Iterable[Census], testimonies: Iterable[Testimony]
-) -> dict[str, CensusEntry]:
-    """The stale entries, each under a line that says so. The censuses are of different test files."""
-    entries: dict[str, CensusEntry] = {}
-    covered: Counter[str] = Counter()
+def find_stale(censuses: Iterable[Census], testimonies: Iterable[Testimony]) -> list[Stale]:
+    """The censuses are of different test files."""
+    sheets: dict[str, Sheet] = {}
+    covered: dict[str, Counter[int]] = defaultdict(Counter)
     collected: set[Path] = set()
     for census in censuses:
         collected.update(Path(file).resolve() for file in census["files"])
-        entries |= census["entries"]
-        covered.update({key: entry["tests"] for key, entry in census["entries"].items()})
-    if not (entries and collected):
-        return {}
+        sheets |= census["expectations"]
+        for file, sheet in census["expectations"].items():
+            covered[file].update(dict(sheet["covered"]))
     unneeded = Counter(key for said in testimonies for key, needed in said.items() if not needed)
+    left_out = functools.cache(lambda folder: "".join(_sources_left_out(folder, collected)))
 
-    stale, left_out = {}, dict[str, str]()
-    for key, entry in entries.items():
-        if unneeded[key] != covered[key]:
-            continue
-        folder, checks = entry["folder"], entry["checks"]
-        if folder not in left_out:
-            left_out[folder] = "".join(_sources_left_out(Path(folder), collected))
+    @functools.cache
+    def may_be_left_out(folder: Path, checks: tuple[str, ...]) -> bool:
         named = checks and not any(map(is_glob, checks))
-        if not any(f"test_{check}" in left_out[folder] for check in (checks if named else [""])):
-            why = "none of its samples fails" if covered[key] else "it matches no test"
-            stale[f"{key} is stale: {why} ({entry['reason'].splitlines()[0]})"] = entry
+        return any(f"test_{check}" in left_out(folder) for check in (checks if named else [""]))
+
+    stale = []
+    for file, sheet in sheets.items() if collected else ():
+        numbers = set(range(1, sheet["entries"] + 1)).difference(sheet["exempt"])
+        idle = [n for n in numbers if unneeded[f"{file}, entry {n}"] == covered[file][n]]
+        folder = Path(file).parent
+        for entry in _entries(Path(file), sheet["stamp"], sorted(idle)):
+            if not may_be_left_out(folder, entry.check):
+                why = (
+                    "none of its samples fails"
+                    if covered[file][entry.number]
+                    else "it matches no test"
+                )
+                line = f"{entry.key} is stale: {why} ({entry.reason.splitlines()[0]})"
+                stale.append(Stale(line=line, file=file, digest=entry.digest))
     return stale
+
+
+def _entries(path: Path, stamp: str, numbers: list[int]) -> list["Expectation"]:
+    """Nothing, if the file has changed since the run read it."""
+    from opgrid.harness.expectations import load_files
+
+    with contextlib.suppress(BadInput):
+        for file in load_files(path) if numbers else ():
+            if file.stamp == stamp:
+                return [file.entries[number - 1] for number in numbers]
+    return []
 
 
 def _sources_left_out(home: Path, collected: set[Path]) -> Iterator[str]:

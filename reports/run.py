@@ -116,6 +116,7 @@ class Run:
         self.suites = {file: Suite(file, path) for file, path in header["suites"].items()}
         self.stopped: str | None = None  # why the run ended early
         self.seconds = 0.0
+        self.stale: list[Event] = []  # expectation entries
 
     @classmethod
     def start(cls, path: Path, header: Event) -> "Run":
@@ -164,6 +165,8 @@ class Run:
                 self.suites[event["suite"]].warnings[event["message"]] += 1
             case "closed":
                 self.suites[event["suite"]].closed = True
+            case "stale":
+                self.stale = event["entries"]
             case "resumed":
                 self.stopped, self.header["policy"] = None, event["policy"]
             case "ended":

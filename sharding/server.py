@@ -31,7 +31,7 @@ def serve(link: Link) -> Link:
         link.channel.send({"type": "unusable", "error": f"{type(error).__name__}: {error}"})
         lifetime.exit_now(0)
     if first:
-        _load_pytest_plugins()
+        _load_pytest_plugins(link.job["arguments"])
     environment = _describe_environment() if first else {}
     link.channel.send({"type": "ready", "environment": environment, "hazard": fork_hazard()})
 
@@ -43,13 +43,13 @@ def serve(link: Link) -> Link:
     return child
 
 
-def _load_pytest_plugins() -> None:
+def _load_pytest_plugins(arguments: list[str]) -> None:
     """Through pytest, which warns of plugins that it did not import itself. No test is touched."""
     with (
         mock.patch.dict(os.environ, PYTEST_ADDOPTS="", PYTEST_PLUGINS=""),
         contextlib.suppress(Exception),
     ):
-        pytest.main(["-VV", "--noconftest", "--capture=no", "-c", os.devnull])
+        pytest.main(["-VV", "--noconftest", "--capture=no", "-c", os.devnull, *arguments])
 
 
 def _reseed() -> None:

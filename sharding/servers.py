@@ -1,6 +1,6 @@
 """The warm servers of a run: one for each environment, and forks of it that import more."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,8 +25,9 @@ class Server:
 
 
 class Servers:
-    def __init__(self, processes: Processes) -> None:
-        self._processes = processes
+    def __init__(self, processes: Processes, pytest_args: Sequence[str] = ()) -> None:
+        """A server parses `pytest_args`, so that a plugin can do slow work for all its forks."""
+        self._processes, self._pytest_args = processes, list(pytest_args)
         self._servers: dict[tuple[frozenset[tuple[str, str]], Preloads], Server] = {}
 
     def get(self, environment: Mapping[str, str], preloads: Preloads = ()) -> Server:
@@ -41,7 +42,8 @@ class Servers:
                     parent.child, {"role": "server", "imports": preloads[-1]}
                 )
             else:
-                child = self._processes.spawn({"role": "server", "imports": ["torch"]}, environment)
+                job = {"role": "server", "imports": ["torch"], "arguments": self._pytest_args}
+                child = self._processes.spawn(job, environment)
             child.allow(_WARM_UP_SECONDS)
             self._servers[key] = Server(child)
         server = self._servers[key]

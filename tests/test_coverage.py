@@ -1,0 +1,80 @@
+"""The database against what torch has: PyTorch's own database, and the core operators."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from opgrid import op_db
+from opgrid.harness.comparison import outputs
+from opgrid.opinfos import coverage
+
+NAMES = {name for op in op_db for name in (op.name, *op.aliases)}
+
+
+def test_most_names_of_pytorchs_database_have_an_entry():
+    code = """if True:
+        import json
+        from torch.testing._internal.common_methods_invocations import op_db
+        print(json.dumps([op.name for op in op_db]))"""
+    theirs = set(json.loads(subprocess.check_output([sys.executable, "-c", code])))
+    assert len(theirs & {op.name for op in op_db}) >= 550
+
+
+def test_nearly_every_entry_has_a_reference_and_error_inputs():
+    assert sum(op.has_reference for op in op_db) >= 0.9 * len(op_db)
+    assert sum(op.has_error_inputs for op in op_db) >= 0.8 * len(op_db)
+
+
+class Reached(TorchDispatchMode):
+    names = frozenset()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.names |= {func.overloadpacket.__name__}
+        return func(*args, **(kwargs or {}))
+
+
+# Composite operators are gone before the dispatcher's Python key. These stand under another name.
+THROUGH = {}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_each_core_operator_is_reached_through_a_public_function():
+    registered = (
+        name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")
+    )
+    core = set()
+    for packet, _, overload in (name.removeprefix("aten::").partition(".") for name in registered):
+        if torch.Tag.core in getattr(getattr(torch.ops.aten, packet), overload or "default").tags:
+            core.add(packet)
+    unnamed = core - {name.rpartition(".")[2] for name in NAMES}
+    reached = Reached()
+    for op in op_db:
+        if torch.float32 in op.dtypes and op.supports_strided and not op.family.elementwise:
+            for sample in op.sample_inputs("cpu", torch.float32):
+                tracked = sample.map(lambda x: x.detach().requires_grad_(x.is_floating_point()))
+                with reached, contextlib.suppress(RuntimeError, ValueError):
+                    sample.pass_to(op)
+                    outputs(tracked.pass_to(op))[0].sum().backward()
+    assert len(core) > 150
+    assert {name for name in unnamed - reached.names if THROUGH.get(name) not in NAMES} == set()
+
+
+def test_missing_lists_an_operator_until_it_has_an_entry():
+    lacking = set(coverage.missing(op_db))
+    without = [
+        op for op in op_db if op.name not in ("sin", "linalg.det", "nn.functional.conv2d", "expand")
+    ]
+    gained = set(coverage.missing(without)) - lacking
+    assert gained >= {"sin", "linalg.det", "det", "nn.functional.conv2d", "Tensor.expand"}
+    assert not {"Tensor.sin", "sin_", "manual_seed", "arcsin"} & (gained | lacking)
+
+
+def test_the_page_is_current():
+    page = (Path(__file__).parents[1] / "docs" / "operators.md").read_text()
+    assert page == coverage.as_markdown(op_db), "run: opgrid ops --markdown > docs/operators.md"
