@@ -14,6 +14,7 @@ import torch
 from opgrid.harness.comparison import tolerating
 from opgrid.harness.expectations import Expectation
 from opgrid.harness.guests import Guest
+from opgrid.harness.noise import EXPECTED_WARNINGS
 from opgrid.harness.profiles import is_unimplemented
 from opgrid.harness.spelling import matches
 from opgrid.harness.verdicts import NotApplicable, WrongResult
@@ -26,21 +27,6 @@ Sample = TypeVar("Sample", bound=SampleInput | ErrorInput)
 
 _FAILURES = (Exception, pytest.fail.Exception)
 _OTHER_FAILURES_SHOWN = 5
-# About what the grid does on purpose.
-_EXPECTED_WARNINGS = "|".join(
-    (
-        "Sparse .* is in beta state",
-        "ComplexHalf support is experimental",
-        "Casting complex values to real",
-        "A window was not provided",
-        "The length of signal is shorter than the length parameter",
-        "(stft with return_complex=False|torch.chain_matmul|Using torch.cross .*) is deprecated",
-        "Using padding='same' with even kernel",
-        "`nn.functional.upsample_(nearest|bilinear)` is deprecated",
-        r"torch\.\w+ is deprecated in favor of torch\.linalg",
-        "`torch.jit.script` is deprecated",  # torch's own forward mode uses it
-    )
-)
 
 
 @dataclass
@@ -71,7 +57,7 @@ class Trial:
             pytest.skip(skip.reason)
         try:
             with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", _EXPECTED_WARNINGS)
+                warnings.filterwarnings("ignore", EXPECTED_WARNINGS)
                 yield
         except (unittest.SkipTest, pytest.xfail.Exception):
             raise

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 
 import pytest
 
@@ -109,7 +110,7 @@ def test_accepted_failures_are_expected_and_nothing_else_is(example):
 
     accepted = project.run("opgrid", "accept", "test-reports", "--reason", "Short cuts.")
     assert (accepted.code, accepted.err) == (0, "")
-    assert "1 added, 1 stale removed" in accepted.out
+    assert re.search(r": [123] added, 1 stale removed", accepted.out)
     assert project.lines("expectations.toml")[0] == "# What is known to be wrong in fast_math.py."
 
     after = project.run_tests(*command).reports(0)

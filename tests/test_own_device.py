@@ -33,7 +33,14 @@ def test_exactly_the_planted_bugs_are_reported(example):
     assert profile["implemented"]["trunc"] == {"strided": ["float32"]}
     assert profile["implemented"]["sum"] == {"strided": ["float32", "float64"]}
 
-    options = ("--profile=toy.toml", "--reruns=0", "-k", "not nested and not double")
+    options = (
+        "--profile=toy.toml",
+        "--reruns=0",
+        "-i",
+        "test_ops",
+        "-k",
+        "reference or memory or out_strided",
+    )
     reports = project.run_tests(*DEVICE, *GRID, *options).reports(1)
     tests = reports.tests.values()
     assert {

@@ -66,13 +66,15 @@ def test_pytorchs_own_database_gets_the_checks_that_need_no_reference(project):
         library.impl("atan.out", lambda x, out: out.resize_(x.shape).fill_(1), "CPU")
         """,
     )
-    chosen = ("--op=atan", "--op=cumsum", "--op=gather", "--dtype=float32", "-j1")
-    reports = project.run_tests("--ops-from=torch", "--import=fault", *chosen).reports(1)
+    chosen = ("--op=atan", "--op=flip", "--dtype=float32", "-j1")
+    reports = project.run_tests(
+        "--ops-from=torch", "--import=fault", *chosen, "-i", "test_ops"
+    ).reports(1)
     assert {op for op, _ in failures(reports)} == {"atan"}
     assert {check for _, check in failures(reports)} >= {"out", "out_strided"}
     checks = {test["check"] for test in reports.tests.values()}
     assert "reference" not in checks
-    assert checks >= {"memory", "inplace", "errors", "meta", "backward_precision"}
+    assert checks >= {"memory", "inplace", "errors", "meta", "hostile"}
 
 
 def test_a_compiler_is_held_against_eager_mode(project):

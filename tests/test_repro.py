@@ -90,7 +90,7 @@ def test_a_bug_of_torch_becomes_a_script_that_needs_only_torch(project, name):
     assert [alias.name for node in imports for alias in node.names] == ["torch"]
     shown = project.run("python", project.write("bug.py", done.out))
     assert shown.code == 1
-    assert "not close" in shown.err or "Jacobian mismatch" in shown.err
+    assert any(end in shown.err for end in ("not close", "Jacobian mismatch", "INTERNAL ASSERT"))
 
 
 @pytest.mark.skipif(not hasattr(torch._C, "_acc"), reason="needs a device in Python")

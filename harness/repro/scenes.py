@@ -79,6 +79,12 @@ def _reference(stage: Stage) -> Iterator[Lines]:
             actual = stage.call() + f"[{position}]" * (len(values) > 1)
             actual += ".cpu()" * any(not x.is_cpu for x in stage.tensors)
             yield from _against(stage, [f"actual = {actual}"], expected, slack=1)
+            if is_inexact(dtype) and not op.bound.scale:
+                # An error just past the bound shows only in the ULPs of these very numbers.
+                ulp = float_format(dtype).ulp(np.abs(numbers)[np.isfinite(numbers)].max())
+                atol = float(ulp) * (op.bound.at(sample, position).ulps_for(dtype) - 0.5)
+                same = f"torch.testing.assert_close(actual, expected, rtol=0, atol={atol:.3g})"
+                yield [f"expected = {expected}", f"actual = {actual}", same]
 
 
 def _plainly(tensor: torch.Tensor) -> str:
