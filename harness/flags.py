@@ -34,8 +34,8 @@ FLAGS: dict[str, dict[str, Any]] = {
 
 # Those that change what a test does, and so belong in the command that reruns it.
 REPEATED_IN_RERUNS = (
-    *("seed", "expectations", "no-expectations"),
     *("import", "ops-from", "profile", "compile"),
+    *("expectations", "no-expectations", "seed"),
 )
 
 
