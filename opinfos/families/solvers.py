@@ -1,74 +1,86 @@
-"""Solvers of linear systems."""
+"""Solvers of linear systems, which take right-hand sides beside their matrices."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 
-from opgrid.opinfos.families.matrix import SUM_OF_PRODUCTS, Shape
+from opgrid.opinfos.families.linalg import Calls, Options
+from opgrid.opinfos.inputs.known_matrices import Matrices, Shape
 from opgrid.opinfos.numerics import Array
-from opgrid.opinfos.opinfo import Family, OpInfo
+from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.recipes import Domain, Recipe, computed, rand
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 
-def dominant_diagonal(size: int, batch: Shape = (), *, holes: bool = False) -> Recipe:
+def dominant_diagonal(size: int, *, holes: bool = False) -> Recipe:
     """A matrix of which each triangle is well conditioned, with its own diagonal or with ones."""
 
     def make(rng: np.random.Generator, dtype: torch.dtype) -> Array:
-        matrix = Domain(-1, 1).draw(rng, (*batch, size, size), dtype) / max(size, 1)
+        matrix = Domain(-1, 1).draw(rng, (size, size), dtype) / max(size, 1)
         if holes:  # the same for any seed, and large enough to leave out whole blocks
             apart = np.subtract.outer(np.arange(size) // 2, np.arange(size) // 2)
             matrix = np.where((apart % 3 == 1) | (np.arange(size) == 3), 0, matrix)
-        return np.asarray(matrix + np.eye(size) * Domain(1, 3).draw(rng, (*batch, size, 1), dtype))
+        return np.asarray(matrix + np.eye(size) * Domain(1, 3).draw(rng, (size, 1), dtype))
 
     return computed(make)
 
 
-def substitution(
-    b: Array, a: Array, upper: bool = True, transpose: bool = False, unitriangular: bool = False
-) -> tuple[Array, Array]:
-    """The solution, and the coefficients as they are broadcast."""
-    size, batch = a.shape[-1], np.broadcast_shapes(b.shape[:-2], a.shape[:-2])
-    triangle = np.triu(a) if upper else np.tril(a)
-    triangle = triangle.swapaxes(-1, -2) if transpose else triangle
-    x = np.zeros(batch + b.shape[-2:], b.dtype)
-    for row in reversed(range(size)) if upper != transpose else range(size):
-        rest = b[..., row, :] - (triangle[..., row, :, None] * x).sum(-2)
-        x[..., row, :] = rest if unitriangular else rest / triangle[..., row, row, None]
-    return x, np.broadcast_to(a, batch + a.shape[-2:])
+@dataclass(frozen=True)
+class Sides:
+    """The calls of a solver, with right-hand sides of each shape."""
 
+    # From a class of matrices, the right-hand sides and the keywords to the positional arguments.
+    arrange: Callable[..., Sequence[Any]]
+    options: Options
+    vectors: bool = False  # a right-hand side may be a vector
 
-def _systems(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    b, a = rand(3, 2), dominant_diagonal(3)
-    yield SampleInput("upper", b, a)
-    yield SampleInput("lower", b, a, upper=False)
-    yield SampleInput("transpose", b, a, transpose=True)
-    yield SampleInput("unit", b, a, upper=False, unitriangular=True)
-    yield SampleInput("empty", rand(0, 2), dominant_diagonal(0))
-    yield SampleInput("broadcast", rand(2, 1, 2, 1), dominant_diagonal(2, (2,)))
+    def calls(self, **traits: Any) -> Calls:
+        def operands(matrices: Matrices, **options: Any) -> Sequence[Any]:
+            return self._operands(matrices, matrices.shape[:-2], 2, **options)
 
+        return Calls(operands, self.options, **traits)
 
-def _long_system(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    yield SampleInput("long", rand(37, 5), dominant_diagonal(37))
+    def _operands(
+        self, matrices: Matrices, batch: Shape, count: int, **options: Any
+    ) -> Sequence[Any]:
+        length = matrices.shape[-2]
+        shape = (length, count) if options.get("left", True) else (count, length)
+        return self.arrange(matrices, rand(*batch, *shape), **options)
 
+    def _call(
+        self, op: OpInfo, label: str, shape: Shape, batch: Shape, count: int, **options: Any
+    ) -> SampleInput:
+        operands = self._operands(Matrices(shape), batch, count, **{**op.kwargs, **options})
+        return SampleInput(label, *operands, **options)
 
-def _unfit_systems(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
-    oblong = SampleInput("not-square", rand(3, 2), rand(3, 4))
-    yield ErrorInput(oblong, RuntimeError, "must be batches of square matrices")
-    unfit = SampleInput("mismatched-shapes", rand(4, 2), rand(3, 3))
-    yield ErrorInput(unfit, RuntimeError, "Incompatible matrix sizes")
+    def samples(self, op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+        if not op.lacks:  # only derivatives need it here, since the edge cases broadcast too
+            yield self._call(op, "broadcast", (2, 1, 2, 2), (1, 3), 1)
+        yield self._call(op, "square-sides", (3, 3), (), 3)
+        yield self._call(op, "no-sides", (2, 2), (), 0)
+        if self.vectors:
+            for label, batch in {"vector": (), "vectors": (2,)}.items():
+                yield SampleInput(label, *self.arrange(Matrices((*batch, 3, 3)), rand(*batch, 3)))
 
+    def edge_cases(self, op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+        for name, options in {"plain": {}, **self.options}.items():
+            yield self._call(op, f"{name}/one-side", (9, 9), (), 1, **options)
+            yield self._call(op, f"{name}/many-sides", (5, 5), (), 67, **options)
+            yield self._call(op, f"{name}/one-matrix", (4, 4), (2, 3), 2, **options)
+            yield self._call(op, f"{name}/shared-sides", (3, 2, 4, 4), (), 3, **options)
 
-# The matrices have a condition number near 1, so the error is a few roundings of the largest term.
-triangular = Family(
-    "matrix",
-    samples=_systems,
-    edge_cases=_long_system,
-    errors=_unfit_systems,
-    operands=2,
-    accuracy=replace(
-        SUM_OF_PRODUCTS, scale=lambda b, a, **options: (np.abs(b).max(initial=0), 0), growth=None
-    ),
-)
+    def errors(self, op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
+        def refused(label: str, matrices: Matrices, sides: Recipe, message: str) -> ErrorInput:
+            sample = SampleInput(label, *self.arrange(matrices, sides, **op.kwargs))
+            return ErrorInput(sample, RuntimeError, message)
+
+        square = Matrices((3, 3))
+        yield refused("mismatched-shapes", square, rand(4, 2), "Incompatible|should match")
+        batch = replace(square, shape=(2, 3, 3))
+        yield refused("mismatched-batches", batch, rand(4, 3, 2), "must match the size")
+        if op.name != "linalg.solve_triangular":  # which casts the right-hand sides
+            other = torch.float32 if dtype == torch.float64 else torch.float64
+            yield refused("mixed-dtypes", square, rand(3, 2).of(other), "same d?type|dtype")
