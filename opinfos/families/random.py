@@ -1,0 +1,50 @@
+"""Operators that draw random numbers.
+
+The family chooses the shapes. An entry adds `Calls`, which gives its calls for one shape.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from opgrid.opinfos.families.lines import THREADED
+from opgrid.opinfos.opinfo import Family, OpInfo
+from opgrid.opinfos.samples import SampleInput
+
+Shape = tuple[int, ...]
+Calls = Callable[[Shape, torch.dtype], Iterable[SampleInput]]
+
+# From 16 elements on, kernels draw whole vectors and then mend the tail.
+_SHAPES = ((), (15,), (5, 7), (3, 4, 3), (3, 4, 2, 2), (3, 4, 2, 1, 2))  # by rank
+
+
+def drawing(
+    calls: Calls, name: str = "random", *, ranks: Sequence[int] = (2, 1, 0, 4), **fields: Any
+) -> Family:
+    """Each call is tried at the first of `ranks`, and the first call at all of them.
+
+    The family `random` takes `generator=`. The family `noise` does not, but has derivatives.
+    """
+
+    def at(place: str, shape: Shape, dtype: torch.dtype) -> list[SampleInput]:
+        return [call.labelled(f"{call.label}/{place}") for call in calls(shape, dtype)]
+
+    def with_rows(rows: int, columns: int) -> Shape:
+        return (rows, columns, *[2, 1, 1][: ranks[0] - 2])
+
+    def samples(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+        for rank in ranks:
+            every = at(f"{rank}-d", _SHAPES[rank], dtype)
+            yield from every if rank == ranks[0] else every[:1]
+        yield at("empty", with_rows(0, 3), dtype)[0]
+
+    def edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+        if 1 in ranks:
+            yield from at("short", _SHAPES[1], dtype)[1:]
+        yield from at("long", with_rows(67, 61), dtype)
+
+    def large(op: OpInfo, dtype: torch.dtype) -> list[SampleInput]:
+        return at("threaded", with_rows(THREADED // 61, 61), dtype)[:1]
+
+    return Family(name, samples=samples, edge_cases=edge_cases, large=large, **fields)
