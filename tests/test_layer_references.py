@@ -56,6 +56,7 @@ def array(value):
         ),
     ],
 )
+@np.errstate(all="ignore")
 def test_reference(name, args, options, expected):
     result = OPS[name].reference(*map(array, args), **{k: array(v) for k, v in options.items()})
     assert np.shape(result) == np.shape(expected)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, COMPLEX32, REALS, WIDE_UNSIGNED
-from opgrid.opinfos.families.loss import Calls, Losses, Shape, chosen, loss, loss_family, signs
+from opgrid.opinfos.families.loss import Calls, Losses, Shape, in_turn, loss, loss_family, signs
 from opgrid.opinfos.inputs.listing import listed, refused
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Function
@@ -28,7 +28,7 @@ def _cosine_embedding(a: Array, b: Array, sign: Array, margin: float = 0) -> Los
 def _pairs(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
     other = rand(*shape, domain=_NEAR)
     yield SampleInput("plain", x, other, signs(shape[:-1]))
-    yield SampleInput("apart", x, other, chosen([-1], shape[:-1]).of(torch.int8), margin=-0.625)
+    yield SampleInput("apart", x, other, in_turn([-1], shape[:-1]).of(torch.int8), margin=-0.625)
     yield SampleInput("margin", x, other, signs(shape[:-1]), margin=0.125)
 
 

@@ -16,7 +16,7 @@ from opgrid.opinfos.families.loss import (
     Calls,
     Losses,
     Shape,
-    chosen,
+    in_turn,
     loss,
     loss_family,
     signs,
@@ -38,7 +38,7 @@ def _regressions(**options: dict[str, Any]) -> Calls:
     def calls(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
         target = rand(*shape, domain=_NEAR)
         yield SampleInput("plain", x, target)
-        yield SampleInput("ties", x, chosen([0, 1, -0.5], shape))
+        yield SampleInput("ties", x, in_turn([0, 1, -0.5], shape))
         for label, kwargs in options.items():
             if "weight" in kwargs:
                 kwargs = kwargs | {"weight": _real(rand(*shape, domain=_WEIGHTS))}
@@ -106,7 +106,7 @@ def _multilabel_soft_margin(x: Array, target: Array, weight: Array | float = 1) 
 def _labels(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
     soft = rand(*shape, domain=_PROBABILITIES)
     yield SampleInput("plain", x, soft)
-    yield SampleInput("hard-labels", x, chosen([0, 1], shape))
+    yield SampleInput("hard-labels", x, in_turn([0, 1], shape))
     yield SampleInput("weight", x, soft, weight=rand(*shape[-1:], domain=_WEIGHTS))
 
 
@@ -132,7 +132,7 @@ def _kl_div(x: Array, target: Array, log_target: bool = False) -> Losses:
 
 def _distributions(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
     yield SampleInput("plain", x, rand(*shape, domain=_PROBABILITIES))
-    yield SampleInput("hard-labels", x, chosen([0, 1, 0.5], shape))
+    yield SampleInput("hard-labels", x, in_turn([0, 1, 0.5], shape))
     yield SampleInput("log-target", x, rand(*shape, domain=Domain(-4, 0)), log_target=True)
 
 
@@ -158,7 +158,7 @@ def _counts(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
     counts, rates = rand(*shape, domain=Domain(0, 6)), rand(*shape, domain=Domain(0.5, 6))
     yield SampleInput("plain", x, counts)
     yield SampleInput("rates", rates, counts, log_input=False, eps=0.25)
-    yield SampleInput("full", x, chosen([0, 1, 1.5, 2, 7], shape), full=True)
+    yield SampleInput("full", x, in_turn([0, 1, 1.5, 2, 7], shape), full=True)
 
 
 def _gaussian(x: Array, target: Array, var: Array, full: bool = False, eps: float = 1e-6) -> Losses:
@@ -179,7 +179,7 @@ def _estimates(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
 def _signed(**options: dict[str, float]) -> Calls:
     def calls(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
         for label, kwargs in {"plain": {}, **options}.items():
-            yield SampleInput(label, x, chosen([-1, 1], shape), **kwargs)
+            yield SampleInput(label, x, in_turn([-1, 1], shape), **kwargs)
 
     return calls
 

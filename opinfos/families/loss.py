@@ -67,14 +67,14 @@ def reduced(formula: Callable[..., Losses]) -> Callable[..., Result]:
     return reference
 
 
-def chosen(numbers: ArrayLike, shape: Shape) -> Recipe:
-    """Each element is one of `numbers`, at random."""
-    return computed(lambda rng, dtype: rng.choice(np.asarray(numbers), shape))
+def in_turn(numbers: ArrayLike, shape: Shape) -> Recipe:
+    """`numbers` over and over. Against a ladder of prime length, that makes every pair."""
+    return values(cycled(np.asarray(numbers), shape))
 
 
 def signs(shape: Shape) -> Recipe:
     """Targets of -1 and 1, as integers, which have no derivative."""
-    return chosen([-1, 1], shape).of(torch.int8)
+    return in_turn([-1, 1], shape).of(torch.int8)
 
 
 def _growth(sample: SampleInput) -> float:
@@ -140,7 +140,7 @@ def loss_family(
                 yield _under(place, at(op, shape)[-1 if place == "long" else 0], "mean")
         if bounded:
             return
-        operands = {name: values(cycled(np.array(x), _ROWS)) for name, x in _LADDERS.items()}
+        operands = {name: in_turn(x, _ROWS) for name, x in _LADDERS.items()}
         specials = {"nan": np.nan, "inf": np.inf, "minus-inf": -np.inf}
         operands |= {name: _with_one(number, op.domain()) for name, number in specials.items()}
         for place, operand in operands.items():
