@@ -1,11 +1,14 @@
 """Operators whose index has a place for each element: gather, and the kinds of scatter."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, REALS
+from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, COMPLEX, FLOATS, REALS
 from opgrid.opinfos.families.lines import joined
 from opgrid.opinfos.families.picks import (
     Picks,
@@ -16,7 +19,7 @@ from opgrid.opinfos.families.picks import (
     some_number,
 )
 from opgrid.opinfos.families.reduction import FACTORS
-from opgrid.opinfos.inputs.listing import index, listed, refused
+from opgrid.opinfos.inputs.listing import index, listed, no_such_dim, refused
 from opgrid.opinfos.opinfo import Lacks, OpInfo
 from opgrid.opinfos.recipes import ANYWHERE, rand, values
 from opgrid.opinfos.references import indexing
@@ -27,6 +30,17 @@ _CORNER = index([[2, 0], [1, 2]])
 
 def _gathers(picks: Picks) -> Iterator[SampleInput]:
     yield SampleInput(picks.label, picks.x, picks.dim, picks.each_line)
+
+
+def _gathered_slopes(picks: Picks) -> Iterator[SampleInput]:
+    if picks.label in ("scalar", "nothing", "vector", "rows", "batch", "no-lines", "middle"):
+        yield from _scatters(picks)
+
+
+def _sparse_gradient(x: Tensor, dim: int, places: Tensor, cotangent: Tensor) -> Tensor:
+    leaf = x.detach().requires_grad_()
+    gathered = torch.gather(leaf, dim, places, sparse_grad=True)
+    return torch.autograd.grad(gathered, leaf, cotangent.detach())[0].to_dense()
 
 
 def _takes_along(picks: Picks) -> Iterator[SampleInput]:
@@ -113,6 +127,17 @@ OPS = (
             refused("other-rank", "same number of dimensions", rand(3, 3), 0, index([0])),
             refused("small-self", "Size does not match at dimension 1", rand(3, 1), 0, _CORNER),
         ),
+    ),
+    OpInfo(
+        "gather",
+        variant="sparse_backward",
+        function=_sparse_gradient,
+        family=replace(picking(_gathered_slopes, "combines"), large=None, errors=None),
+        dtypes=FLOATS | COMPLEX,
+        supports_out=False,
+        lacks=Lacks.DERIVATIVES | Lacks.META,
+        errors=listed(no_such_dim(rand(3, 3), 2, _CORNER, rand(2, 2))),
+        **combining(lambda x, *rest: indexing.scatter(np.zeros_like(x), *rest, reduce="sum")),
     ),
     OpInfo(
         "take_along_dim",
