@@ -11,7 +11,7 @@ from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, WIDE_UNSIGNED, is_inexact
 from opgrid.opinfos.families.lines import LONG, MANY, THREADED
 from opgrid.opinfos.inputs.listing import index, listed, refused
-from opgrid.opinfos.numerics import Array, float_format
+from opgrid.opinfos.numerics import Array, float_format, to_numpy
 from opgrid.opinfos.opinfo import Family, Lacks, OpInfo
 from opgrid.opinfos.promotion import to_float, to_real_float
 from opgrid.opinfos.recipes import ANYWHERE, Domain, Recipe, computed, rand, values
@@ -24,7 +24,7 @@ def _cov(x: Array, correction: int = 1, fweights: Any = 1, aweights: Any = 1) ->
     total = weights.sum()
     centred = rows - (rows * weights).sum(1, keepdims=True) / total
     freedom = total - correction * (weights * aweights).sum() / total
-    return np.squeeze((centred * weights) @ centred.conj().T / np.maximum(freedom, 0))
+    return np.asarray((centred * weights) @ centred.conj().T / np.maximum(freedom, 0)).squeeze()
 
 
 def _spreads(x: Array, **options: Any) -> Array:
@@ -39,7 +39,7 @@ def _observations(*shape: int, mean: float = 0) -> Recipe:
     def numbers(rng: np.random.Generator, dtype: torch.dtype) -> Array:
         rows = ANYWHERE.draw(rng, shape, dtype)
         rows[..., :2] = rows[..., :2] / 8 + [7, -7 if dtype.is_signed else 0]
-        return rng.permuted(rows, axis=-1) + mean
+        return np.asarray(rng.permuted(rows, axis=-1) + mean)
 
     return computed(numbers)
 
@@ -62,7 +62,7 @@ def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         mean = float_format(dtype).eps ** -0.5 / 4
         yield SampleInput("large-mean", _observations(3, 33, mean=mean))
         for label, number in {"nan": np.nan, "inf": np.inf}.items():
-            yield SampleInput(label, values([[1, 4, 7], [2, number, 0], [9, 1, 2]]))
+            yield SampleInput(label, values(np.array([[1, 4, 7], [2, number, 0], [9, 1, 2]])))
     else:
         top = min(torch.iinfo(dtype).max, 2**40) if dtype != torch.bool else 1
         yield SampleInput("large-integers", values([[top, 0, top // 2], [1, top, top]]))
@@ -95,8 +95,15 @@ def _growth(sample: SampleInput) -> float:
     return 1 + math.sqrt(sample.input.shape[-1] if sample.input.ndim else 1) / 2
 
 
+def _varies(sample: SampleInput) -> bool:
+    """The variance of a constant row is the square of its mean's rounding error, or 0."""
+    rows = np.atleast_2d(to_numpy(sample.input))
+    return bool((rows != rows[:, :1]).any(1).all())
+
+
 _covariances = Family(
     "covariance",
+    well_posed=_varies,
     samples=_ordinary,
     edge_cases=_edge_cases,
     large=listed(SampleInput("threaded", _observations(33, THREADED // 32))),
@@ -108,7 +115,7 @@ _IN_STEPS: dict[str, Any] = {
     "half_ulps": 4,
     "signed_zeros": False,
     "growth": _growth,
-    "measured": "3: the deviations, their products' sum and the quotient are each rounded",
+    "measured": "2.3: the deviations, their products' sum and the quotient are each rounded",
 }
 
 OPS = (

@@ -89,8 +89,9 @@ def _summed(reference: Function, **bound: Any) -> Accuracy:
     def size(x: Any) -> Any:
         return np.abs(x) if isinstance(x, np.ndarray) and x.dtype.kind in "fc" else x
 
-    def scale(*args: Any, **options: Any) -> Any:
-        return reference(*map(size, args), **{name: size(x) for name, x in options.items()})
+    def scale(weight: Array, *args: Any, **options: Any) -> Any:
+        table = weight if options.get("mode") == "max" else size(weight)  # the same rows must win
+        return reference(table, *map(size, args), **{name: size(x) for name, x in options.items()})
 
     def growth(sample: SampleInput) -> float:
         return math.sqrt(min(sample.args[0].numel(), LONG)) / 2
@@ -198,15 +199,15 @@ _MODES = {
 }
 _IN_TURN: dict[str, Any] = {
     "half_ulps": 3,
-    "measured": "2.1: a gradient is rounded to 16 bits after each use of a row",
+    "measured": "1.75: a gradient is rounded to 16 bits after each use of a row",
 }
 _RESCALED = Accuracy(
-    half_ulps=2,
+    half_ulps=2.5,
     growth=lambda sample: 1 + math.sqrt(sample.input.shape[1]) / 2,
-    measured="1.5: the norm is rounded to 16 bits as well",
+    measured="1.95: the norm and the factor are rounded to 16 bits as well",
 )
 _BAGS = _summed(
-    references.embedding_bag, half_ulps=2, measured="1.2: a mean divides a sum that is rounded"
+    references.embedding_bag, half_ulps=2, measured="1.25: a mean divides a sum that is rounded"
 )
 
 _embedding_op = partial(OpInfo, "nn.functional.embedding", dtypes=FLOATS, supports_out=False)

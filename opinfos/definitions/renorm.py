@@ -47,7 +47,7 @@ def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("zero-limit", values([[3, 4], [0, 0]]), 2, 0, 0)
     yield SampleInput("at-the-limit", values([[3, 4], [6, 8], [0, 0]]), 2, 0, 5)
     yield SampleInput("no-limit", rand(2, 3), 2, 0, math.inf)
-    yield SampleInput("nan-inf", values([[np.nan, 9], [np.inf, 1], [3, 4]]), 2, 0, 1)
+    yield SampleInput("nan-inf", values([[np.nan, 9.0], [np.inf, 1.0], [3.0, 4.0]]), 2, 0, 1)
     yield SampleInput("many-ones", values(np.ones((2, MANY))), 1, 0, 1000)
     yield SampleInput(
         "huge-squares", values(np.array([[3, 4], [1, 0]]) * math.sqrt(form.largest)), 2, 0, 1
@@ -74,7 +74,7 @@ OPS = (
             ),
             signed_zeros=False,
             half_ulps=2,
-            measured="1.4: the factor is rounded to 16 bits as well",
+            measured="1.45: the factor is rounded to 16 bits as well",
         ),
         errors=listed(
             no_such_dim(rand(2, 3), 2, 2, 1),

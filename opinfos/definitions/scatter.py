@@ -105,6 +105,7 @@ _UNKNOWN_REDUCTION = listed(
     )
 )
 
+_summed = partial(indexing.scatter, reduce="sum")
 _scatter_family = partial(picking, stray=RuntimeError)
 _scatter = partial(OpInfo, dtypes=ALL_TYPES, edge_cases=_smaller_index, errors=_bad_scatters)
 
@@ -137,7 +138,7 @@ OPS = (
         supports_out=False,
         lacks=Lacks.DERIVATIVES | Lacks.META,
         errors=listed(no_such_dim(rand(3, 3), 2, _CORNER, rand(2, 2))),
-        **combining(lambda x, *rest: indexing.scatter(np.zeros_like(x), *rest, reduce="sum")),
+        **combining(lambda x, *rest: _summed(np.zeros_like(x), *rest)),
     ),
     OpInfo(
         "take_along_dim",
@@ -182,7 +183,7 @@ OPS = (
     _scatter(
         "scatter_add",
         family=_scatter_family(_scatters, "combines"),
-        **combining(partial(indexing.scatter, reduce="sum")),
+        **combining(_summed),
     ),
     *(
         _scatter(

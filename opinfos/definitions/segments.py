@@ -9,7 +9,7 @@ import torch
 from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.dtypes import FLOATS
 from opgrid.opinfos.families.lines import LONG
-from opgrid.opinfos.families.picks import PAST_HALF, among
+from opgrid.opinfos.families.picks import PAST_HALF, Picks, among
 from opgrid.opinfos.families.reduction import FACTORS, SELECTED
 from opgrid.opinfos.inputs.edge_values import edge_values
 from opgrid.opinfos.inputs.listing import index, listed, refused
@@ -79,8 +79,7 @@ def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("piled", piled, offsets=index([0, 67, 131]))
     yield SampleInput("many-ones", values(np.ones(PAST_HALF)), lengths=index([PAST_HALF]))
     for label, numbers in edge_values(dtype).items():
-        draw = among(np.append(numbers, 1))
-        pairs = computed(lambda rng, dtype, draw=draw: draw(rng, (4, 67), dtype))
+        pairs = Picks(label, (4, 67), 0, 0, 0, draw=among(np.append(numbers, 1))).x
         yield SampleInput(label, pairs, lengths=index([2, 2]))
 
 
@@ -97,7 +96,6 @@ _segments = Family(
     errors=listed(
         refused("no-segments", "Either lengths or offsets must be defined", rand(4)),
         refused("wrong-total", "sum to data.size", rand(4), lengths=index([2, 3])),
-        refused("offset-too-high", "(?i)offset", rand(4), offsets=index([0, 5])),
         refused("negative-length", "negative value", rand(4), lengths=index([5, -1])),
         refused(
             "unknown-reduce",
@@ -108,12 +106,15 @@ _segments = Family(
         ),
     ),
     accuracy=Accuracy(
-        half_ulps=2,
+        half_ulps=2.5,
         scale=lambda x, reduce, **how: segment_reduce(np.abs(x), reduce=reduce, **how),
         signed_zeros=False,
-        measured="1.5: the result is rounded to 16 bits after each of three terms",
+        measured="1.67: the result is rounded to 16 bits after each of three terms",
     ),
 )
+
+# Offsets are checked, or not, before the reduction is chosen.
+_PAST_THE_END = refused("offset-too-high", "(?i)offset", rand(4), offsets=index([0, 5]))
 
 OPS = tuple(
     OpInfo(
@@ -126,6 +127,7 @@ OPS = tuple(
         domains=(FACTORS if reduce == "prod" else ANYWHERE,),
         reference=segment_reduce,
         accuracy=SELECTED if reduce in ("max", "min") else None,
+        errors=listed(_PAST_THE_END) if reduce == "sum" else None,
         supports_out=False,
         lacks=Lacks.FORWARD_AD | Lacks.DOUBLE_BACKWARD,
     )

@@ -61,12 +61,14 @@ def _threaded_histogram(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]
 def _points(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     edges, limits = [values([-9, -1, 0, 7]), values([-4, 2, 9])], [-8, 8, -6, 6]
     yield SampleInput("ranged", _eighths(9, 2), bins=[4, 3], range=limits)
-    yield SampleInput("own-range", values([[-3, 1], [0.5, 9], [5, 2.5], [2.5, 6]]), bins=4)
+    yield SampleInput(
+        "own-range", values([[-3.0, 1.0], [0.5, 9.0], [5.0, 2.5], [2.5, 6.0]]), bins=4
+    )
     yield SampleInput(
         "given-edges", _eighths(2, 4, 2), bins=edges, weight=rand(2, 4, domain=_HEAVY)
     )
     yield SampleInput(
-        "density", values([[-3, 1], [0.5, 3], [5, 8], [8, 0]]), bins=edges, density=True
+        "density", values([[-3, 1], [1, 3], [5, 8], [8, 0]]), bins=edges, density=True
     )
     yield SampleInput("empty", rand(0, 2), bins=[2, 3], range=limits)
 
@@ -80,7 +82,7 @@ def _point_edges(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("on-given-edges", grid, bins=[values([-2, 0, 1]), values([-3, 3])])
     yield SampleInput("many-edges", _eighths(LONG, 2), bins=[uneven, values([-9, 0, 9])])
     yield SampleInput("one-flat-coordinate", values([[3, 0], [3, 4], [3, 1]]), bins=[3, 2])
-    odd = values([[np.nan, 1], [1, np.nan], [1, 1], [np.inf, 1], [-1, -np.inf]])
+    odd = values(np.array([[np.nan, 1], [1, np.nan], [1, 1], [np.inf, 1], [-1, -np.inf]]))
     yield SampleInput("nan-inf", odd, bins=[2, 2], range=square)
     weighted = {"weight": rand(67, domain=_HEAVY), "density": True}
     yield SampleInput(

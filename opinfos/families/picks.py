@@ -184,7 +184,7 @@ def combining(writer: Writer) -> dict[str, Any]:
             half_ulps=3,
             scale=lambda *args, **kwargs: writer(*args, **kwargs).magnitudes(),
             signed_zeros=False,
-            measured="2.3 in a product: the result is rounded to 16 bits after each duplicate",
+            measured="1.85 in a product: the result is rounded to 16 bits after each duplicate",
         ),
     }
 

@@ -92,7 +92,7 @@ def _places_of(x: Array) -> Array:
 
 def gather(x: Array, dim: int, index: Array) -> Array:
     """An element has its index's coordinates, but for the one along `dim`."""
-    coordinates = list(np.indices(index.shape or (1,), sparse=True))
+    coordinates: list[Array] = list(np.indices(index.shape or (1,), sparse=True))
     coordinates[dim] = index
     return np.reshape(np.atleast_1d(x)[tuple(coordinates)], index.shape)
 
