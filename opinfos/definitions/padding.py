@@ -1,0 +1,223 @@
+"""Pixels that are moved and not computed: margins around images, and shuffles of their channels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from opgrid.opinfos.accuracy import EXACT
+from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, EVERY_TYPE, is_inexact
+from opgrid.opinfos.inputs import images as classes
+from opgrid.opinfos.inputs.images import SPECIAL, STAND_INS, THREADED, Images
+from opgrid.opinfos.inputs.listing import listed
+from opgrid.opinfos.numerics import Array
+from opgrid.opinfos.opinfo import Family, Function, OpInfo
+from opgrid.opinfos.recipes import rand
+from opgrid.opinfos.samples import ErrorInput, SampleInput
+
+_RANKS = (1, 2, 3)
+_BITS = ("nan", "zeros", "subnormal", "huge")
+_NUMPY_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+def _pad(x: Array, pad: Sequence[int], mode: str = "constant", value: Any = 0) -> Array:
+    """The pairs count from the last axis. A negative margin is cut off before the rest is added."""
+    margins = np.zeros((x.ndim, 2), int)
+    margins[x.ndim - len(pad) // 2 :] = np.reshape(pad, (-1, 2))[::-1]
+    cuts, widths = np.maximum(-margins, 0), np.maximum(margins, 0)
+    kept = x[tuple(slice(a, size - b) for size, (a, b) in zip(x.shape, cuts, strict=True))]
+    if mode == "constant":
+        return np.pad(kept, widths, constant_values=np.array(value, x.dtype))
+    return np.asarray(np.pad(kept, widths, _NUMPY_MODES[mode]))
+
+
+def _padded(images: Images, *margins: int, **options: Any) -> SampleInput:
+    pad = (margins or (2, 1, 0, 2, 1, 1))[: 2 * images.rank]
+    return SampleInput(f"{images.label}/{images.rank}d", images.tensor(), pad=pad, **options)
+
+
+def _margins(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield _padded(Images("plain", 1))
+    yield _padded(Images("plain", 2, volume=(3, 3)))
+    yield _padded(Images("plain", 3, (1, 2), (2, 3, 3)))
+    yield _padded(Images("cut-unbatched", 2, (2,)), -1, 2, 1, -2)
+    yield _padded(Images("empty-batch", 2, (0, 2)))
+
+
+def _more_margins(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    mode = op.kwargs.get("mode", "constant")
+    for rank in _RANKS:
+        for images, pick in classes.mixtures(rank, 3):
+            yield _padded(images, *(pick(-2, -1, 0, 1, 2) for _ in range(6)))
+        # A reflection cannot repeat the edge, and a wrap cannot go round twice.
+        most = [n + {"reflect": -1, "circular": 0}.get(mode, 2) for n in (5, 5, 4, 4, 3, 3)]
+        yield _padded(Images("widest", rank, (1, 2)), *most)
+        yield _padded(Images("unbatched", rank, (3,)), 0, 3, 2, 0, 0, 1)
+        yield _padded(Images("only-cut", rank), -1, -2, -1, 0, 0, -1)
+        yield _padded(Images("wide", rank, (1, 2), (2, 3, 67)), 33, 18, 1, 0, 0, 1)
+        yield _padded(Images("channels-35", rank, (2, 35)).in_both_layouts()[1])
+    yield _padded(Images("nothing", 2), 0, 0, 0, 0)
+    yield from map(_padded, classes.with_special_values(2, dtype, _BITS))
+
+
+def _threaded_margins(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield _padded(next(classes.for_two_threads(1)))
+    yield from map(_padded, classes.for_two_threads(2))
+    yield _padded(next(classes.for_two_threads(3)))
+
+
+def _refused(label: str, message: str, *args: Any, **kwargs: Any) -> ErrorInput:
+    return ErrorInput(SampleInput(label, *args, **kwargs), RuntimeError, message)
+
+
+_padding = Family(
+    "padding",
+    samples=_margins,
+    edge_cases=_more_margins,
+    large=_threaded_margins,
+    errors=listed(
+        _refused("odd-length", "even|divisible by 2", rand(2, 3, 4), (1, 1, 1)),
+        _refused("too-many", "two times the input dim|no more than twice", rand(3), (1, 1, 1, 1)),
+        _refused("cut-too-much", "negative|too small|narrow|Negative", rand(2, 3, 4), (-3, -2)),
+    ),
+    accuracy=EXACT,
+)
+
+
+def _constants(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield SampleInput("vector", rand(3), pad=(1, 2), value=1 if dtype == torch.bool else 4)
+    yield SampleInput("from-nothing", rand(2, 0), pad=(1, 1, 0, 1))
+
+
+def _far_constants(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    yield SampleInput(
+        "every-axis", rand(2, 1, 2, 3, 2), pad=(1, 0, 0, 1, -1, 1, 2, 0, 0, 1), value=1
+    )
+    numbers: dict[str, float] = {}
+    if is_inexact(dtype):
+        numbers = {"tenth": 0.1, "nan": np.nan, "minus-zero": -0.0}
+        numbers |= {"minus-inf": -np.inf} if dtype.itemsize > 1 else {}
+    elif dtype != torch.bool:
+        numbers = {"int-min": torch.iinfo(dtype).min, "int-large": torch.iinfo(dtype).max // 2 - 2}
+    for label, number in numbers.items():
+        yield SampleInput(f"{SPECIAL}fill-{label}", rand(2, 3), pad=(37, 1, 1, 0), value=number)
+
+
+def _other_mode(mode: str, dtypes: frozenset[torch.dtype], *errors: ErrorInput) -> OpInfo:
+    return OpInfo(
+        "nn.functional.pad",
+        variant=mode,
+        kwargs={"mode": mode},
+        family=_padding,
+        dtypes=dtypes,
+        reference=_pad,
+        errors=listed(
+            _refused("value", "doesn't take in value", rand(2, 3, 4), (1, 1), value=2.0),
+            _refused("vector", "not supported|Only 2D", rand(4), (1, 1)),
+            *errors,
+        ),
+        supports_out=False,
+    )
+
+
+def _pixel_shuffle(x: Array, factor: int) -> Array:
+    *batch, channels, height, width = x.shape
+    kept = channels // factor**2
+    blocks = x.reshape(*batch, kept, factor, factor, height, width)
+    return np.einsum("...ijhw->...hiwj", blocks).reshape(
+        *batch, kept, height * factor, width * factor
+    )
+
+
+def _pixel_unshuffle(x: Array, factor: int) -> Array:
+    *batch, channels, height, width = x.shape
+    sizes = height // factor, width // factor
+    blocks = x.reshape(*batch, channels, sizes[0], factor, sizes[1], factor)
+    return np.einsum("...hiwj->...ijhw", blocks).reshape(*batch, channels * factor**2, *sizes)
+
+
+def _channel_shuffle(x: Array, groups: int) -> Array:
+    return x[:, np.arange(x.shape[1]).reshape(groups, -1).T.ravel()]
+
+
+def _shuffle(name: str, reference: Function, deep: int, wide: int, **fields: Any) -> OpInfo:
+    """The channels are a multiple of the factor to the power `deep`, the sizes to that of `wide`."""
+
+    def call(images: Images, factor: int = 2) -> SampleInput:
+        planes = (*images.planes[:-1], images.planes[-1] * factor**deep)
+        volume = tuple(size * factor**wide for size in images.volume)
+        return SampleInput(
+            images.label, replace(images, planes=planes, volume=volume).tensor(), factor
+        )
+
+    def samples(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+        yield call(Images("plain", 2, (2, 3), (1, 2)))
+        yield call(Images("three", 2, (1, 2), (2, 1)), 3)
+        yield call(Images("one", 2, (1, 2), (2, 3)), 1)
+        if dtype in STAND_INS:
+            yield call(Images("empty-batch", 2, (0, 2)))
+
+    def edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+        for factor, channels, width in ((2, 35, 3), (3, 3, 19), (4, 8, 2), (5, 1, 7)):
+            for images in Images(f"by-{factor}", 2, (2, channels), (2, width)).in_both_layouts():
+                yield call(images, factor)
+        by_channels = deep == 1  # which come second, and not third from the end
+        yield call(
+            Images("three-dims", 1, (2, 3)) if by_channels else Images("three-dims", 2, (3,))
+        )
+        five = Images("five-dims", 3, (2, 3)) if by_channels else Images("five-dims", 2, (2, 3, 2))
+        yield from map(call, five.in_both_layouts() if dtype in STAND_INS else [five])
+        yield from map(call, classes.with_special_values(2, dtype, _BITS))
+
+    large = Images(f"{THREADED}planes", 2, (3, 19), (15, 21)).in_both_layouts()
+    family = Family(
+        "padding",
+        samples=samples,
+        edge_cases=edge_cases,
+        large=lambda op, dtype: map(call, large),
+        errors=listed(
+            _refused("indivisible", "divisible", rand(1, 5, 3, 3), 2),
+            _refused("zero-factor", "positive", rand(1, 4, 2, 2), 0),
+            _refused("matrix", "dim", rand(4, 4), 2),
+        ),
+        accuracy=EXACT,
+    )
+    return OpInfo(name, family=family, reference=reference, supports_out=False, **fields)
+
+
+_constant = partial(
+    OpInfo,
+    family=_padding,
+    dtypes=EVERY_TYPE,
+    reference=_pad,
+    samples=_constants,
+    edge_cases=_far_constants,
+    supports_out=False,
+)
+
+OPS = (
+    _constant("constant_pad_nd"),
+    _constant("nn.functional.pad", variant="constant", kwargs={"mode": "constant"}),
+    _other_mode(
+        "reflect",
+        ALL_TYPES - BOOL,
+        _refused("past-the-edge", "should be less than", rand(2, 3, 4), (4, 0)),
+    ),
+    _other_mode("replicate", ALL_TYPES - BOOL),
+    _other_mode(
+        "circular", EVERY_TYPE, _refused("twice-round", "more than once", rand(2, 3, 4), (5, 0))
+    ),
+    _shuffle("nn.functional.pixel_shuffle", _pixel_shuffle, 2, 0, dtypes=ALL_TYPES),
+    _shuffle("nn.functional.pixel_unshuffle", _pixel_unshuffle, 0, 1, dtypes=ALL_TYPES),
+    _shuffle(
+        "nn.functional.channel_shuffle",
+        _channel_shuffle,
+        1,
+        0,
+        dtypes=ALL_TYPES,
+        aliases=("native_channel_shuffle",),
+    ),
+)
