@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from opgrid.opinfos.families.linalg import LAPACK_TYPES, STABLE, Calls, mirror
+from opgrid.opinfos.families.linalg import ITERATED, LAPACK_TYPES, Calls, mirror
 from opgrid.opinfos.inputs.known_matrices import Matrices, general, hermitian, triangular
 from opgrid.opinfos.inputs.listing import listed
 from opgrid.opinfos.numerics import Array
@@ -52,7 +52,7 @@ def _smooth_adjoint_svd(op: Function, a: torch.Tensor, **options: bool) -> Tenso
     return _smooth_svd(u, s, vh.mH)
 
 
-_lapack = partial(OpInfo, dtypes=LAPACK_TYPES)
+_lapack = partial(OpInfo, dtypes=LAPACK_TYPES, accuracy=ITERATED)
 _ANY = Calls(oblong=True, singular=True)
 
 _eigh = partial(
@@ -117,7 +117,7 @@ def _low_rank(name: str, *errors: ErrorInput, **defaults: bool) -> OpInfo:
     calls = Calls(inverted=lambda a, q=6, **options: _leading(matrix(a, **options), q))
     return _svd(
         name,
-        family=Family("linalg", samples=_sketches, accuracy=STABLE, well_posed=calls.well_posed),
+        family=Family("linalg", samples=_sketches, well_posed=calls.well_posed),
         reference=lambda a, q=6, **options: of.low_rank_svd(matrix(a, **options), q),
         identities=lambda results, a, **options: of.low_rank_identities(
             results, matrix(a, **options), of.spectral_norm(a)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from opgrid.opinfos.families.linalg import LAPACK_TYPES, Calls, mirror, scaled_by
+from opgrid.opinfos.families.linalg import ITERATED, LAPACK_TYPES, Calls, mirror, scaled_by
 from opgrid.opinfos.families.lines import joined
 from opgrid.opinfos.families.solvers import Sides
 from opgrid.opinfos.inputs.known_matrices import Matrices, general, hermitian
@@ -89,7 +89,7 @@ _pinv = partial(
     family=_ANY.family(),
     dtypes=LAPACK_TYPES,
     reference=lambda *args, **kwargs: truncated(*args, **kwargs).inverse(),
-    accuracy=scaled_by(lambda *args, **kwargs: truncated(*args, **kwargs).uncertainty()),
+    accuracy=scaled_by(lambda *args, **kwargs: truncated(*args, **kwargs).uncertainty(), ITERATED),
     samples=_constant_rank,
     edge_cases=_cutoffs,
     errors=_complex_tolerance,
@@ -115,7 +115,7 @@ def _fits(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
 
 
 def _hard_fits(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    yield SampleInput("many-sides", general(Matrices((7, 5))), rand(7, 67))
+    yield SampleInput("many-sides", general(Matrices((7, 5))), rand(7, 67), driver=op.variant)
     yield SampleInput("one-matrix", general(Matrices((1, 4, 6))), rand(3, 4, 2))
     yield SampleInput("shared-sides", general(Matrices((3, 6, 4))), rand(1, 6, 2))
     if op.variant != "gels":
@@ -134,17 +134,17 @@ def _solution_and_residuals(op: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 def _least_squares(driver: str) -> OpInfo:
-    """`gels` assumes full rank."""
+    """`gelsy` is the default on the CPU, and `gels` assumes full rank."""
     calls = _SIDES.calls(oblong=True, singular=driver != "gels", inverted=_deciding)
     return OpInfo(
         "linalg.lstsq",
         variant=driver,
-        kwargs={"driver": driver} if driver else {},
+        kwargs={} if driver == "gelsy" else {"driver": driver},
         family=calls.family(),
         dtypes=LAPACK_TYPES,
         reference=systems.least_squares,
         result=lambda dtype: (dtype, dtype.to_real(), torch.int64, dtype.to_real()),
-        accuracy=scaled_by(systems.least_squares_uncertainty),
+        accuracy=scaled_by(systems.least_squares_uncertainty, ITERATED),
         differentiated=_solution_and_residuals,
         lacks=Lacks.META,
         samples=_fits,
@@ -170,6 +170,5 @@ OPS = (
     ),
     _rank(),
     _rank(**_AS_HERMITIAN),
-    # The default on the CPU is `gelsy`.
-    *map(_least_squares, ("", "gels", "gelsd", "gelss")),
+    *map(_least_squares, ("gelsy", "gels", "gelsd", "gelss")),
 )

@@ -21,6 +21,7 @@ from opgrid.opinfos.dtypes import (
     is_inexact,
 )
 from opgrid.opinfos.families.linalg import (
+    ITERATED,
     LAPACK_TYPES,
     STABLE,
     Calls,
@@ -113,7 +114,9 @@ def _matrix_norm(
         dtypes=LAPACK_TYPES if first == "nuc" else FLOATS | COMPLEX | COMPLEX32,
         reference=named(of.matrix_norm),
         result=to_real,
-        accuracy=scaled_by(named(of.matrix_norm_uncertainty)),
+        accuracy=scaled_by(
+            named(of.matrix_norm_uncertainty), ITERATED if first == "nuc" else STABLE
+        ),
         samples=listed(SampleInput("first-dims", rand(3, 4, 2), dim=(1, 0), keepdim=True)),
         edge_cases=other_dims,
         errors=listed(
@@ -134,7 +137,7 @@ def _cond(orders: tuple[float | str, ...], *, oblong: bool, **fields: Any) -> Op
         dtypes=LAPACK_TYPES,
         reference=of.cond,
         result=to_real,
-        accuracy=scaled_by(lambda a, p=None: of.cond(a, p) * condition(a)),
+        accuracy=scaled_by(lambda a, p=None: of.cond(a, p) * condition(a), ITERATED),
         edge_cases=listed(
             SampleInput("empty", rand(2, 0, 0)), SampleInput("empty-batch", rand(0, 2, 2))
         ),

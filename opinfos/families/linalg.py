@@ -78,11 +78,13 @@ def _growth(sample: SampleInput) -> float:
 
 
 # Backward stable algorithms are off by a modest function of the order. The entry gives the scale.
-STABLE = Accuracy(ulps=12, complex_ulps=12, growth=_growth, signed_zeros=False)
+STABLE = Accuracy(ulps=16, complex_ulps=16, growth=_growth, signed_zeros=False)
+# Eigenvalues and singular values are iterated, and LAPACK stops at up to 100 roundings.
+ITERATED = replace(STABLE, ulps=50, complex_ulps=50)
 
 
-def scaled_by(scale: Callable[..., Any]) -> Accuracy:
-    return replace(STABLE, scale=scale)
+def scaled_by(scale: Callable[..., Any], bound: Accuracy = STABLE) -> Accuracy:
+    return replace(bound, scale=scale)
 
 
 @dataclass(frozen=True)

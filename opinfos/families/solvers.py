@@ -70,6 +70,7 @@ class Sides:
             yield self._call(op, f"{name}/one-side", (9, 9), (), 1, **options)
             yield self._call(op, f"{name}/many-sides", (5, 5), (), 67, **options)
             yield self._call(op, f"{name}/one-matrix", (4, 4), (2, 3), 2, **options)
+            yield self._call(op, f"{name}/crossed", (3, 1, 4, 4), (1, 2), 2, **options)
             yield self._call(op, f"{name}/shared-sides", (3, 2, 4, 4), (), 3, **options)
 
     def errors(self, op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
