@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, COMPLEX, EVERY_TYPE, FLOAT8, 
 from opgrid.opinfos.families.matrix import Product, multiplying, product, sum_of_products
 from opgrid.opinfos.inputs.listing import index, listed, no_such_dim, refused
 from opgrid.opinfos.numerics import Array
-from opgrid.opinfos.opinfo import Family, OpInfo
+from opgrid.opinfos.opinfo import Family, Function, OpInfo, Sharing
 from opgrid.opinfos.recipes import Domain, Recipe, rand
 from opgrid.opinfos.samples import SampleInput
 
@@ -42,22 +43,29 @@ def _chain(label: str, *sizes: int | None) -> SampleInput:
     return SampleInput(label, [_small(*(n for n in pair if n is not None)) for pair in pairs])
 
 
-def _cross_terms(a: Array, b: Array, dim: int = -1) -> tuple[Array, Array]:
+def _cross_terms(a: Array, b: Array, dim: int | None) -> tuple[Array, Array]:
     def turned(x: Array, steps: int) -> Array:
-        return np.roll(x, -steps, dim)
+        return np.roll(x, -steps, a.shape.index(3) if dim is None else dim)
 
     return turned(a, 1) * turned(b, 2), turned(a, 2) * turned(b, 1)
 
 
-def _cross(a: Array, b: Array, dim: int = -1) -> Array:
-    return np.asarray(np.subtract(*_cross_terms(a, b, dim)))
+def _cross(name: str, default_dim: int | None) -> OpInfo:
+    """`None` stands for the first dimension of size 3."""
+
+    def combined(combine: np.ufunc) -> Function:
+        return lambda a, b, dim=default_dim: combine(*_cross_terms(a, b, dim))
+
+    # In 16 bits, both products are rounded, and then their difference.
+    family = replace(_crossing, accuracy=sum_of_products(combined(np.add), half_ulps=1.5))
+    return OpInfo(name, family=family, dtypes=ALL_TYPES - BOOL, reference=combined(np.subtract))
 
 
 _crossing = Family(
     "matrix",
     samples=listed(
         SampleInput("vectors", rand(3), rand(3), dim=0),
-        SampleInput("rows", rand(3, 3), rand(3, 3), dim=-1),
+        SampleInput("default-dim", rand(2, 3, 3), rand(2, 3, 3)),
         SampleInput("middle", rand(2, 3, 4), rand(2, 3, 4), dim=1),
         SampleInput("broadcast", rand(3, 1, 2), rand(3, 4, 1), dim=-3),
         SampleInput("empty", rand(0, 3), rand(0, 3), dim=1),
@@ -73,10 +81,6 @@ _crossing = Family(
         no_such_dim(rand(3), rand(3), dim=1),
     ),
     operands=2,
-    # In 16 bits, both products are rounded, and then their difference.
-    accuracy=sum_of_products(
-        lambda *args, **kwargs: np.add(*_cross_terms(*args, **kwargs)), half_ulps=1.5
-    ),
 )
 
 _NOT_VECTORS = listed(refused("matrices", "1D tensors expected", rand(2, 2), rand(2, 2)))
@@ -159,6 +163,7 @@ OPS = (
         "einsum",
         Product("bmk bkn", arrange=lambda label, *xs: SampleInput(label, "bij,bjk->bik", *xs)),
         _einsum,
+        sharing=lambda sample: Sharing.MAYBE if len(sample.tensors) == 1 else Sharing.NEVER,
         half_ulps=2,
         supports_out=False,
         samples=listed(
@@ -217,12 +222,16 @@ OPS = (
             refused("vector-inside", "must be 2D", [rand(2, 2), rand(2), rand(2, 2)]),
         ),
     ),
-    OpInfo("cross", family=_crossing, dtypes=ALL_TYPES - BOOL, reference=_cross),
-    OpInfo(
-        "linalg.cross",
-        family=_crossing,
-        dtypes=ALL_TYPES - BOOL,
-        reference=_cross,
-        samples=listed(SampleInput("default-dim", rand(3, 3), rand(3, 3))),
+    multiplying(
+        "chain_matmul",
+        Product("mk kn"),
+        lambda *factors: functools.reduce(product, factors),
+        half_ulps=2,
+        dtypes=(ALL_TYPES | FLOAT8) - BOOL,
+        edge_cases=listed(
+            SampleInput("one", rand(2, 3)), SampleInput("four", *_chain("", 5, 2, 6, 1, 4).input)
+        ),
     ),
+    _cross("cross", None),
+    _cross("linalg.cross", -1),
 )

@@ -30,6 +30,8 @@ def _length(difference: Array, p: float) -> Array:
     sizes = np.abs(difference)
     if p == 0:
         return np.asarray((sizes != 0).sum(-1))
+    if p == -math.inf:
+        return np.asarray(sizes.min(-1))
     if p == math.inf:
         return np.asarray(sizes.max(-1, initial=0))
     return np.asarray((sizes**p).sum(-1) ** (1 / sizes.dtype.type(p)))
@@ -91,6 +93,11 @@ def _clouds(dtype: torch.dtype, *shape: int) -> dict[str, tuple[Recipe, Recipe]]
     far = _points(lambda x: x + 1000, *shape)
     special = {name: _points(_last_is(float(name)), *shape) for name in ("nan", "inf")}
     clouds = {"grid": (grid, grid), "large-mean": (far, far)}
+    if dtype.to_real() != torch.float16:  # whose squares float32 holds
+        form = float_format(dtype)
+        huge = _points(lambda x: x * 4 * math.sqrt(form.largest), *shape)
+        tiny = _points(lambda x: x * math.sqrt(form.smallest) / 4, *shape)
+        clouds |= {"huge": (huge, huge), "tiny": (tiny, tiny)}
     return clouds | {name: (points, rand(*shape)) for name, points in special.items()}
 
 
@@ -143,6 +150,12 @@ def _pairwise_samples(op: OpInfo, dtype: torch.dtype) -> Samples:
     yield SampleInput("no-coordinates", rand(3, 0), rand(3, 0))
 
 
+def _pairwise_edges(op: OpInfo, dtype: torch.dtype) -> Samples:
+    yield from _edges(dtype, 2)
+    yield SampleInput("smallest", rand(3, 9), rand(3, 9), p=-math.inf, eps=0.25)
+    yield SampleInput("scalars", rand(1), rand())
+
+
 def _cosine_edges(op: OpInfo, dtype: torch.dtype) -> Samples:
     for name, points in _clouds(dtype, 6, 3).items():
         yield SampleInput(name, *points, eps=2**-10)
@@ -150,10 +163,6 @@ def _cosine_edges(op: OpInfo, dtype: torch.dtype) -> Samples:
         yield SampleInput(f"width-{width}", *[_points(np.abs, 3, width)] * 2)
     yield SampleInput("zero", _points(np.zeros_like, 2, 3), rand(2, 3))
     yield SampleInput("below-eps", _points(lambda x: x / 64, 4, 3), rand(4, 3), eps=0.5)
-    # The angle is that of ordinary vectors, though the squares are out of range.
-    huge = 4 * math.sqrt(float_format(dtype).largest)
-    if dtype != torch.float64:
-        yield SampleInput("huge", _points(lambda x: x * huge, 2, 3), rand(2, 3))
 
 
 def _roundings(sample: SampleInput) -> float:
@@ -224,7 +233,7 @@ OPS = (
             measured="1.03 ULPs: the difference, eps, their sum and the norm are each rounded.",
         ),
         supports_out=False,
-        edge_cases=lambda op, dtype: _edges(dtype, 2),
+        edge_cases=_pairwise_edges,
         errors=listed(_UNFIT),
     ),
     OpInfo(

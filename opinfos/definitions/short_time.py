@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,16 +25,20 @@ _PADDING: dict[str, Any] = {
 }
 
 
-def _centred(window: Array, n_fft: int) -> Array:
-    spare = n_fft - len(window)
-    return np.pad(window, (spare // 2, spare - spare // 2))
+def _margins(n_fft: int, width: int) -> tuple[int, int]:
+    return (n_fft - width) // 2, (n_fft - width + 1) // 2
+
+
+def _centred(window: Array | None, n_fft: int, win_length: int | None) -> Array:
+    window = np.ones(win_length or n_fft) if window is None else window
+    return np.pad(window, _margins(n_fft, len(window)))
 
 
 def stft(
     x: Array,
     n_fft: int,
     *,
-    window: Array,
+    window: Array | None = None,
     hop_length: int | None = None,
     win_length: int | None = None,
     center: bool = True,
@@ -41,21 +46,26 @@ def stft(
     normalized: bool = False,
     onesided: bool | None = None,
     return_complex: bool = True,
+    align_to_window: bool = False,
 ) -> Array:
+    batch = [(0, 0)] * (x.ndim - 1)
     if center:
-        x = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(n_fft // 2,) * 2], _PADDING[pad_mode])
+        x = np.pad(x, [*batch, (n_fft // 2, n_fft // 2)], _PADDING[pad_mode])
+    if align_to_window:  # the first window starts with the signal, and not the first frame
+        x = np.pad(x, [*batch, _margins(n_fft, win_length or n_fft)])
     starts = np.arange(0, x.shape[-1] - n_fft + 1, hop_length or n_fft // 4)
-    frames = x[..., starts[:, None] + np.arange(n_fft)] * _centred(window, n_fft)
+    frames = x[..., starts[:, None] + np.arange(n_fft)] * _centred(window, n_fft, win_length)
     spectra = np.fft.fft(frames, norm="ortho" if normalized else None).swapaxes(-1, -2)
     halved = not np.iscomplexobj(frames) if onesided is None else onesided
-    return spectra[..., : n_fft // 2 + 1, :] if halved else spectra
+    spectra = spectra[..., : n_fft // 2 + 1, :] if halved else spectra
+    return spectra if return_complex else np.stack([spectra.real, spectra.imag], -1)
 
 
 def istft(
     spectra: Array,
     n_fft: int,
     *,
-    window: Array,
+    window: Array | None = None,
     hop_length: int | None = None,
     win_length: int | None = None,
     center: bool = True,
@@ -65,7 +75,7 @@ def istft(
     return_complex: bool = False,
 ) -> Array:
     """The windowed frames, overlapped and added, over the same sum of the squared window."""
-    hop, window = hop_length or n_fft // 4, _centred(window, n_fft)
+    hop, window = hop_length or n_fft // 4, _centred(window, n_fft, win_length)
     inverse = np.fft.ifft if return_complex else np.fft.irfft
     frames = inverse(spectra.swapaxes(-1, -2), n_fft, norm="ortho" if normalized else None)
     *batch, count, _ = frames.shape
@@ -77,7 +87,8 @@ def istft(
         envelope[span] += window**2
     margin = n_fft // 2 if center else 0
     kept = slice(margin, len(envelope) - margin if length is None else margin + length)
-    return np.asarray(total[..., kept] / envelope[kept])
+    signal = total[..., kept] / envelope[kept]
+    return np.pad(signal, [(0, 0)] * len(batch) + [(0, length - signal.shape[-1] if length else 0)])
 
 
 def _window(length: int, *, real: bool = True) -> Recipe:
@@ -104,6 +115,11 @@ def _more_signals(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     for mode in _PADDING:
         yield _call(f"{mode}/even", rand(2, 37), 16, hop_length=5, pad_mode=mode)
         yield _call(f"{mode}/odd", rand(37), 13, 8, pad_mode=mode, normalized=True)
+    yield SampleInput("no-window", rand(2, 20), 8)
+    yield SampleInput("no-window/narrow", rand(20), 8, win_length=5)
+    for name, width in {"even": 4, "odd": 5}.items():
+        aligned = {"hop_length": 1, "center": False, "align_to_window": True}
+        yield _call(f"aligned/{name}-margin", rand(2, 20), 8, width, **aligned)
     yield _call("one-frame", rand(8), 8, center=False)
     yield _call("one-point", rand(5), 1, hop_length=1)
     yield _call("gaps", rand(50), 4, hop_length=9)
@@ -112,25 +128,26 @@ def _more_signals(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield _call("complex-window", rand(20), 8, window=_window(8, real=False))
 
 
-def _spectra(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    def call(label: str, shape: tuple[int, ...], n_fft: int, *args: int, **kw: Any) -> SampleInput:
-        bins = n_fft if op.kwargs else n_fft // 2 + 1
-        return _call(label, rand(*shape[:-1], bins, shape[-1]), n_fft, *args, **kw)
+def _bins(op: OpInfo, n_fft: int) -> int:
+    return n_fft if op.kwargs.get("return_complex") else n_fft // 2 + 1
 
-    yield call("matrix", (5,), 4)
-    yield call("batch", (2, 3), 5, hop_length=2, normalized=True)
-    yield call("narrow-window", (4,), 6, 3, hop_length=1)
-    yield call("not-centred", (3,), 4, hop_length=3, center=False)
-    yield call("length", (4,), 4, hop_length=2, length=5)
+
+def _spectra(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    bins = partial(_bins, op)
+    yield _call("matrix", rand(bins(4), 5), 4)
+    yield _call("batch", rand(2, bins(5), 3), 5, hop_length=2, normalized=True)
+    yield _call("narrow-window", rand(bins(6), 4), 6, 3, hop_length=1)
+    yield _call("not-centred", rand(bins(4), 3), 4, hop_length=3, center=False)
+    yield _call("length", rand(bins(4), 4), 4, hop_length=2, length=5)
 
 
 def _more_spectra(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    def bins(n_fft: int) -> int:
-        return n_fft if op.kwargs else n_fft // 2 + 1
-
+    bins = partial(_bins, op)
     yield _call("one-frame", rand(bins(8), 1), 8, center=False)
     yield _call("no-overlap", rand(bins(7), 4), 7, hop_length=7, center=False, length=20)
     yield _call("into-the-margin", rand(bins(8), 4), 8, length=9)
+    yield _call("past-the-end", rand(2, bins(8), 4), 8, length=15)
+    yield SampleInput("no-window", rand(bins(8), 4), 8, win_length=5)
     yield _call("both-sides", rand(2, 8, 5), 8, onesided=False)
     yield _call("speech", rand(2, bins(512), 11), 512, 400, hop_length=160)
     if op.kwargs:
@@ -179,16 +196,13 @@ _istft = OpInfo(
     lacks=Lacks.META,
 )
 
+_stft = OpInfo(
+    "stft", family=_forward, dtypes=(FLOATS | COMPLEX) - HALVES, reference=stft, supports_out=False
+)
+
 OPS = (
-    OpInfo(
-        "stft",
-        family=_forward,
-        dtypes=(FLOATS | COMPLEX) - HALVES,
-        reference=stft,
-        result=to_complex,
-        kwargs={"return_complex": True},
-        supports_out=False,
-    ),
+    replace(_stft, kwargs={"return_complex": True}, result=to_complex),
+    replace(_stft, variant="pairs", kwargs={"return_complex": False}, result=to_real),
     _istft,
     replace(_istft, variant="complex", kwargs={"return_complex": True}, result=to_complex),
 )

@@ -19,7 +19,8 @@ Settings = Mapping[str, Mapping[str, Any]]  # keywords, under a label
 _PI = 4 * np.arctan(np.longdouble(1))
 _LENGTHS = (2, 3, 16, 17, 33, 400, 1031)
 # A window is a weight whose peak is 1, and its small values are differences of large ones.
-_AGAINST_THE_PEAK = Accuracy(scale=lambda *args, **kwargs: 1, signed_zeros=False)
+# An angle near 2π is rounded twice, and each of its ULPs is four of the peak's.
+_AGAINST_THE_PEAK = Accuracy(ulps=8, scale=lambda *args, **kwargs: 1, signed_zeros=False)
 
 _WITH_HALVES = replace(
     _AGAINST_THE_PEAK,
@@ -113,7 +114,7 @@ def _kaiser(n: Array, last: int, beta: float = 12) -> Any:
 
 def _steepness(sample: SampleInput) -> float:
     """The argument of `i0` is rounded, and that is a relative error of its value."""
-    return float(sample.kwargs.get("beta", 12) / 4)
+    return float(sample.kwargs.get("beta", 12) / 8)
 
 
 _KAISER = replace(_WITH_HALVES, growth=_steepness)

@@ -141,6 +141,8 @@ def _along_any(op: OpInfo, dtype: torch.dtype) -> Samples:
 def _edges_along_any(op: OpInfo, dtype: torch.dtype) -> Samples:
     yield from _edges_along_two(op, dtype)
     yield SampleInput("vector", rand(9))
+    if dtype == torch.float32:
+        yield SampleInput("nine-dims", rand(*[2] * 9))
     yield SampleInput("five-dims", rand(2, 3, 4, 3, 5), norm="ortho")
     yield SampleInput("shuffled-dims/whole", rand(4, 5, 2, 6), dim=(3, 0, 1))
 
