@@ -211,7 +211,18 @@ class TestSparseCompressedUnaryUfuncs(TestCase):
 
     @layouts(*COMPRESSED)
     @ops(op for op in unary_ops if op.supports_out)
-    @dtypes(*THOROUGH_DTYPES, torch.int32)
+    @dtypes(torch.float32)
+    def test_out(self, device: str, dtype: torch.dtype, op: OpInfo, layout: torch.layout) -> None:
+        run_check(check_sparse_out, op, sparse_out_inputs(op, device, dtype, layout))
+
+
+class TestSparseCSRUnaryUfuncs(TestCase):
+    """The compressed layouts share their kernels, so one of them has the other kinds of dtype."""
+
+    @parametrize(
+        "op, layout", [row for row in _rows(unary_ops, CSR) if row[0].supports_out], name_fn=_name
+    )
+    @dtypes(torch.bool, torch.int32, torch.bfloat16, torch.float64, torch.complex128)
     def test_out(self, device: str, dtype: torch.dtype, op: OpInfo, layout: torch.layout) -> None:
         run_check(check_sparse_out, op, sparse_out_inputs(op, device, dtype, layout))
 
@@ -219,3 +230,4 @@ class TestSparseCompressedUnaryUfuncs(TestCase):
 instantiate_device_type_tests(TestSparse, globals())
 instantiate_device_type_tests(TestSparseUnaryUfuncs, globals())
 instantiate_device_type_tests(TestSparseCompressedUnaryUfuncs, globals())
+instantiate_device_type_tests(TestSparseCSRUnaryUfuncs, globals())

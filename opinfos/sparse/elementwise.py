@@ -110,7 +110,6 @@ def _other_partners(
 
 
 def with_alpha(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
-    yield from two_operands(op, dtype, layout)
     first, dense = sparse(layout), rand(*PLAIN.shape)
     pairs = {
         "sparse": (first, sparse(layout, Structure(pattern=1))),
@@ -123,6 +122,7 @@ def with_alpha(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     for partner, operands in pairs.items():
         for label, alpha in alphas.items():
             yield SampleInput(f"plain/{partner}/{label}", *operands, alpha=alpha)
+    yield from two_operands(op, dtype, layout)
     # Each of these has a loop of its own.
     for label in ("no-elements", "hybrid", "uncoalesced", "strided-values", "int32-indices"):
         if structure := structures(layout, dtype).get(label):

@@ -156,7 +156,10 @@ def _truths(recipe: Recipe) -> Recipe:
 def along_one_dim(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     for label, structure in structures(layout, dtype).items():
         for name, dim in structure.dims.items():
-            yield SampleInput(f"{label}/{name}", sparse(layout, structure), dim=dim)
+            yield SampleInput(
+                f"{label}/{name}", sparse(layout, structure), dim=dim % len(structure.size)
+            )
+    yield SampleInput("hybrid/dense-dim/from-end", sparse(layout, Structure(dense=(2,))), dim=-1)
     yield SampleInput("plain/columns/far-from-zero", sparse(layout, PLAIN, Domain(991, 999)), dim=1)
     yield SampleInput(
         "plain/columns/far-below-zero", sparse(layout, PLAIN, Domain(-999, -991)), dim=1
