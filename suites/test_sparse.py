@@ -58,7 +58,7 @@ differentiable = [
     if is_inexact(op.result_dtypes(torch.float32)[0]) and Lacks.DERIVATIVES not in op.lacks
 ]
 # These hand their values to a dense kernel or their call to another operator.
-_FORWARDING = ("masked.", "matmul", "select", "hstack", "vstack", "dstack")
+_FORWARDING = ("masked.", "matmul", "nn.functional.linear", "select", "hstack", "vstack", "dstack")
 _WITHOUT_ARGUMENTS = (
     "clone",
     "detach",

@@ -79,7 +79,9 @@ def check_from_dense(tensor: torch.Tensor) -> None:
     dense, form = dense_twin(tensor), read(tensor).format
     options: dict[str, Any] = {"dense_dim": form.dense_dims}
     options |= {"blocksize": form.block} if form.block else {}
-    calls = {"to_sparse(layout=)": lambda: dense.to_sparse(layout=form.layout, **options)}
+    calls: dict[str, Callable[[], torch.Tensor]] = {
+        "to_sparse(layout=)": lambda: dense.to_sparse(layout=form.layout, **options)
+    }
     if form.layout == COO:
         calls["to_sparse(sparse_dim)"] = lambda: dense.to_sparse(form.indexed)
     else:

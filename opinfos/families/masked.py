@@ -25,8 +25,18 @@ from opgrid.opinfos.samples import ErrorInput, SampleInput
 Samples = Iterator[SampleInput]
 
 # The dense operators have the other classes, which test arithmetic that a mask does not change.
-_KEPT_CLASSES = ("peaks", "ties", "nan", "inf", "minus-inf", "all-inf", "int-min", "int-max")
-_KEPT_CLASSES += ("neighbours", "large-mean")
+_KEPT_CLASSES = (
+    "peaks",
+    "ties",
+    "nan",
+    "inf",
+    "minus-inf",
+    "all-inf",
+    "int-min",
+    "int-max",
+    "neighbours",
+    "large-mean",
+)
 
 
 def mask_of(*shape: int) -> Recipe:

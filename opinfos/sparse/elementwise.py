@@ -107,6 +107,20 @@ def _other_partners(
     yield SampleInput("plain/dense/stack", first, rand(2, rows, columns, domain=right))
     transposed = rand(rows, columns, domain=left).then(memory.transposed)
     yield SampleInput("plain/dense-first/transposed", transposed, sparse(layout, PLAIN, right))
+    yield SampleInput("plain/dense-first/gapped", dense.then(memory.gapped), first)
+    yield SampleInput("plain/dense-first/row", rand(columns, domain=left), first)
+    thin = sparse(layout, Structure(shape=(1, columns), block=(1, 1)), left)
+    yield SampleInput("single-row/dense/stretching", thin, dense)
+    if layout == COO:
+        hybrid = sparse(layout, Structure(dense=(2,)), left)
+        block = rand(rows, columns, 2, domain=right)
+        yield SampleInput("hybrid/dense-first/transposed", block.then(memory.transposed), hybrid)
+        yield SampleInput("hybrid/dense/column", hybrid, rand(rows, columns, 1, domain=right))
+        yield SampleInput("hybrid/dense/row", hybrid, rand(2, domain=right))
+        hybrid = sparse(layout, Structure(dense=(1,)), left)
+        yield SampleInput("hybrid/dense/stretching", hybrid, block)
+        split = sparse(layout, Structure(duplicates=True), left)
+        yield SampleInput("uncoalesced/dense/stack", split, rand(2, rows, columns, domain=right))
 
 
 def with_alpha(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
@@ -178,14 +192,14 @@ def _unary(names: str, *refusals: Refusal, **fields: Any) -> dict[str, Support]:
 
 _ADD = (
     Refusal("coo dense|number|scalar", r"add\(sparse, dense\) is not supported"),
-    Refusal("number|scalar|scalar-first|row|column|stack", "to have same size"),
+    Refusal("number|scalar|scalar-first|row|column|stack|stretching", "to have same size"),
     Refusal("one-row|one-zero-dim", "expected sizes of 'self' and 'other' to match"),
     Refusal("one-hybrid", "to have same density"),
     Refusal("coo other-layout", "only supported by strided tensors|unsupported tensor layout"),
     Refusal("csc sparse !self", "expected sparse row compressed tensor layout"),
     Refusal("csr sparse other-dtype", "expected scalar type"),
     Refusal("inplace compressed dense", "tensors do not have is_contiguous"),
-    Refusal("inplace compressed transposed", "out argument must be contiguous"),
+    Refusal("inplace compressed transposed|gapped", "out argument must be contiguous"),
     Refusal("vast csr !self", "too large to fit into a MKL_INT"),
     no_gradient("csc self"),
     no_dtype("coo sparse bool|float16 !no-elements"),
@@ -199,11 +213,11 @@ _MUL = (
     Refusal("blocked sparse|dense", r"expected sparse compressed \(non-block\)"),
     Refusal("one-row", "expects sparse inputs with equal dimensionality"),
     Refusal("one-hybrid", "expected 1 dims but tensor has 2"),
-    Refusal("csr row|column|stack", "operands have incompatible sizes"),
+    Refusal("csr row|column|stack|stretching", "operands have incompatible sizes"),
     Refusal("inplace csr dense-first", "Expected result Tensor to be of format CSR"),
     Refusal("out csc|blocked", "Expected result Tensor to be of format CSR"),
     Refusal("out csr number|scalar|scalar-first", "operands have incompatible sizes"),
-    no_gradient("coo row|stack"),
+    no_gradient("coo row|stack !hybrid"),
     no_gradient("csr dense|dense-first|other-layout !other-dtype"),
     no_gradient("csc|blocked scalar|scalar-first"),
     through_coo(f"csr batched {_NOT_A_NUMBER}"),

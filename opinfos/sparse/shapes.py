@@ -1,6 +1,5 @@
-"""Sparse samples of the operators that move, pick and convert elements."""
+"""Sparse samples of the operators that move and pick elements."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -22,13 +21,19 @@ from opgrid.opinfos.sparse.levels import (
     COO,
     CSC,
     CSR,
-    layout_name,
 )
-from opgrid.opinfos.sparse.refusals import Refusal, no_dtype, no_gradient, no_kernel, through_coo
-from opgrid.opinfos.sparse.structures import PLAIN, THREADED, Structure, sparse, structures
+from opgrid.opinfos.sparse.refusals import Refusal, no_gradient, no_kernel
+from opgrid.opinfos.sparse.structures import (
+    PLAIN,
+    THREADED,
+    Structure,
+    sparse,
+    structures,
+)
 from opgrid.opinfos.sparse.support import (
     Support,
     as_dense,
+    first_sparse,
 )
 
 Samples = Iterator[SampleInput]
@@ -164,6 +169,9 @@ def joined(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     shorter = sparse(layout, Structure(shape=(2, PLAIN.shape[1])))
     if op.name == "cat":
         yield SampleInput("plain/rows/unequal", [shorter, sparse(layout), shorter], -2)
+    if layout == COO:
+        split = sparse(layout, Structure(duplicates=True))
+        yield SampleInput("plain/one-uncoalesced", [sparse(layout), split, sparse(layout)], 0)
     yield SampleInput("plain/alone", [sparse(layout)], 1)
     yield SampleInput("plain/other-dtype", [sparse(layout), sparse(layout).of(torch.int16)], 0)
     yield SampleInput("plain/with-dense", [sparse(layout), rand(*PLAIN.shape)], 0)
@@ -179,43 +187,12 @@ def stacked(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
             )
 
 
-def converted(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
-    wider = torch.complex128 if dtype.is_complex else torch.float64
-    for label, structure in structures(layout, dtype).items():
-        yield SampleInput(f"{label}/copy", sparse(layout, structure), copy=True)
-        yield SampleInput(f"{label}/wider", sparse(layout, structure), dtype=wider)
-        if dtype.is_floating_point and label in ("plain", "uncoalesced"):
-            yield SampleInput(f"{label}/integer", sparse(layout, structure), dtype=torch.int16)
-
-
-def masked_by(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
-    for label, structure in structures(layout, dtype).items():
-        # torch documents that an element which the mask repeats is repeated in the result.
-        once = replace(
-            structure, duplicates=False, unsorted=structure.duplicates or structure.unsorted
-        )
-        mask = sparse(layout, once)
-        yield SampleInput(f"{label}/dense-first", rand(*structure.size), mask)
-        yield SampleInput(f"{label}/sparse", sparse(layout, replace(structure, pattern=1)), mask)
-    transposed = rand(*PLAIN.shape).then(memory.transposed)
-    yield SampleInput("plain/dense-first/transposed", transposed, sparse(layout))
-
-
-def into_blocks(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
-    for label, structure in structures(layout, dtype).items():
-        fitting = tuple(map(math.gcd, (*structure.shape, 1, 1), (3, 2)))
-        own = structure.block if layout in BLOCKED else fitting
-        yield SampleInput(label, sparse(layout, structure), own)
-    yield SampleInput("plain/other-blocks", sparse(layout), (1, 4))
-    yield SampleInput("plain/unfit-blocks", sparse(layout), (4, 4))
-
-
 def _selected_layout(sample: SampleInput) -> torch.layout:
     """A row or column of a compressed matrix is COO, and with no sparse dimension left, strided."""
     x, dim = sample.input, sample.args[0] % sample.input.ndim
     last = x.ndim - x.dense_dim()
     if not last - x.sparse_dim() <= dim < last:
-        return x.layout
+        return first_sparse(sample)
     return COO if x.sparse_dim() > 1 else torch.strided
 
 
@@ -223,18 +200,6 @@ def _transposed_layout(sample: SampleInput) -> torch.layout:
     swapped = {CSR: CSC, CSC: CSR, BSR: BSC, BSC: BSR, COO: COO}
     of_matrix = not sample.args or sample.label.endswith("/matrix")
     return swapped[sample.input.layout] if of_matrix else sample.input.layout
-
-
-def _converting(layout: torch.layout, *refusals: Refusal, **fields: Any) -> Support:
-    if layout != torch.strided:
-        refusals += (no_gradient(f"complex !{layout_name(layout)}"),)
-    return Support(
-        refusals=refusals,
-        samples=into_blocks if layout in BLOCKED else one_operand,
-        result=lambda sample: layout,
-        dense_equivalent=lambda stored, x, *block: x.clone(),
-        **fields,
-    )
 
 
 _SELECT_COPY = (
@@ -256,22 +221,6 @@ _TRANSPOSE = (
     Refusal("compressed mixed", "can only transpose dimensions of the same type"),
 )
 _JOIN = (Refusal("with-dense", "a dense tensor was found at position 1"), no_kernel("out"))
-_SPARSE_MASK = (
-    Refusal("csc sparse !no-elements|empty", "Expected result Tensor to be of format CSR"),
-    Refusal("blocked sparse !no-elements|empty", r"expected sparse compressed \(non-block\)"),
-    through_coo("csr sparse batched !empty"),
-    no_gradient("compressed"),
-    no_dtype("csr sparse bool !no-elements"),
-)
-_TO_COMPRESSED = through_coo("coo batched|vector|no-sparse-dims|zero-dim")
-_TO_BLOCKED = (
-    Refusal("blocked other-blocks|unfit-blocks", "with blocksize changed"),
-    Refusal("unfit-blocks", "must be divisible by given blocksize"),
-    Refusal("csr|csc batched", "for batched inputs is not supported"),
-    no_gradient("csr|csc"),
-    _TO_COMPRESSED,
-)
-
 _coo_only = partial(Support, layouts=(COO,))
 
 SUPPORT = {
@@ -306,21 +255,6 @@ SUPPORT = {
     **dict.fromkeys(
         ("hstack", "vstack", "dstack"), _coo_only(samples=stacked, refusals=(*_JOIN, no_gradient()))
     ),
-    "to": Support(samples=converted),
-    "detach": Support(samples=one_operand),
-    "clone": Support(samples=one_operand),
     "view_as_real": _coo_only(samples=one_operand, refusals=(no_gradient(),)),
     "view_as_complex": _coo_only(samples=pairs, refusals=(no_gradient(),)),
-    "sparse_mask": Support(
-        samples=masked_by,
-        refusals=_SPARSE_MASK,
-        dense_equivalent=lambda stored, x, mask: x.masked_fill(~stored, 0),
-    ),
-    "coalesce": _converting(COO, layouts=(COO,)),
-    "to_dense": _converting(torch.strided, no_gradient("compressed batched")),
-    "to_sparse": _converting(COO, no_gradient("compressed batched")),
-    "to_sparse_csr": _converting(CSR, _TO_COMPRESSED, layouts=(COO, CSR, CSC)),
-    "to_sparse_csc": _converting(CSC, _TO_COMPRESSED, layouts=(COO, CSR, CSC)),
-    "to_sparse_bsr": _converting(BSR, *_TO_BLOCKED),
-    "to_sparse_bsc": _converting(BSC, *_TO_BLOCKED),
 }

@@ -2,8 +2,9 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -227,7 +228,7 @@ def _store(buffers: Buffers, structure: Structure, dtype: torch.dtype, device: s
         buffers = Buffers(
             buffers.format, (buffers.indices[0][:, order],), buffers.values[order], False
         )
-    arranged: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {}
+    arranged: dict[str, Any] = {}
     if structure.strided_indices:
         arranged["indices"] = _by_element if buffers.format.layout == COO else _inset
     if structure.strided_values:

@@ -1,9 +1,15 @@
 """Every operator that takes sparse tensors, by its full name."""
 
 from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.sparse import elementwise, products, reductions, shapes
+from opgrid.opinfos.sparse import conversions, elementwise, products, reductions, shapes
 
-SUPPORT = elementwise.SUPPORT | reductions.SUPPORT | products.SUPPORT | shapes.SUPPORT
+SUPPORT = (
+    elementwise.SUPPORT
+    | reductions.SUPPORT
+    | products.SUPPORT
+    | shapes.SUPPORT
+    | conversions.SUPPORT
+)
 
 
 def with_sparse_support(op: OpInfo) -> OpInfo:
