@@ -127,6 +127,11 @@ def _paired(x: Array, mask: Any) -> Array:
     return pairs
 
 
+def _all_if_none(dim: Any) -> Any:
+    """To torch, an empty tuple of dimensions means all of them."""
+    return None if dim == () else dim
+
+
 def _lines(pairs: Array) -> Iterator[tuple[Array, Array]]:
     lines = pairs.reshape(math.prod(pairs.shape[:-1]), pairs.shape[-1])
     return zip(lines["value"], lines["kept"], strict=True)
@@ -149,7 +154,10 @@ def of_kept(fold: Function, *, is_place: bool = False) -> Function:
         results = [of_line(*line, **options) for line in _lines(pairs)]
         return np.reshape(results, pairs.shape[:-1])
 
-    return lambda x, mask=True, **options: of_lines(_paired(x, mask), **options)
+    def reference(x: Array, dim: Any = None, mask: Any = True, **options: Any) -> Any:
+        return of_lines(_paired(x, mask), _all_if_none(dim), **options)
+
+    return reference
 
 
 def along_kept(walk: Function) -> Function:
@@ -178,8 +186,8 @@ def _zero_unless(defined: Array, result: torch.Tensor) -> Tensors:
 
 
 def zero_for_empty_lines(sample: SampleInput, results: Tensors) -> Tensors:
-    dims = {key: value for key, value in sample.kwargs.items() if key in ("dim", "keepdim")}
-    return _zero_unless(reducing(np.any)(_kept(sample), **dims), *results)
+    dim, keepdim = _all_if_none(sample.kwargs.get("dim")), sample.kwargs.get("keepdim", False)
+    return _zero_unless(reducing(np.any)(_kept(sample), dim, keepdim), *results)
 
 
 def zero_where_left_out(sample: SampleInput, results: Tensors) -> Tensors:

@@ -62,7 +62,8 @@ def summed(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     yield SampleInput("plain/all/wider", tensor, dtype=wider)
     yield SampleInput("plain/rows/keepdim/wider", tensor, dim=0, keepdim=True, dtype=wider)
     yield SampleInput("plain/columns/keepdim/from-end", tensor, dim=-1, keepdim=True)
-    yield SampleInput("plain/both/keepdim/no-dims", tensor, dim=(), keepdim=True)
+    exact = sparse(layout, PLAIN, Domain(1, 1))  # the dense bound does not know `dim=()`
+    yield SampleInput("plain/both/keepdim/no-dims", exact, dim=(), keepdim=True)
     for name, dim, ones in _long_lines(layout, dtype):
         yield SampleInput(f"many-ones/{name}/keepdim", ones, dim=dim, keepdim=True)
         if dim:
