@@ -78,8 +78,8 @@ def _assert_follows(op: OpInfo, sample: SampleInput) -> None:
     targets = [x for x in call.tensors if any(_buffer(x) == _buffer(view) for view in views)]
     for x in targets:
         distinct = x[tuple(slice(None if step else 1) for step in x.stride())]
-        numbers = np.arange(1, distinct.numel() + 1).reshape(distinct.shape)
-        numbers = numbers % 2 if x.dtype == torch.bool else numbers * (1 + 2j)
+        count = np.arange(1, distinct.numel() + 1).reshape(distinct.shape)
+        numbers = count % 2 if x.dtype == torch.bool else count * (1 + 2j)
         distinct.copy_(to_tensor(numbers, x.dtype, x.device))
     expected = baseline(op, call.map(memory.contiguous))
     assert_agree(op, call, views, expected, "the view, after a write to the input,")

@@ -51,7 +51,6 @@ def _strided(*before: Any) -> dict[str, Any]:
         "errors": listed(*errors),
         "strides": lambda sample: sample.args[-1],
         "deterministic": False,
-        "supports_out": False,
     }
 
 
@@ -113,7 +112,8 @@ def _new(name: str, reference: Function, **fields: Any) -> OpInfo:
         dtypes=EVERY_TYPE,
         reference=lambda x, *args: reference(*args),
         lacks=Lacks.DERIVATIVES,
-        **{"supports_out": False} | fields,
+        supports_out=False,
+        **fields,
     )
 
 
@@ -159,7 +159,7 @@ OPS = (
         ),
     ),
     _indefinite("empty", **_sized()),
-    _indefinite("empty_strided", **_strided()),
+    _indefinite("empty_strided", supports_out=False, **_strided()),
     _indefinite(
         "empty_permuted",
         supports_out=False,

@@ -14,7 +14,7 @@ from opgrid.opinfos.inputs.edge_values import edge_values
 from opgrid.opinfos.inputs.listing import listed, refused
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, Function, Lacks, OpInfo, Sampler
-from opgrid.opinfos.promotion import category, to_bool, to_index
+from opgrid.opinfos.promotion import ResultRule, category, to_bool, to_index
 from opgrid.opinfos.recipes import Recipe, rand, values
 from opgrid.opinfos.references.strides import places
 from opgrid.opinfos.samples import SampleInput
@@ -124,7 +124,7 @@ _geometries = _family(
 )
 
 
-def _geometry(name: str, reference: Function, **fields: Any) -> OpInfo:
+def _geometry(name: str, reference: Function, result: ResultRule = to_index) -> OpInfo:
     """The method and its `sym_` operator, asked about a view whose geometry is known."""
 
     def both(x: torch.Tensor, size: Shape, stride: Shape, offset: int) -> Any:
@@ -140,7 +140,7 @@ def _geometry(name: str, reference: Function, **fields: Any) -> OpInfo:
         function=_as_tensor(both),
         reference=lambda x, *geometry: np.array([reference(*geometry)] * 2),
         takes_memory=lambda sample: sample.input.is_contiguous(),
-        **{"result": to_index} | fields,
+        result=result,
     )
 
 

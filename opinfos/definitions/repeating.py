@@ -153,7 +153,7 @@ OPS = (
         "repeat_interleave",
         variant="indices",
         family=copying(counts=lambda n: (values(np.arange(n * WIDTH) % 3),)),
-        dtypes={torch.int32, torch.int64},
+        dtypes=frozenset({torch.int32, torch.int64}),
         reference=lambda counts: np.repeat(np.arange(len(counts)), counts),
         lacks=Lacks.META,
         function=torch.repeat_interleave,  # the method has no such form

@@ -1,6 +1,7 @@
 """Operators that make a tensor from numbers alone."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -29,8 +30,8 @@ def factory(
 ) -> OpInfo:
     """`result` maps the common dtype of a call's numbers to the one it has without `dtype=`."""
     family = Family("factory", samples=listed(), large=large, operands=0, accuracy=accuracy)
-    fields = {"dtypes": EVERY_TYPE, "result": to_default} | fields
-    return OpInfo(name, family=family, reference=anywhere(reference), kwargs=PLACED, **fields)
+    entry = partial(OpInfo, family=family, dtypes=EVERY_TYPE, result=to_default, kwargs=PLACED)
+    return entry(name, reference=anywhere(reference), **fields)
 
 
 def anywhere(function: Function) -> Callable[..., Any]:

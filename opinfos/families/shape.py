@@ -55,9 +55,16 @@ def copying(*, threaded: bool = True, **long_calls: LongCall) -> Family:
 
 def with_copy(op: OpInfo, long: LongCall, **fields: Any) -> tuple[OpInfo, OpInfo]:
     """A view and its `_copy` form, which takes the same calls."""
-    changes = {"function": None, "aliases": (), "supports_out": True, "sharing": Sharing.NEVER}
-    family = copying(rows=long, threaded=False)
-    return op, replace(op, name=f"{op.name}_copy", family=family, **(changes | fields))
+    copy = replace(
+        op,
+        name=f"{op.name}_copy",
+        family=copying(rows=long, threaded=False),
+        function=None,
+        aliases=(),
+        supports_out=True,
+        sharing=Sharing.NEVER,
+    )
+    return op, replace(copy, **fields)
 
 
 def awkward(*shape: int) -> Recipe:
