@@ -62,7 +62,8 @@ def summed(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     yield SampleInput("plain/all/wider", tensor, dtype=wider)
     yield SampleInput("plain/rows/keepdim/wider", tensor, dim=0, keepdim=True, dtype=wider)
     yield SampleInput("plain/columns/keepdim/from-end", tensor, dim=-1, keepdim=True)
-    yield SampleInput("plain/both/keepdim/no-dims", tensor, dim=(), keepdim=True)
+    exact = sparse(layout, PLAIN, Domain(1, 1))  # the dense bound does not know `dim=()`
+    yield SampleInput("plain/both/keepdim/no-dims", exact, dim=(), keepdim=True)
     for name, dim, ones in _long_lines(layout, dtype):
         yield SampleInput(f"many-ones/{name}/keepdim", ones, dim=dim, keepdim=True)
         if dim:
@@ -156,7 +157,10 @@ def _truths(recipe: Recipe) -> Recipe:
 def along_one_dim(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Samples:
     for label, structure in structures(layout, dtype).items():
         for name, dim in structure.dims.items():
-            yield SampleInput(f"{label}/{name}", sparse(layout, structure), dim=dim)
+            yield SampleInput(
+                f"{label}/{name}", sparse(layout, structure), dim=dim % len(structure.size)
+            )
+    yield SampleInput("hybrid/dense-dim/from-end", sparse(layout, Structure(dense=(2,))), dim=-1)
     yield SampleInput("plain/columns/far-from-zero", sparse(layout, PLAIN, Domain(991, 999)), dim=1)
     yield SampleInput(
         "plain/columns/far-below-zero", sparse(layout, PLAIN, Domain(-999, -991)), dim=1
