@@ -1,11 +1,13 @@
 """`[tool.opgrid]`: defaults for `run_tests`, and settings for single suites."""
 
+import argparse
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from opgrid.cli.parsing import sbatch_word
 from opgrid.errors import BadInput, unknown
 from opgrid.harness.spelling import matches, read_toml, strings
 from opgrid.sharding.plan import SuiteSettings
@@ -27,6 +29,7 @@ class Config:
     exclude: tuple[str, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
     suites: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by glob
+    slurm: Mapping[str, Any] = field(default_factory=dict)
 
     def _table_for(self, suite: str) -> dict[str, Any]:
         """Every table whose glob matches applies, the later over the earlier."""
@@ -124,6 +127,22 @@ def _suites(key: str, value: Any) -> dict[str, dict[str, Any]]:
     return tables
 
 
+def _word(key: str, value: Any) -> str:
+    try:
+        return sbatch_word(value)
+    except argparse.ArgumentTypeError as error:
+        raise BadInput(f"{key} {error}") from None
+
+
+_SLURM: dict[str, _Reader] = {
+    **dict.fromkeys(("partition", "account", "time", "memory"), _word),
+    **dict.fromkeys(("gpus", "resumes"), _count(0)),
+    "cpus": _count(1),
+    "options": lambda key, value: {
+        _word(key, name): each if each is True else _word(f"{key}.{name}", each)
+        for name, each in _table(key, value).items()
+    },
+}
 _PER_SUITE: dict[str, _Reader] = {
     **dict.fromkeys(("exclude", "serial", "split", "fork"), _switch),
     "timeout": _seconds,
@@ -139,4 +158,5 @@ _DEFAULTS: dict[str, _Reader] = {
     "exclude": lambda key, value: tuple(map(suite_name, strings(key, value))),
     "environment": _environment,
     "suites": _suites,
+    "slurm": lambda key, value: _read(_SLURM, _table(key, value)),
 }

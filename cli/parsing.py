@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -33,3 +34,10 @@ def at_least(least: int, kind: Callable[[str], float] = int) -> Callable[[str], 
         return value
 
     return number
+
+
+def sbatch_word(value: object) -> str:
+    """It becomes part of a job script, so it must be one plain word."""
+    if type(value) not in (str, int) or not re.fullmatch(r"[\w.,:/@%+&|*=\[\]-]+", str(value)):
+        raise argparse.ArgumentTypeError(f"must be one word without quotes, not {value!r}")
+    return str(value)

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from opgrid.errors import BadInput
+from opgrid.reports import outcomes
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.journal import Event
-from opgrid.reports.run import FAILURES, Run
-
-_BUILD = ("torch", "torch_git", "torch_build")
+from opgrid.reports.run import BUILD_KEYS, FAILURES, Run
 
 
 def read_run(path: Path, *, lock: bool = False) -> Run:
@@ -33,6 +32,14 @@ def failed_tests(previous: Run) -> dict[str, set[str] | None]:
     return failed
 
 
+def known_failures(baseline: Path) -> list[str]:
+    """The tests that fail in the baseline, by their keys."""
+    found = outcomes.read(baseline)
+    if found.damage:
+        raise BadInput(f"--baseline: {found.damage[0]}")
+    return [key for key, result in found.tests.items() if result.outcome in FAILURES]
+
+
 def check_resumable(previous: Run, header: Event) -> None:
     """Results of another selection or build must not be passed off as this run's."""
     if differences := list(_differences(previous.header, json.loads(json.dumps(header)))):
@@ -50,8 +57,10 @@ def _differences(old: Event, new: Event) -> Iterator[str]:
         if files:
             more = f" and {len(files) - 3} more" if len(files) > 3 else ""
             yield f"the selection {word} has {', '.join(sorted(files)[:3])}{more}"
-    pairs = {key: (old["environment"][key], new["environment"][key]) for key in _BUILD}
+    pairs = {key: (old["environment"][key], new["environment"][key]) for key in BUILD_KEYS}
     pairs["the shard"] = old["shard"], new["shard"]
+    if new["shard"][1] > 1:
+        pairs["the durations file"] = old.get("durations"), new["durations"]
     pairs |= {
         f"the selection's {key}": (old["selection"].get(key), new["selection"].get(key))
         for key in {**old["selection"], **new["selection"]}

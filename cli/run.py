@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import os
 import shutil
 import sys
@@ -16,7 +17,7 @@ from opgrid.cli.exit_codes import ExitCode
 from opgrid.cli.verdict import conclude
 from opgrid.errors import BadInput
 from opgrid.harness.flags import FLAGS, REPEATED_IN_RERUNS, as_words
-from opgrid.reports import log
+from opgrid.reports import durations, log
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.journal import Event
 from opgrid.reports.run import Run
@@ -33,7 +34,18 @@ def main(arguments: Sequence[str]) -> ExitCode:
     args = run_options.parse(arguments)
     config = load_config(args.config)
     args.expectations = [*map(str, config.expectations), *(args.expectations or ())]
-    folder = ReportsFolder(args.reports or config.reports)
+    reports = args.reports or config.reports
+    folder = ReportsFolder(
+        reports / "shard-{}-of-{}".format(*args.shard) if args.shard_auto else reports
+    )
+    # Both may lie in the reports folder, so they are read before that is cleared.
+    timings = durations.read(args.durations) if args.durations else None
+    args.known_failures = previous.known_failures(args.baseline) if args.baseline else None
+    if args.slurm and not args.dry_run:
+        from opgrid.cli.cluster import run_on_slurm
+
+        targets.parse_targets(args.paths)
+        return run_on_slurm(args, arguments, config, folder, {"baseline": args.known_failures})
     failed = None
     if args.last_failed:
         last = folder.load()
@@ -54,6 +66,8 @@ def main(arguments: Sequence[str]) -> ExitCode:
             say([f"Interrupted by {signal} before any test was found."])
             return ExitCode.INCOMPLETE
         plan = _plan(args, config, wanted, found, failed, jobs)
+        hints = timings or folder.earlier_durations()
+        plan = dataclasses.replace(plan, durations=timings or plan.durations, hints=hints)
         if failed is not None and not plan.suites:
             say(["No selected test failed in the previous run."])
             return ExitCode.NOTHING_SELECTED
@@ -122,12 +136,14 @@ def _header(
         "suites": {suite.file: targets.command_line_name(suite.path) for suite in plan.suites},
         "selection": {key: value for key, value in selection.items() if value},
         "shard": list(plan.shard),
+        "durations": plan.durations.digest if args.durations else None,
         "jobs": plan.jobs,
         "rerun": rerun,
         "policy": {
             "fail_on_flaky": args.fail_on_flaky or config.fail_on_flaky,
             "strict_expectations": args.strict_expectations,
             "samples": args.sample or [],
+            "baseline": args.known_failures,
         },
     }
 

@@ -1,15 +1,43 @@
 """The command line of `run_tests`."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from opgrid.cli.parsing import Parser, at_least
+from opgrid.cli.parsing import Parser, at_least, sbatch_word
 from opgrid.errors import BadInput
 from opgrid.harness.flags import FLAGS, as_words
+from opgrid.sharding.ci_variables import shard_from
 
 _EPILOG = """Exit codes: 0 no failure, 1 failures, 2 interrupted or incomplete, 3 internal error,
 4 bad input, 5 nothing selected."""
+
+_SLURM_FLAGS: dict[str, dict[str, Any]] = {
+    "--slurm": {
+        "type": at_least(1),
+        "metavar": "N",
+        "help": "run N shards as a job array, and merge",
+    },
+    "--slurm-partition": {"type": sbatch_word, "metavar": "NAME"},
+    "--slurm-account": {"type": sbatch_word, "metavar": "NAME"},
+    "--slurm-time": {
+        "type": sbatch_word,
+        "metavar": "TIME",
+        "help": "for a task (default: 240 minutes)",
+    },
+    "--slurm-cpus": {"type": at_least(1), "metavar": "N", "help": "for a task (default: 1)"},
+    "--slurm-gpus": {"type": at_least(0), "metavar": "N", "help": "for a task (default: 0)"},
+    "--slurm-memory": {"type": sbatch_word, "metavar": "SIZE", "help": "for a task, such as 16G"},
+    "--slurm-resumes": {"type": at_least(0), "metavar": "N", "help": "of a task (default: 3)"},
+}
+# Each flag, and those that cannot be used with it.
+_CONFLICTS = {
+    "resume": ("last_failed", "no_reports", "pdb"),
+    "slurm": ("last_failed", "no_reports", "pdb", "shard", "shard_id", "shard_auto"),
+    "shard_auto": ("shard", "shard_id"),
+}
 
 
 def _parser() -> Parser:
@@ -46,6 +74,13 @@ def _parser() -> Parser:
     add("--shard", nargs=2, type=int, metavar=("I", "N"), help="only part I of N, from 1")
     add("--shard-id", type=int, metavar="I", help="the same, with --num-shards")
     add("--num-shards", type=int, metavar="N", help="the same, with --shard-id")
+    add("--shard-auto", action="store_true", help="the shard that Slurm, GitLab or Buildkite names")
+    add(
+        "--durations",
+        type=Path,
+        metavar="FILE",
+        help="balance the shards by an earlier run's times",
+    )
     add("--last-failed", action="store_true", help="only what failed in the previous run")
     add("--resume", action="store_true", help="only what the previous run did not finish")
     add("--dry-run", action="store_true", help="print the ids of the selected tests; run none")
@@ -78,7 +113,12 @@ def _parser() -> Parser:
         help="settings in place of pyproject.toml's; 'pytorch' is for PyTorch's test folder",
     )
 
+    add = parser.add_argument_group("on a Slurm cluster").add_argument
+    for flag, options in _SLURM_FLAGS.items():
+        add(flag, **options)
+
     add = parser.add_argument_group("reporting").add_argument
+    add("--baseline", type=Path, metavar="DIR", help="fail only on failures that this run lacks")
     add("--reports", type=Path, metavar="DIR", help="where to write (default: test-reports)")
     add("--no-reports", action="store_true", help="leave the reports folder alone")
     add("-v", "--verbose", action="count", default=0, help="print a line for each test")
@@ -89,10 +129,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     split = arguments.index("--") if "--" in arguments else len(arguments)
     args = _parser().parse_intermixed(arguments[:split])
     args.pytest_args = list(arguments[split + 1 :])
+    for one, others in _CONFLICTS.items():
+        for other in others if getattr(args, one) else ():
+            if getattr(args, other):
+                raise BadInput(f"--{one} and --{other} cannot be used together".replace("_", "-"))
     args.shard = _shard(args)
-    for one, other in (("resume", "last_failed"), ("resume", "no_reports"), ("resume", "pdb")):
-        if getattr(args, one) and getattr(args, other):
-            raise BadInput(f"--{one} and --{other.replace('_', '-')} cannot be used together")
     if args.pdb and (args.shard != (1, 1) or args.dry_run):
         raise BadInput("--pdb takes no --shard or --dry-run; name the test as PATH::TEST")
     return args
@@ -103,6 +144,8 @@ def _shard(args: argparse.Namespace) -> tuple[int, int]:
     if separate.count(None) == 1 or (args.shard and None not in separate):
         raise BadInput("give either --shard I N, or both --shard-id I and --num-shards N")
     index, count = args.shard or ((1, 1) if None in separate else separate)
+    if args.shard_auto:
+        index, count = shard_from(os.environ)
     if count < 1:
         raise BadInput(f"the number of shards must be 1 or more, not {count}")
     if not 1 <= index <= count:
@@ -111,6 +154,19 @@ def _shard(args: argparse.Namespace) -> tuple[int, int]:
             f"there is no shard {index} of {count}: shards count from 1 to {count}; did you mean {nearest}?"
         )
     return index, count
+
+
+def for_a_task(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The arguments without those that the submitter sees to, and then those from `--` on."""
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    options, words = [], iter(arguments[:split])
+    for word in words:
+        flag, equals, _ = word.partition("=")
+        if flag not in (*_SLURM_FLAGS, "--reports", "--durations", "--baseline"):
+            options.append(word)
+        elif not equals:
+            next(words)
+    return options, list(arguments[split:])
 
 
 def pytest_arguments(args: argparse.Namespace) -> list[str]:

@@ -1,5 +1,7 @@
 """The end of a run, live or rebuilt from its journal: the last reports and the exit code."""
 
+import contextlib
+import os
 from collections.abc import Iterator
 
 from opgrid.cli.display import Reporting, describe_counts, say
@@ -8,7 +10,9 @@ from opgrid.harness.spelling import device_pattern, matches
 from opgrid.harness.staleness import Stale, Testimony, find_stale
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.log import harmless
+from opgrid.reports.outcomes import key_of
 from opgrid.reports.run import FAILURES, MAXFAIL, Run
+from opgrid.reports.step_summary import step_summary
 from opgrid.reports.text import one_line
 
 _MOST_SHOWN = 100  # of the stale entries; results.json has them all
@@ -25,28 +29,46 @@ def conclude(run: Run, folder: ReportsFolder, display: Reporting, *, kept: bool 
     code, reason = _verdict(run, stale)
     folder.write_results(run, {"exit_code": code, "stale_expectations": stale})
 
-    counts = run.counts()
+    verdict = (
+        f"{describe_counts(run.counts()) or 'No tests'} ({run.seconds:.1f} s). {reason}".strip()
+    )
+    if kept:
+        folder.write_page(run, verdict, good=code == ExitCode.OK)
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with contextlib.suppress(OSError), open(summary, "a", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in step_summary(run, verdict))
+
     more = [f"… and {len(stale) - _MOST_SHOWN} more"] * (len(stale) > _MOST_SHOWN)
-    lines = [
-        *stale[:_MOST_SHOWN],
-        *more,
-        f"{describe_counts(counts) or 'No tests'} ({run.seconds:.1f} s). {reason}",
-    ]
+    lines = [*stale[:_MOST_SHOWN], *more, *_new_failures(run)[:_MOST_SHOWN]]
+    lines += [*run.header.get("problems", ()), verdict]
     lines += [f"The reports are in {folder.path}"] if kept else []
-    say(harmless(one_line(line.strip())) for line in lines)
+    say(harmless(one_line(line)) for line in lines)
     return code
+
+
+def _new_failures(run: Run) -> list[str]:
+    """A line for each failure that the baseline, if there is one, does not have."""
+    if (baseline := run.header["policy"].get("baseline")) is None:
+        return []
+    known = set(baseline)
+    failing = (suite.id_of(test) for suite, test in run.entries() if test.outcome in FAILURES)
+    return [f"Not in the baseline: {name}" for name in failing if key_of(name) not in known]
 
 
 def _verdict(run: Run, stale: list[str]) -> tuple[ExitCode, str]:
     counts, policy = run.counts(), run.header["policy"]
     failed = not FAILURES.isdisjoint(counts)
+    if run.header.get("problems") and run.stopped != MAXFAIL:
+        return ExitCode.INCOMPLETE, "The shards do not make a whole run."
     if run.stopped == MAXFAIL:
         return ExitCode.FAILURES, "Stopped by --maxfail."
     if not run.complete:
         cause = f"was interrupted by {run.stopped}" if run.stopped else "is incomplete"
         return ExitCode.INCOMPLETE, f"The run {cause}; finish it with --resume."
-    if failed:
+    if failed and policy.get("baseline") is None:
         return ExitCode.FAILURES, ""
+    if new := _new_failures(run):
+        return ExitCode.FAILURES, f"Failures that the baseline lacks: {len(new):,}."
     if policy["fail_on_flaky"] and "flaky" in counts:
         return ExitCode.FAILURES, "Flaky tests fail under --fail-on-flaky."
     if policy["strict_expectations"] and stale:
@@ -60,7 +82,7 @@ def _verdict(run: Run, stale: list[str]) -> tuple[ExitCode, str]:
             ExitCode.NOTHING_SELECTED,
             f"No sample ran for --sample {' '.join(policy['samples'])}.",
         )
-    return ExitCode.OK, ""
+    return ExitCode.OK, "The baseline has each of the failures." * failed
 
 
 def _idle_devices(run: Run) -> list[str]:

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from opgrid.errors import BadInput
-from opgrid.reports import log
+from opgrid.reports import durations, log
 from opgrid.reports.journal import Event
 from opgrid.reports.junit import write_junit
+from opgrid.reports.page import write_page
 from opgrid.reports.run import Run, Suite
 from opgrid.reports.summary import write_summary
 from opgrid.reports.text import one_line
@@ -58,14 +59,27 @@ class ReportsFolder:
             raise self._unwritable(error) from None
 
     def remove_views(self) -> None:
-        """Remove what any run has written here, except the journal, and nothing else."""
+        """Remove what any run has written here, and nothing else. The journal and the durations stay."""
         (self.path / "results.json").unlink(missing_ok=True)
+        if self._has_our_page():
+            (self.path / "index.html").unlink()
         for file in [*self.path.glob("*_.log"), *self.path.glob("python-pytest/*/*.xml")]:
             name = _OUR_NAMES.fullmatch(file.name)
             if name and name[2] == _signed(name[1], name[2][:8]):
                 file.unlink()
                 if file.suffix == ".xml" and not any(file.parent.iterdir()):
                     file.parent.rmdir()
+
+    def _has_our_page(self) -> bool:
+        with contextlib.suppress(OSError), (self.path / "index.html").open("rb") as page:
+            return b"<title>opgrid: " in page.read(1000)
+        return False
+
+    def earlier_durations(self) -> durations.Durations:
+        """Those of the runs before. They only order the work, so a damaged file is no error."""
+        with contextlib.suppress(BadInput):
+            return durations.read(self.path / durations.NAME)
+        return durations.Durations()
 
     def xml_path(self, run: Run, suite: Suite) -> Path:
         stem, mark = _stem_and_mark(run, suite)
@@ -95,6 +109,13 @@ class ReportsFolder:
     def write_results(self, run: Run, extra: Mapping[str, Any]) -> None:
         with self._replacing(self.path / "results.json") as file:
             write_summary(file, run, extra)
+        earlier = self.earlier_durations()
+        with self._replacing(self.path / durations.NAME) as file:
+            durations.write(file, run, earlier)
+
+    def write_page(self, run: Run, verdict: str, *, good: bool) -> None:
+        with self._replacing(self.path / "index.html") as file:
+            write_page(file, run, verdict, good)
 
     @contextlib.contextmanager
     def _replacing(self, path: Path) -> Iterator[IO[str]]:

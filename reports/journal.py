@@ -22,8 +22,12 @@ class Journal:
         self._reader: BinaryIO | None = None
 
     def replay(self) -> Iterator[tuple[Event, int]]:
-        """Each event and its offset. A damaged line is passed over: its test has then not run."""
+        """Each event and its offset. A damaged line is passed over: its test has then not run.
+
+        A second call goes on where the first ended.
+        """
         with self.path.open("rb") as file:
+            file.seek(self._end)
             for line in file:
                 if not line.endswith(b"\n"):
                     return

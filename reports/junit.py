@@ -26,13 +26,17 @@ def write_junit(file: IO[str], run: Run, suite: Suite) -> None:
     file.write("</testsuite>\n</testsuites>\n")
 
 
-def _case(run: Run, suite: Suite, test: Test) -> TestCase:
-    path, bracket, parameters = (test.name or suite.file).partition("[")
+def junit_names(file: str, test: str) -> tuple[str, str]:
+    """The `classname` and the `name`, as pytest makes them."""
+    path, bracket, parameters = (test or file).partition("[")
     *classes, name = path.split("::")
-    classname = ".".join([suite.name.replace("/", "."), *classes])
-    case = TestCase(
-        one_line(name + bracket + parameters), one_line(classname), round(test.seconds, 4)
-    )
+    classname = ".".join([file.removesuffix(".py").replace("/", "."), *classes])
+    return one_line(classname), one_line(name + bracket + parameters)
+
+
+def _case(run: Run, suite: Suite, test: Test) -> TestCase:
+    classname, name = junit_names(suite.file, test.name)
+    case = TestCase(name, classname, round(test.seconds, 4))
     outcome = test.outcome
     if outcome == "passed" and test.attempts[0].offset is None and not test.properties:
         return case

@@ -1,9 +1,10 @@
 """A run as its journal tells it. The same events build it while it runs and afterwards."""
 
+import hashlib
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ WHOLE_FILE = ""
 
 MAXFAIL = "maxfail"  # the reason for a stop that is not a signal
 
+BUILD_KEYS = ("torch", "torch_git", "torch_build")  # of the environment
+
 _TEXTS = ("message", "details", "output", "properties")
 
 
@@ -31,6 +34,8 @@ class Attempt:
     outcome: str
     seconds: float
     offset: int | None  # of its event, if that holds any text
+    worker: str = ""
+    began: float = 0  # seconds since 1970
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class Suite:
     listed: bool = False
     closed: bool = False
     selected: int = 0  # in all shards together
+    digest: str = ""  # of the names of those
     notes: Mapping[str, Any] = field(default_factory=dict)
     warnings: Counter[str] = field(default_factory=Counter)
 
@@ -117,6 +123,7 @@ class Run:
         self.stopped: str | None = None  # why the run ended early
         self.seconds = 0.0
         self.stale: list[Event] = []  # expectation entries
+        self._starts: dict[tuple[str, str], tuple[str, float]] = {}  # of the tests that are running
 
     @classmethod
     def start(cls, path: Path, header: Event) -> "Run":
@@ -154,11 +161,21 @@ class Run:
                 tests, name = self.suites[event["suite"]].tests, event["test"]
                 test = tests.get(name) or tests.setdefault(name, Test(name))
                 told = offset if any(map(event.get, _TEXTS)) else None
-                test.attempts += (Attempt(sys.intern(event["outcome"]), event["seconds"], told),)
+                start = self._starts.pop((event["suite"], name), ("", 0))
+                outcome = sys.intern(event["outcome"])
+                test.attempts += (Attempt(outcome, event["seconds"], told, *start),)
                 test.done = event["final"]
+            case "start":
+                worker = (
+                    f"{event['shard']}.{event['worker']}" if "shard" in event else event["worker"]
+                )
+                self._starts[event["suite"], event["test"]] = sys.intern(str(worker)), event["time"]
+            case "unaccounted":
+                self.suites[event["suite"]].tests.setdefault(WHOLE_FILE, Test(WHOLE_FILE))
             case "listed":
                 suite = self.suites[event["suite"]]
                 suite.listed, suite.selected, suite.notes = True, event["selected"], event["notes"]
+                suite.digest = event.get("digest", "")
                 for name, properties in event["tests"]:
                     suite.tests.setdefault(name, Test(name, _shared(properties)))
             case "warning":
@@ -194,7 +211,13 @@ class Run:
 
     @property
     def complete(self) -> bool:
-        return all(suite.complete for suite in self.suites.values())
+        proven = not self.header.get("problems")
+        return proven and all(suite.complete for suite in self.suites.values())
+
+
+def digest_of(names: Iterable[str]) -> str:
+    text = "\0".join(sorted(names)).encode(errors="surrogatepass")
+    return hashlib.blake2s(text, digest_size=8).hexdigest()
 
 
 def _shared(properties: Mapping[str, Any]) -> Mapping[str, Any] | None:

@@ -22,6 +22,7 @@ def write_summary(file: IO[str], run: Run, extra: Mapping[str, Any]) -> None:
         "format": FORMAT,
         "complete": run.complete,
         "stopped": run.stopped,
+        "problems": run.header.get("problems", []),
         "shard": run.header["shard"],
         "seconds": round(run.seconds, 3),
         "environment": run.header["environment"],

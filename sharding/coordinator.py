@@ -6,14 +6,16 @@ import time
 from dataclasses import dataclass
 from typing import Protocol
 
-from opgrid.reports.run import FAILURES, MAXFAIL, WHOLE_FILE, Run, Suite, Test
+from opgrid.reports.durations import Durations
+from opgrid.reports.run import FAILURES, MAXFAIL, WHOLE_FILE, Run, Suite, Test, digest_of
 from opgrid.sharding.channel import Message
-from opgrid.sharding.plan import Plan, SuitePlan, loading_limit, shard_of
+from opgrid.sharding.plan import Plan, SuitePlan, loading_limit
 from opgrid.sharding.preloads import preloads
 from opgrid.sharding.processes import Child, Processes, describe_exit
 from opgrid.sharding.resources import visible_gpus
 from opgrid.sharding.scheduler import Close, Dismiss, Launch, Scheduler
 from opgrid.sharding.servers import Servers
+from opgrid.sharding.shards import Shards, slow_tests_first, slowest_files_first
 
 # After a stop: for workers to tear down their fixtures, and for other files to be listed.
 _STOP_SECONDS = 3
@@ -46,8 +48,13 @@ class Coordinator:
     ) -> None:
         self._plan, self._run, self._watcher = plan, run, watcher
         self._processes, self._servers = processes, servers
-        self._positions = {suite.file: position for position, suite in enumerate(plan.suites)}
-        todo = [suite for suite in plan.suites if not run.suites[suite.file].complete]
+        self._suites = {suite.file: suite for suite in plan.suites}
+        splits = {suite.file: suite.settings.split for suite in plan.suites}
+        self._shards = Shards(plan.shard[1], splits, plan.durations)
+        # One worker gains nothing by another order, and some suites depend on theirs.
+        self._hints = plan.hints if plan.jobs > 1 else Durations()
+        files = slowest_files_first(self._suites, self._hints)
+        todo = [self._suites[file] for file in files if not run.suites[file].complete]
         self._preloads = dict(
             zip([s.file for s in todo], preloads([s.path for s in todo]), strict=True)
         )
@@ -112,8 +119,7 @@ class Coordinator:
         for action in self._scheduler.next_actions():
             match action:
                 case Launch(process, file):
-                    plan = self._plan.suites[self._positions[file]]
-                    self._tasks[process] = _Task(action, plan, self._run.suites[file])
+                    self._tasks[process] = _Task(action, self._suites[file], self._run.suites[file])
                 case Dismiss(process):
                     self._dismiss(self._tasks[process])
                 case Close(file):
@@ -202,26 +208,27 @@ class Coordinator:
 
     def _collected(self, task: _Task, child: Child, message: Message) -> None:
         suite, settings = task.suite, task.plan.settings
-        position, shard = self._positions[suite.file], self._plan.shard
+        index = self._plan.shard[0]
         todo: list[tuple[str, bool]] = []
         if suite.file not in self._listed:
             self._listed.add(suite.file)
             found = {name: (serial, properties) for name, serial, properties in message["tests"]}
             selected = task.plan.select(list(found))
-            names = shard_of(selected, position, shard, settings.split)
+            names = self._shards.part(suite.file, selected, index)
             listing = {
                 "tests": [(name, found[name][1]) for name in names],
                 "notes": message["notes"],
+                "digest": digest_of(selected),
             }
             self._run.record(
                 {"event": "listed", "suite": suite.file, "selected": len(selected), **listing}
             )
+            if settings.split:
+                names = slow_tests_first(names, self._hints.suites.get(suite.file, {}))
             todo = [(n, found[n][0] or settings.serial) for n in names if not suite.tests[n].done]
         # Every shard reports a failure, since it may be the only one to meet it.
         problem = message["problem"]
-        if problem and (
-            problem["outcome"] in FAILURES or shard_of([WHOLE_FILE], position, shard, False)
-        ):
+        if problem and (problem["outcome"] in FAILURES or index == 1):
             self._record_for_file(suite, problem)
         hosts = self._scheduler.collected(task.launch.process, todo, forkable=message["forkable"])
         task.doing = "outside any test"

@@ -1,10 +1,11 @@
-"""What to run and how, and which part of it belongs to a shard."""
+"""What to run and how."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from opgrid.errors import unknown
+from opgrid.reports.durations import Durations
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,8 @@ class Plan:
     suites: Sequence[SuitePlan]
     pytest_args: Sequence[str] = ()
     shard: tuple[int, int] = (1, 1)
+    durations: Durations = field(default_factory=Durations)  # what the shards are balanced by
+    hints: Durations = field(default_factory=Durations)  # what the work is ordered by
     jobs: int = 1
     reruns: int = 2
     maxfail: int = 0
@@ -50,17 +53,3 @@ def loading_limit(timeout: float, *, cold: bool = False) -> float:
 
 def _selects(selector: str, name: str) -> bool:
     return name == selector or name.startswith((f"{selector}::", f"{selector}["))
-
-
-def shard_of(names: Sequence[str], position: int, shard: tuple[int, int], split: bool) -> list[str]:
-    """The shard's part of the suite at `position` in the plan, in the suite's own order.
-
-    Tests are dealt out by sorted name, since some suites are collected in another order in each
-    process. Each suite starts one shard further on, which evens out the remainders.
-    """
-    index, count = shard
-    first = (index - 1 - position) % count
-    if count == 1 or not split:
-        return list(names) if first == 0 else []
-    mine = set(sorted(names)[first::count])
-    return [name for name in names if name in mine]

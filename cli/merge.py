@@ -1,0 +1,70 @@
+"""Join the reports of shards, prove that each test ran exactly once, and exit with the verdict."""
+
+import argparse
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from opgrid.cli.display import BuildLog
+from opgrid.cli.exit_codes import ExitCode
+from opgrid.cli.previous import read_run
+from opgrid.cli.verdict import conclude
+from opgrid.errors import BadInput
+from opgrid.reports.folder import ReportsFolder
+from opgrid.reports.merge import Merge
+from opgrid.reports.run import Run
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    text = "reports folders, or folders that hold them"
+    parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help=text)
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT")
+    parser.add_argument("-v", "--verbose", action="store_true", help="print a line for each test")
+
+
+def run(args: argparse.Namespace) -> int:
+    found = [each for folder in args.folders for each in _reports_in(folder, args.output)]
+    if any(folder.resolve() == args.output.resolve() for folder in found):
+        raise BadInput(f"{args.output} is one of the shards; choose another --output")
+    output = ReportsFolder(args.output)
+    return merge(found, output, verbose=args.verbose)
+
+
+def _reports_in(folder: Path, output: Path) -> Iterator[Path]:
+    """Those in `shard-I-of-N/`, as `--shard-auto` or a CI's download of artifacts leaves them."""
+    journal = ReportsFolder(Path()).journal
+    inner = (
+        path.parents[1] for depth in ("*", "*/*") for path in folder.glob(f"{depth}/{journal}")
+    )
+    below = sorted(each for each in inner if each.resolve() != output.resolve())
+    is_shard = ReportsFolder(folder).journal.is_file() and folder.resolve() != output.resolve()
+    yield from [folder] if is_shard or not below else below
+
+
+def merge(
+    folders: Sequence[Path],
+    output: ReportsFolder,
+    *,
+    verbose: bool,
+    problems: Sequence[str] = (),
+    policy: Mapping[str, Any] = {},
+) -> ExitCode:
+    shards: dict[str, Run] = {}
+    unreadable = []
+    for folder in folders:
+        try:
+            shards[f"{folder} (again)" if str(folder) in shards else str(folder)] = read_run(folder)
+        except BadInput as error:
+            unreadable.append(f"{error}.")
+    if not shards:
+        raise BadInput(" ".join([*problems, *unreadable[:1]]))
+    merging = Merge(shards, [*problems, *unreadable])
+    output.lock()
+    header = merging.header()
+    merged = output.start(header | {"policy": {**header["policy"], **policy}})
+    for count, event in enumerate(merging.events()):
+        merged.record(event)
+        if count % 1024 == 0:
+            merged.journal.flush()
+    merged.journal.flush()
+    return conclude(merged, output, BuildLog(merged, output, verbose=verbose, kept=True))

@@ -1,0 +1,103 @@
+"""`index.html`: one file for people, with its data, style and script inside."""
+
+import html
+import json
+import string
+from collections import defaultdict
+from collections.abc import Iterator
+from importlib import resources
+from typing import IO, Any
+
+from opgrid.reports.causes import failures_by_cause
+from opgrid.reports.run import OUTCOMES, Run, Suite, Test
+from opgrid.reports.text import visible
+
+_AXES = ("op", "device", "dtype", "layout")
+_MOST_TEXT = 20 * 2**20  # characters of tracebacks and output; past that, only messages
+_SHORT = 300
+
+
+def write_page(file: IO[str], run: Run, verdict: str, good: bool) -> None:
+    """The script builds the page through `textContent` alone, so no text can become markup."""
+    files = resources.files(__package__) / "assets"
+    style, script, frame = (
+        (files / f"page.{each}").read_text("utf-8") for each in ("css", "js", "html")
+    )
+    head, tail = frame.split("$data")
+    facts = {"started": run.header["started"], **run.header["environment"]}
+    facts["shard"] = "{} of {}".format(*run.header["shard"])
+    if merged := run.header.get("merged"):
+        facts["shard"] = f"all {merged}, merged"
+    notes = [*run.header.get("problems", ()), *(entry["line"] for entry in run.stale[:100])]
+    file.write(
+        string.Template(head).substitute(
+            style=style,
+            state="good" if good else "bad",
+            title="Passed" if good else "Failed" if run.complete else "Incomplete",
+            verdict=_escaped(verdict),
+            notes="".join(f"<li>{_escaped(note)}</li>" for note in notes),
+            environment="".join(
+                f"<div><dt>{_escaped(key)}</dt><dd>{_escaped(value)}</dd></div>"
+                for key, value in facts.items()
+                if value is not None
+            ),
+        )
+    )
+    # Within a script element, only `<` can begin anything.
+    file.writelines(part.replace("<", r"\u003c") for part in _data(run))
+    file.write(string.Template(tail).substitute(script=script))
+
+
+def _escaped(value: object) -> str:
+    return html.escape(visible(str(value)))
+
+
+def _data(run: Run) -> Iterator[str]:
+    """A row for each test, in which a text that many tests share is its number in `words`."""
+    words: dict[str, int] = defaultdict(lambda: len(words))
+    words[""] = 0
+    causes = failures_by_cause(run)
+    rows = {id(test): 0 for tests in causes.values() for _, test in tests}
+    yield '{"tests":['
+    for position, (suite, test) in enumerate(run.entries()):
+        if id(test) in rows:
+            rows[id(test)] = position
+        outcome, last = test.outcome, test.attempts[-1] if test.attempts else None
+        row = [
+            words[suite.file],
+            visible(test.name),
+            OUTCOMES.index(outcome),
+            round(test.seconds, 3),
+        ]
+        row += [words[last.worker], last.began, round(last.seconds, 3)] if last else [0, 0, 0]
+        told = run.story(test.decisive).message if outcome != "passed" else ""
+        row.append(words[told.partition("\n")[0][:_SHORT]])
+        if test.properties:
+            row += [words[str(test.properties.get(axis, ""))] for axis in _AXES]
+        yield "," * bool(position) + json.dumps(row, separators=(",", ":"))
+    yield f'],"words":{json.dumps(list(map(visible, words)))},"outcomes":{json.dumps(OUTCOMES)}'
+    groups = [[visible(cause), [rows[id(t)] for _, t in tests]] for cause, tests in causes.items()]
+    yield f',"causes":{json.dumps(groups)},"stories":{{'
+    # The first test of every cause is told in full before the second of any.
+    turns = sorted(
+        (turn, rows[id(t)], s, t) for tests in causes.values() for turn, (s, t) in enumerate(tests)
+    )
+    budget = _MOST_TEXT
+    for position, (_, row_number, suite, test) in enumerate(turns):
+        if budget > 0:
+            story = json.dumps(_story(run, suite, test))
+            budget -= len(story)
+            yield f'{"," * bool(position)}"{row_number}":{story}'
+    yield "}}"
+
+
+def _story(run: Run, suite: Suite, test: Test) -> dict[str, Any]:
+    attempts = []
+    for attempt in test.attempts:
+        story = run.story(attempt)
+        texts = visible(story.details or story.message), visible(story.output)
+        attempts.append([attempt.outcome, round(attempt.seconds, 3), *texts])
+    return {
+        "rerun": visible(run.rerun_command(suite, test, run.story(test.decisive))),
+        "attempts": attempts,
+    }

@@ -1,0 +1,157 @@
+"""Shards as the tasks of a Slurm job array, each submitted again until it is finished."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opgrid.errors import BadInput
+
+_POLL_SECONDS = float(os.environ.get("OPGRID_SLURM_POLL_SECONDS", "10"))
+_WARNING_SECONDS = 30  # before its time limit, a task is told to stop; the runner needs ten
+_SILENT_POLLS = 60  # a controller may be away for a while
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2)
+_INCOMPLETE, _USAGE = 2, 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    partition: str | None = None
+    account: str | None = None
+    time: str = "240"  # in any form that sbatch takes
+    cpus: int = 1
+    gpus: int = 0
+    memory: str | None = None
+    resumes: int = 3
+    options: Mapping[str, str] = field(default_factory=dict)  # any other option of sbatch
+
+
+@dataclass
+class Task:
+    """One shard. Its command resumes from its journal, so it can be run any number of times."""
+
+    command: Sequence[str]
+    folder: Path  # its own, for its reports and for how it ended
+    job: str | None = None  # while it is in the queue
+    submissions: int = 0
+
+    @property
+    def starts(self) -> int:
+        """Slurm requeues a task by itself as well, as when it is preempted."""
+        with contextlib.suppress(OSError):
+            return max(self.submissions, (self.folder / "starts").stat().st_size)
+        return self.submissions
+
+    @property
+    def ending(self) -> tuple[int, str] | None:
+        """The exit code and the last words of its latest start, unless that was killed."""
+        with contextlib.suppress(OSError, ValueError):
+            code, _, words = (self.folder / "ending").read_text().partition("\n")
+            return int(code), words.strip()
+        return None
+
+    @property
+    def finished(self) -> bool:
+        return self.ending is not None and self.ending[0] != _INCOMPLETE
+
+
+def run_task(command: Sequence[str], folder: Path, most_starts: int) -> None:
+    """What runs on the node. submitit's own handlers would requeue without a word to the runner."""
+    with (folder / "starts").open("a") as starts:
+        starts.write(".")
+        if starts.tell() > most_starts:
+            return
+    (folder / "ending").unlink(missing_ok=True)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as runner:
+        for stop in _STOPS:
+            signal.signal(stop, lambda number, frame: runner.send_signal(number))
+        words = runner.communicate()[1]
+    print(words, file=sys.stderr)
+    if runner.returncode >= 0:
+        (folder / "ending").write_text(f"{runner.returncode}\n{words[-2000:]}")
+
+
+class Array:
+    def __init__(self, tasks: Sequence[Task], settings: Settings, logs: Path) -> None:
+        try:
+            import submitit
+
+            self._executor = submitit.SlurmExecutor(logs, max_num_timeout=0)
+        except ImportError:
+            raise BadInput("--slurm needs submitit: pip install submitit") from None
+        except RuntimeError:
+            raise BadInput("--slurm needs Slurm's commands, and there is no srun on PATH") from None
+        self.tasks, self._most_starts = tasks, settings.resumes + 1
+        self._executor.update_parameters(
+            job_name="opgrid",
+            partition=settings.partition,
+            account=settings.account,
+            time=settings.time,
+            cpus_per_task=settings.cpus,
+            gres=f"gpu:{settings.gpus}" if settings.gpus else None,
+            mem=settings.memory,
+            signal_delay_s=_WARNING_SECONDS,
+            array_parallelism=len(tasks),
+            stderr_to_stdout=True,
+            additional_parameters=dict(settings.options),
+        )
+
+    def run(self, tell: Callable[[str], None], tick: Callable[[], None]) -> None:
+        """Until every task has finished or used up its starts. On any error, the rest is cancelled."""
+        try:
+            silent = 0
+            while self._submit(tell) or any(task.job for task in self.tasks):
+                time.sleep(_POLL_SECONDS)
+                queued = self._queued()
+                silent = silent + 1 if queued is None else 0
+                if silent > _SILENT_POLLS:
+                    raise OSError("squeue has not answered for too long")
+                for task in self.tasks:
+                    if queued is not None and task.job not in queued:
+                        task.job = None
+                    if (ending := task.ending) and ending[0] == _USAGE:
+                        raise BadInput(ending[1].rpartition("error: ")[2])
+                tick()
+        finally:
+            self._cancel()
+
+    def _submit(self, tell: Callable[[str], None]) -> bool:
+        idle = (task for task in self.tasks if not (task.job or task.finished))
+        if not (due := [task for task in idle if task.starts < self._most_starts]):
+            return False
+        arguments = [(list(task.command), task.folder, self._most_starts) for task in due]
+        # Until its id is known, a job could not be cancelled.
+        unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+        try:
+            jobs = self._executor.map_array(run_task, *zip(*arguments, strict=True))
+            for task, job in zip(due, jobs, strict=True):
+                if task.submissions:
+                    tell(f"{task.folder.name} did not finish, and resumes as job {job.job_id}.")
+                task.job, task.submissions = job.job_id, task.starts + 1
+        except RuntimeError as error:
+            said = [line for line in str(error).splitlines() if line.startswith("sbatch:")]
+            raise BadInput(" ".join(said) or str(error)) from None
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
+        if all(task.submissions == 1 for task in due):
+            tell(f"Submitted {len(due)} shards as job {jobs[0].job_id.partition('_')[0]}.")
+        return True
+
+    def _queued(self) -> set[str] | None:
+        """submitit asks `sacct`, which a cluster without accounting does not have."""
+        command = ["squeue", f"--user={os.getuid()}", "--name=opgrid", "--array", "-h", "-o", "%i"]
+        answer = subprocess.run(command, capture_output=True, text=True, check=False)
+        return None if answer.returncode else set(answer.stdout.split())
+
+    def _cancel(self) -> None:
+        """Wait a little for the tasks to write their reports."""
+        if jobs := {task.job for task in self.tasks if task.job}:
+            subprocess.run(["scancel", *jobs], capture_output=True, check=False)
+            deadline = time.monotonic() + _WARNING_SECONDS
+            while jobs & (self._queued() or set()) and time.monotonic() < deadline:
+                time.sleep(0.5)
