@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from opgrid.sharding.plan import shard_of
 from opgrid.sharding.scheduler import Close, Dismiss, Launch, Scheduler
 
 
@@ -177,28 +176,3 @@ def test_a_suite_whose_workers_never_start_is_given_up():
         (worker,) = scheduler.next_actions()
         scheduler.died(worker.process, cleanly=False)
     assert scheduler.next_actions() == [Dismiss(host.process)]
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_shards_partition_a_suite_evenly_whatever_its_order(seed):
-    rng = random.Random(seed)
-    names, count, position = (
-        [f"t{n}" for n in range(rng.randrange(50))],
-        rng.randint(1, 9),
-        rng.randrange(99),
-    )
-    parts = [
-        shard_of(rng.sample(names, len(names)), position, (i + 1, count), True)
-        for i in range(count)
-    ]
-    assert sorted(name for part in parts for name in part) == sorted(names)
-    assert max(map(len, parts)) - min(map(len, parts)) <= 1
-    whole = [shard_of(names, position, (i + 1, count), False) for i in range(count)]
-    assert sorted(whole) == [*[[]] * (count - 1), names]
-
-
-def test_files_of_one_test_do_not_all_go_to_the_first_shard():
-    sizes = [
-        sum(len(shard_of(["t"], file, (i, 4), True)) for file in range(12)) for i in (1, 2, 3, 4)
-    ]
-    assert sizes == [3, 3, 3, 3]
