@@ -1,5 +1,7 @@
 """In place of PyTorch's run_test.py: EasyBuild's own parsers read the log and the XML."""
 
+from pathlib import Path
+
 from easybuild.easyblocks.p import pytorch as easyblock
 from projects import wait_until
 
@@ -32,6 +34,16 @@ MIXED = """
 def read(result):
     suites = easyblock.get_test_results(result.project.path / "test-reports")
     return easyblock.parse_test_log(result.out), suites
+
+
+def test_the_runtest_line_of_the_example_works(project):
+    settings = {}
+    exec((Path(__file__).parents[1] / "examples/ci/easybuild.eb").read_text(), settings)
+    project.write("test/test_good.py", "def test_good(): pass")
+    project.write("test/test_excluded.py", "raise SystemExit")
+    done = project.shell(settings["runtest"] % {"excluded_tests": "-x test_excluded"})
+    assert done.code == 0, done.out + done.err
+    assert easyblock.get_test_results(project.path / "test/test-reports").keys() == {"test_good"}
 
 
 def test_totals_suites_and_names_are_read_right(project):

@@ -86,8 +86,7 @@ def test_the_slowest_shard_is_near_the_ideal_even_when_the_tests_have_changed(se
     one_file = {"test_0.py": {f"t{n}": 1 for n in range(40)}}
     assert excess(4, one_file, {"test_0.py": {**one_file["test_0.py"], "giant": 500}}) < 0.01
     assert excess(8, a_giant_gone, a_giant_gone) < 0.01
-    a_new_file = {file: tests for file, tests in work.items() if file != "test_1.py"}
-    assert excess(8, work, a_new_file) < 0.06
+    assert excess(8, work | {"new.py": {f"t{n}": 0.5 for n in range(400)}}, work) < 0.05
 
 
 def test_a_file_that_is_not_split_weighs_what_its_tests_do():
