@@ -43,7 +43,7 @@ def run_on_slurm(
     _prepare(args, tasks, work)
 
     problems = []
-    for stop in (signal.SIGTERM, signal.SIGHUP):
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
     try:
         array.run(lambda line: say([line]), _Progress(tasks).show)
