@@ -175,13 +175,11 @@ def _kernel(name: str, function: Function, reference: Function, **fields: Any) -
 
 
 def _training_kernel(name: str, function: Function, **fields: Any) -> OpInfo:
-    fields |= {"differentiated": first_output, "result": lambda dtype: (dtype,) * 3}
-    return _kernel(name, _on_copies(function, 3), _native_training, **fields)
+    function = _on_copies(function, 3)
+    return _kernel(name, function, _native_training, differentiated=first_output, **fields)
 
 
-_statistics = partial(
-    _public, variant="statistics", result=lambda dtype: (dtype, dtype), lacks=Lacks.DERIVATIVES
-)
+_statistics = partial(_public, variant="statistics", lacks=Lacks.DERIVATIVES)
 _batch_norm = partial(functional.batch_norm, training=True)
 
 OPS = (
@@ -213,6 +211,7 @@ OPS = (
         "instance_norm",
         _instances,
         _training(instance_moments),
+        variant="training",
         function=_on_copies(functional.instance_norm),
         samples=_without_statistics,
         edge_cases=_empty_batch,

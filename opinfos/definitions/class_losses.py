@@ -144,7 +144,8 @@ def _projected(calls: Calls) -> Calls:
 def _in_chunks(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
     rows = max(2, shape[0] // 9)
     calls = _projected(_indices)(x, shape)
-    for call, policy in zip(calls, ("auto", "accurate", "compact"), strict=True):
+    policies: tuple[Any, ...] = ("auto", "accurate", "compact")
+    for call, policy in zip(calls, policies, strict=True):
         options = torch.nn.LinearCrossEntropyOptions(
             allow_retain_graph=True, batch_chunk_size=rows, chunking_method=None, acc_policy=policy
         )

@@ -128,7 +128,7 @@ _entry = partial(
 )
 
 OPS = (
-    _entry(**judged_by(_ctc, _ACCURACY)),
+    _entry(variant="of_log_probs", **judged_by(_ctc, _ACCURACY)),
     # The backward kernel is right only behind a softmax, so this is where it can be checked.
     _entry(
         variant="of_logits",

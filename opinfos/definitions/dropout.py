@@ -44,8 +44,9 @@ def _dropping(outcomes: Function, channel_rank: int | None = None) -> Distributi
         p *= training
         kept, dropped, scale = outcomes(x, p)
         tied = tuple(range(-(x.ndim - 2 if channel_rank == -1 else channel_rank or 0), 0))
-        is_dropped = drawn.near(dropped, scale * dropped.any())
-        return laws.coin(drawn.near(kept, scale).all(tied), is_dropped.all(tied), 1 - p)
+        fits = drawn.near(kept, scale), drawn.near(dropped, scale * dropped.any())
+        heads, tails = (np.asarray(each.all(tied)) for each in fits)
+        return laws.coin(heads, tails, 1 - p)
 
     return distribution
 

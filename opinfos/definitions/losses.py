@@ -151,7 +151,7 @@ def _poisson(
     if full:
         stirling = count * np.log(count), -count, np.log(2 * np.pi * count) / 2
         terms += [np.where(count > 1, term, 0) for term in stirling]
-    return Losses(sum(terms), sum(map(np.abs, terms)) + (0 if log_input else count))
+    return Losses(np.sum(terms, 0), np.abs(terms).sum(0) + (0 if log_input else count))
 
 
 def _counts(x: Recipe, shape: Shape) -> Iterator[SampleInput]:

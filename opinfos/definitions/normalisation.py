@@ -138,7 +138,6 @@ OPS = (
         family=normalisation(_native_layers, brief=True),
         differentiated=first_output,
         **judged_by(references.native_layer_norm, _ONE_KERNEL),
-        result=lambda dtype: (dtype,) * 3,
         errors=listed(refused("other-shape", _WRONG_SHAPE, rand(2, 3), (2,), None, None, 1e-5)),
     ),
     _norm(
@@ -171,7 +170,6 @@ OPS = (
         differentiated=first_output,
         takes_memory=_is_dense,
         **judged_by(references.native_group_norm, _ONE_KERNEL),
-        result=lambda dtype: (dtype,) * 3,
         errors=listed(
             refused("indivisible", "divisible", rand(2, 5, 3), None, None, 2, 5, 3, 2, 1e-5)
         ),

@@ -183,9 +183,9 @@ class Product:
 
     def of_sizes(self, sizes: Mapping[str, Shape], fill: Fill) -> Iterator[SampleInput]:
         """Without those that differ from an earlier one only in letters that are not used."""
-        labels = {self.shapes(size): label for label, size in reversed(sizes.items())}
+        first: dict[tuple[Shape, ...], str] = {}
         for label, size in sizes.items():
-            if label in labels.values():
+            if first.setdefault(self.shapes(size), label) == label:
                 yield self.arrange(label, *self.operands(size, fill))
 
     def samples(self, op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -279,4 +279,5 @@ def multiplying(
         operands=3 if call.added else 2,
         accuracy=sum_of_products(reference, half_ulps=half_ulps),
     )
-    return OpInfo(name, family=family, reference=reference, **{"dtypes": ALL_TYPES - BOOL} | fields)
+    fields.setdefault("dtypes", ALL_TYPES - BOOL)
+    return OpInfo(name, family=family, reference=reference, **fields)
