@@ -26,8 +26,7 @@ def run(args: argparse.Namespace) -> int:
     found = [each for folder in args.folders for each in _reports_in(folder, args.output)]
     if any(folder.resolve() == args.output.resolve() for folder in found):
         raise BadInput(f"{args.output} is one of the shards; choose another --output")
-    output = ReportsFolder(args.output)
-    return merge(found, output, verbose=args.verbose)
+    return merge(found, ReportsFolder(args.output), verbose=args.verbose)
 
 
 def _reports_in(folder: Path, output: Path) -> Iterator[Path]:

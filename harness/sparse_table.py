@@ -3,11 +3,11 @@
 It is read from the database and the expectations, which the suites hold against torch.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 
-from opgrid.harness.expectations import Coordinates, Expectations
+from opgrid.harness.expectations import Coordinates, Expectation
 from opgrid.harness.spelling import matches
 from opgrid.opinfos.dtypes import is_inexact
 from opgrid.opinfos.opinfo import Lacks, OpInfo
@@ -27,7 +27,7 @@ _ABILITIES = {
 }
 
 
-def support_table(op_infos: Iterable[OpInfo], known: Expectations) -> str:
+def support_table(op_infos: Iterable[OpInfo], known: Sequence[Expectation]) -> str:
     """Markdown, with a row for each group of operators that can do the same."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for op in op_infos:
@@ -38,7 +38,7 @@ def support_table(op_infos: Iterable[OpInfo], known: Expectations) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def _abilities(op: OpInfo, layout: torch.layout, known: Expectations) -> Iterator[str]:
+def _abilities(op: OpInfo, layout: torch.layout, known: Sequence[Expectation]) -> Iterator[str]:
     """Those that some call has. `!` marks one with a known bug in some such call."""
     cases = sparse_inputs(op, "cpu", torch.float32, layout, only=("plain", "batched", "hybrid"))
     accepted = [case for case in cases if isinstance(case, SampleInput)]
@@ -51,7 +51,8 @@ def _abilities(op: OpInfo, layout: torch.layout, known: Expectations) -> Iterato
         test = Coordinates(
             check, op.name, op.variant, "cpu", "float32", f"sparse_{layout_name(layout)}"
         )
-        bugs = any(matches(label, bug.sample) for bug in known.for_test(test) for label in labels)
+        covering = (bug for bug in known if bug.covers(test))
+        bugs = any(matches(label, bug.sample) for bug in covering for label in labels)
         if labels:
             yield letter + "!" * bugs
 

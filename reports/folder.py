@@ -29,9 +29,12 @@ class ReportsFolder:
         self.path = path
         self.journal = path / "journal" / "events.jsonl"
         self._written: set[str] = set()
+        self._locked = False
 
     def lock(self) -> None:
         """Take the folder until this process ends, however it ends."""
+        if self._locked:
+            return
         try:
             self.journal.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path).close()
@@ -46,6 +49,7 @@ class ReportsFolder:
             ) from None
         except OSError:
             pass  # Cluster file systems are often mounted without locks.
+        self._locked = True
 
     def load(self) -> Run | None:
         return Run.load(self.journal)

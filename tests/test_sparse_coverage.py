@@ -84,7 +84,7 @@ def current_page():
     known = expectations.load(Path(suites.__file__).with_name("expectations"))
     text, heading, _ = PAGE.read_text().partition("| Operators |")
     assert heading
-    return text + support_table(sparse_ops, expectations.Expectations(known))
+    return text + support_table(sparse_ops, known)
 
 
 @pytest.mark.filterwarnings("ignore:Sparse .* is in beta state")

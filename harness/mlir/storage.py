@@ -87,7 +87,7 @@ def _printout(buffers: Buffers) -> list[str]:
     lines = [
         f"nse = {buffers.values.size}",
         f"dim = {listed(form.shape)}",
-        f"lvl = {listed(form.sizes)}",
+        f"lvl = {listed([level.size(form.shape) for level in form.stated_levels])}",
     ]
     arrays = {**_levels(buffers), "values": buffers.values}
     lines += [f"{name} : {listed(numbers)}" for name, numbers in arrays.items()]

@@ -40,9 +40,7 @@ class Level:
         return self.mod or shape[self.dim] // (self.floordiv or 1)
 
     def __str__(self) -> str:
-        part = (
-            f" floordiv {self.floordiv}" if self.floordiv else f" mod {self.mod}" * (self.mod > 0)
-        )
+        part = f" floordiv {self.floordiv}" * (self.floordiv > 1) + f" mod {self.mod}" * (self.mod > 0)
         # torch keeps a row of coordinates for each dimension: a structure of arrays.
         notes = ["nonunique"] * (not self.unique) + ["soa"] * (self.kind == "singleton")
         return f"d{self.dim}{part} : {self.kind}" + (f"({', '.join(notes)})" if notes else "")
@@ -97,9 +95,14 @@ class Format:
     def _by_dimension(self) -> list[int]:
         return sorted(range(len(self.levels)), key=lambda level: self.levels[level].dim)
 
+    @property
+    def stated_levels(self) -> tuple[Level, ...]:
+        """Without the inner level of a block's side of 1, which MLIR would simplify to a constant."""
+        return tuple(level for level in self.levels if level.mod != 1)
+
     def __str__(self) -> str:
         dims = ", ".join(f"d{dim}" for dim in range(len(self.shape)))
-        return f"({dims}) -> ({', '.join(map(str, self.levels))})"
+        return f"({dims}) -> ({', '.join(map(str, self.stated_levels))})"
 
 
 # Formats are few and their levels are asked for often.
