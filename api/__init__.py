@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING
 _EXPORTS = {
     "harness.checks.errors": ("check_error",),
     "harness.checks.forms": ("check_inplace", "check_method", "check_out"),
+    "harness.checks.gradients": ("check_backward", "check_forward_ad"),
+    "harness.checks.inputs": ("check_inputs_unchanged",),
+    "harness.checks.meta": ("check_meta",),
     "harness.checks.reference": ("check_reference",),
     "harness.checks.sparse": ("check_sparse",),
     "harness.classes": ("TestCase", "instantiate_device_type_tests"),
@@ -24,10 +27,11 @@ _EXPORTS = {
     "opinfos.families.binary": ("binary",),
     "opinfos.families.reduction": ("reduction",),
     "opinfos.families.unary": ("unary",),
-    "opinfos.opinfo": ("Family", "Lacks", "OpInfo"),
+    "opinfos.opinfo": ("Family", "Lacks", "OpInfo", "Sharing"),
     "opinfos.recipes": ("Domain", "rand", "values"),
     "opinfos.samples": ("ErrorInput", "SampleInput"),
-    "opinfos.sparse": ("SPARSE",),
+    "opinfos.sparse": ("SPARSE", "Structure", "dense_twin", "make_sparse", "sparse_examples"),
+    "opinfos.sparse.encodings": ("NoEncoding", "mlir_encoding"),
     "suites.stock": ("instantiate_stock_tests",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
@@ -35,6 +39,9 @@ _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 if TYPE_CHECKING:
     from opgrid.harness.checks.errors import check_error
     from opgrid.harness.checks.forms import check_inplace, check_method, check_out
+    from opgrid.harness.checks.gradients import check_backward, check_forward_ad
+    from opgrid.harness.checks.inputs import check_inputs_unchanged
+    from opgrid.harness.checks.meta import check_meta
     from opgrid.harness.checks.reference import check_reference
     from opgrid.harness.checks.sparse import check_sparse
     from opgrid.harness.classes import TestCase, instantiate_device_type_tests
@@ -47,10 +54,11 @@ if TYPE_CHECKING:
     from opgrid.opinfos.families.binary import binary
     from opgrid.opinfos.families.reduction import reduction
     from opgrid.opinfos.families.unary import unary
-    from opgrid.opinfos.opinfo import Family, Lacks, OpInfo
+    from opgrid.opinfos.opinfo import Family, Lacks, OpInfo, Sharing
     from opgrid.opinfos.recipes import Domain, rand, values
     from opgrid.opinfos.samples import ErrorInput, SampleInput
-    from opgrid.opinfos.sparse import SPARSE
+    from opgrid.opinfos.sparse import SPARSE, Structure, dense_twin, make_sparse, sparse_examples
+    from opgrid.opinfos.sparse.encodings import NoEncoding, mlir_encoding
     from opgrid.suites.stock import instantiate_stock_tests
 else:
     __all__ = sorted(_HOMES)

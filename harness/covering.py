@@ -10,6 +10,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 AXES = ("op", "check", "device", "dtype", "layout")
 
@@ -131,7 +132,7 @@ class Grid:
         return Box(tuple(values), labels)
 
 
-def _order(*axes: str) -> Callable[[_Draft], object]:
+def _order(*axes: str) -> Callable[[_Draft], Any]:
     def key(draft: _Draft) -> object:
         parts = dict(zip(AXES, draft.values, strict=True), labels=draft.labels)
         return [sorted(parts[name]) for name in (*axes, *parts)]
@@ -139,7 +140,12 @@ def _order(*axes: str) -> Callable[[_Draft], object]:
     return key
 
 
-_ORDERS = [_order("op"), _order("labels"), _order("dtype", "check"), _order("check", "dtype")]
+_ORDERS = [
+    _order("op"),
+    _order("labels"),
+    _order("dtype", "check"),
+    _order("check", "dtype"),
+]
 
 
 def _bits(cells: Sequence[Cell], keys: Callable[[Cell], Iterable[str]]) -> defaultdict[str, int]:

@@ -25,7 +25,9 @@ def device_argument(device_type: str) -> str:
 
 def cpu_features() -> list[str]:
     """The instruction sets from which oneDNN and MKL choose, whatever ATen's capability is."""
-    found = getattr(torch.cpu, "get_capabilities", dict)()  # older versions do not say
+    found: dict[str, object] = getattr(
+        torch.cpu, "get_capabilities", dict
+    )()  # older versions do not say
     # Any AVX-512 will do for this, unless ONEDNN_MAX_CPU_ISA forbids it. Nothing public says so.
     in_bfloat16 = (
         torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()

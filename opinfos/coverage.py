@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -19,6 +20,8 @@ _NAMESPACES = (
     "sparse",
     "special",
 )
+# TorchScript has these under `aten::`, or `nn.functional` imports them, but they compute nothing.
+_NO_OPERATOR = re.compile(r"\w*seed|save|wait|is_grad_enabled|has_torch_\w+|as_sparse_gradcheck")
 _DTYPE_GROUPS = {
     "bool": dtypes.BOOL,
     "integers": dtypes.INTEGERS,
@@ -61,7 +64,12 @@ def _public_functions() -> Iterator[tuple[str, object]]:
 
 def _is_operator(owner: object, name: str, *, needs_kernel: bool = True) -> bool:
     """Documented, and no in-place form. `torch` itself also has much that is no operator."""
-    if name.startswith("_") or name.endswith("_") or not name.islower():
+    if (
+        name.startswith("_")
+        or name.endswith("_")
+        or not name.islower()
+        or _NO_OPERATOR.fullmatch(name)
+    ):
         return False
     function = getattr(owner, name)
     if not callable(function) or isinstance(function, type) or not function.__doc__:

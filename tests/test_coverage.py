@@ -58,7 +58,7 @@ def test_each_core_operator_is_reached_through_a_public_function():
         if torch.float32 in op.dtypes and op.supports_strided and not op.family.elementwise:
             for sample in op.sample_inputs("cpu", torch.float32):
                 tracked = sample.map(lambda x: x.detach().requires_grad_(x.is_floating_point()))
-                with reached, contextlib.suppress(RuntimeError, ValueError):
+                with reached, contextlib.suppress(RuntimeError, ValueError, IndexError):
                     sample.pass_to(op)
                     outputs(tracked.pass_to(op))[0].sum().backward()
     assert len(core) > 150

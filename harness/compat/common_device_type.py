@@ -169,7 +169,7 @@ def _dtypes_of(op: Any, wanted: OpDTypes | Iterable[torch.dtype], device: str) -
         OpDTypes.any_one: one(backward, forward),
         OpDTypes.none: {None},
         OpDTypes.any_common_cpu_cuda_one: one(set(op.dtypes) & set(op.supported_dtypes("cuda"))),
-    }[wanted]  # type: ignore[return-value]
+    }[wanted]
 
 
 def ops(

@@ -115,7 +115,7 @@ def set_default_dtype(dtype: torch.dtype) -> Iterator[None]:
 
 
 def freeze_rng_state() -> contextlib.AbstractContextManager[Any]:
-    return torch.random.fork_rng(devices=[torch.cuda.current_device()] if flags.TEST_CUDA else [])  # type: ignore[no-any-return]
+    return torch.random.fork_rng(devices=[torch.cuda.current_device()] if flags.TEST_CUDA else [])
 
 
 @contextlib.contextmanager

@@ -67,7 +67,8 @@ class Equality:
         elif _both(_ARRAYS, x, y):
             self._compare_tensors(torch.as_tensor(x), torch.as_tensor(y), place)
         elif _both((torch.TypedStorage,), x, y):
-            self._compare_tensors(*(torch.tensor(list(s), dtype=s.dtype) for s in (x, y)), place)
+            x, y = (torch.tensor(list(each), dtype=each.dtype) for each in (x, y))
+            self._compare_tensors(x, y, place)
         elif _both((*_BOOLS, *_NUMBERS, *_ARRAYS), x, y):
             self._compare_numbers(x, y, place)
         elif x is None or y is None:

@@ -45,7 +45,7 @@ def with_axis(choices: Callable[[Site], Iterable[Choice]]) -> Decorator:
 def dtype_suffix(dtypes: torch.dtype | Sequence[torch.dtype] | None) -> tuple[str, ...]:
     if dtypes is None:
         return ()
-    return tuple(map(dtype_name, dtypes if isinstance(dtypes, list | tuple) else [dtypes]))
+    return tuple(map(dtype_name, dtypes if isinstance(dtypes, Sequence) else [dtypes]))
 
 
 @dataclass

@@ -32,7 +32,8 @@ def storage_program(op: OpInfo, sample: SampleInput) -> Program:
     buffers, dense = read(sample.input), to_numpy(dense_twin(sample.input))
     form = buffers.format
     plain, sparse = tensor_type(form.shape), tensor_type(form.shape, mlir_encoding(sample.input))
-    if not _follows_from_its_values(buffers) or (form.layout == COO and form.dense_dims):  # hangs
+    conversion_hangs = form.layout == COO and form.dense_dims
+    if conversion_hangs or not _follows_from_its_values(buffers):
         lines = [
             *_assembly(buffers, sparse),
             f"%dense = sparse_tensor.convert %sparse : {sparse} to {plain}",

@@ -45,7 +45,7 @@ def _find(tool: str, version: int, folders: str) -> Path | None:
 def find_any(tool: str) -> Path | None:
     """Of a known version if there is one."""
     plain = shutil.which(tool, path=os.environ.get(FOLDERS_VARIABLE) or None)
-    found = (*(find(tool, version) for version in VERSIONS), plain and Path(plain))
+    found = (*(find(tool, version) for version in VERSIONS), Path(plain) if plain else None)
     return next(filter(None, found), None)
 
 

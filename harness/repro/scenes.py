@@ -144,7 +144,7 @@ def _out(stage: Stage) -> Iterator[Lines]:
     results = outputs(stage.sample.pass_to(stage.op))
     blanks = [torch.ones(x.shape, dtype=x.dtype, device=x.device) for x in results]
     layouts = [each for each in memory.WRITABLE if memory.applies(each, blanks[0])]
-    for layout in (memory.contiguous, *layouts, lambda x: x.new_empty(0)):
+    for layout in (memory.contiguous, *layouts, _emptied):
         outs = ", ".join(tensor_source(layout(x) if x.ndim else x) for x in blanks)
         yield from _against(stage, [f"actual = {outs}", stage.call(out="actual")], stage.call())
 
@@ -244,3 +244,7 @@ def scenes_for(check: str, stage: Stage, backend: str) -> list[Scene]:
     own += [lambda stage: _compiled(stage, backend)] if backend else []
     sparse = any(x.layout != torch.strided for x in stage.tensors)
     return [_bare, *own, *([_sparse] if sparse else [_reference, _memory]), _inputs_unchanged]
+
+
+def _emptied(x: torch.Tensor) -> torch.Tensor:
+    return x.new_empty(0)

@@ -13,7 +13,6 @@ from torch.nn import functional
 from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.dtypes import FLOATS
 from opgrid.opinfos.inputs.listing import listed, refused
-from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, Lacks, OpInfo
 from opgrid.opinfos.recipes import Domain, Recipe, computed, rand, values
 from opgrid.opinfos.references.attention import attention, multi_head_attention
@@ -188,7 +187,7 @@ def _layer_options(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     static = rand(2 * _HEADS, 5, _WIDTH // _HEADS, domain=_NEAR)
     yield layer("static", 2, static_k=static, static_v=static)
     square = rand(_WIDTH, _WIDTH, domain=Domain(-0.25, 0.75))
-    separate = {f"{name}_proj_weight": square for name in "qkv"}
+    separate: dict[str, Any] = {f"{name}_proj_weight": square for name in "qkv"}
     yield layer("separate", 2, use_separate_proj_weight=True, in_proj_weight=None, **separate)
     future = values(np.triu(np.ones((3, 4)), 1)).of(torch.bool)
     yield (causal := layer("causal", 2, attn_mask=future, is_causal=True))
@@ -202,10 +201,11 @@ def _bad_layers(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
 
 
 def _without_weights(*args: Any, **kwargs: Any) -> torch.Tensor:
-    return functional.multi_head_attention_forward(*args, **kwargs, need_weights=False)[0]
+    kwargs["need_weights"] = False
+    return functional.multi_head_attention_forward(*args, **kwargs)[0]
 
 
-def _output(*args: Array, **kwargs: Any) -> Any:
+def _output(*args: Any, **kwargs: Any) -> Any:
     return multi_head_attention(*args, **kwargs)[0]
 
 

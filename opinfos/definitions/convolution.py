@@ -127,8 +127,8 @@ def _columns(call: Callable[..., SampleInput], accuracy: Accuracy, *special: str
 
     def edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         for images, pick in classes.mixtures(2, 10):
-            choices = {"kernel_size": (1, 2, 3), "stride": (1, 2, 4), "padding": (0, 1, 3)}
-            choices["dilation"] = (1, 2)
+            choices: dict[str, tuple[int, ...]] = {"kernel_size": (1, 2, 3), "stride": (1, 2, 4)}
+            choices |= {"padding": (0, 1, 3), "dilation": (1, 2)}
             yield call(images, **{k: (pick(*each), pick(*each)) for k, each in choices.items()})
         yield call(Images("whole-image", 2), (4, 5))
         yield call(Images("wide", 2, (1, 19), (3, 67)), padding=1)

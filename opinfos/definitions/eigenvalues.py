@@ -110,7 +110,7 @@ def _larger_sketches(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("no-iteration", general(Matrices((20, 15), rank=2)), q=9, niter=0)
 
 
-def _low_rank(name: str, *errors: ErrorInput, **defaults: bool) -> OpInfo:
+def _low_rank(name: str, *errors: ErrorInput, **defaults: Any) -> OpInfo:
     def matrix(a: Array, **options: Any) -> Array:
         return _subtracted(a, **defaults | options)
 

@@ -28,7 +28,7 @@ _GRADED = Matrices((2, 4, 4), condition=10_000, fill=0)
 def _around_the_cutoff(rng: np.random.Generator, dtype: torch.dtype) -> Array:
     """By default, singular values count above eps times the longer side, which is 12."""
     eps = float_format(dtype).eps
-    return rng.permutation(np.eye(12, 3)) * [6 * eps, 1, 18 * eps]
+    return np.asarray(rng.permutation(np.eye(12, 3)) * [6 * eps, 1, 18 * eps])
 
 
 def _matrix(op: OpInfo, matrices: Matrices) -> Recipe:

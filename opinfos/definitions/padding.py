@@ -127,16 +127,16 @@ def _pixel_shuffle(x: Array, factor: int) -> Array:
     *batch, channels, height, width = x.shape
     kept = channels // factor**2
     blocks = x.reshape(*batch, kept, factor, factor, height, width)
-    return np.einsum("...ijhw->...hiwj", blocks).reshape(
-        *batch, kept, height * factor, width * factor
-    )
+    mixed: Array = np.einsum("...ijhw->...hiwj", blocks)
+    return mixed.reshape(*batch, kept, height * factor, width * factor)
 
 
 def _pixel_unshuffle(x: Array, factor: int) -> Array:
     *batch, channels, height, width = x.shape
     sizes = height // factor, width // factor
     blocks = x.reshape(*batch, channels, sizes[0], factor, sizes[1], factor)
-    return np.einsum("...hiwj->...ijhw", blocks).reshape(*batch, channels * factor**2, *sizes)
+    parted: Array = np.einsum("...hiwj->...ijhw", blocks)
+    return parted.reshape(*batch, channels * factor**2, *sizes)
 
 
 def _channel_shuffle(x: Array, groups: int) -> Array:

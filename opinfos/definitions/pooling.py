@@ -30,7 +30,7 @@ _MAXIMUM = replace(EXACT, signed_zeros=False)
 
 
 def _entry(name: str, rank: int, **fields: Any) -> OpInfo:
-    defaults = {"dtypes": FLOATS, "supports_out": False, "errors": unfit_images}
+    defaults: dict[str, Any] = {"dtypes": FLOATS, "supports_out": False, "errors": unfit_images}
     return OpInfo(f"nn.functional.{name}{rank}d", **(defaults | fields))
 
 
@@ -50,7 +50,9 @@ def _averaged(rank: int) -> Dtypes:
 
 
 def _avg_pool(rank: int) -> OpInfo:
-    divisors = {"divisor_override": (None, 3, None, None, -2, 7)} if rank > 1 else {}
+    divisors: dict[str, Any] = (
+        {"divisor_override": (None, 3, None, None, -2, 7)} if rank > 1 else {}
+    )
     geometry = pooling.sliding(rank, count_include_pad=(True, False), **divisors)
     dtypes = _averaged(rank)
     return _average("avg_pool", geometry, references.avg_pool, dtypes=dtypes, supports_out=rank > 1)

@@ -55,7 +55,7 @@ def _far_diagonals(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield SampleInput(f"diagonal-{diagonal}".replace("--", "-minus-"), rand(3, 4), diagonal)
 
 
-def _triangle(keep: Callable[[Array, int], Array]) -> Callable[..., Array]:
+def _triangle(keep: Callable[[Any, int], Array]) -> Callable[..., Array]:
     def reference(x: Array, diagonal: int = 0) -> Array:
         rows, columns = np.indices(x.shape[-2:])
         return np.where(keep(columns - rows, diagonal), x, np.zeros_like(x))

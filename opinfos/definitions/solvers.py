@@ -35,7 +35,7 @@ Posed = Callable[..., System]  # from the reference's arguments
 def _inverse(name: str, posed: Posed, calls: Calls, **fields: Any) -> OpInfo:
     """The reference, the bound and what counts as singular all follow from the system."""
     calls = replace(calls, inverted=lambda *args, **kwargs: posed(*args, **kwargs).a)
-    usual = {
+    usual: dict[str, Any] = {
         "reference": lambda *args, **kwargs: posed(*args, **kwargs).solution(),
         "accuracy": scaled_by(lambda *args, **kwargs: posed(*args, **kwargs).uncertainty()),
     }

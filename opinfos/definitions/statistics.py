@@ -169,7 +169,7 @@ def _interpolations(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     for way in _ROUNDINGS:
         for length in (5, 6, 35):
             yield SampleInput(f"{way}/{length}", rand(2, length), q=q, dim=1, interpolation=way)
-        with_nan = values([[4, np.nan, 1, 2, 8], [3, 1, 7, 2, 5]])
+        with_nan = values(np.array([[4, np.nan, 1, 2, 8], [3, 1, 7, 2, 5]]))
         yield SampleInput(f"{way}/nan", with_nan, q=q, dim=1, interpolation=way)
 
 

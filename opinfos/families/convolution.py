@@ -82,7 +82,7 @@ class Layers:
         return Images(label, self.rank, planes, volume)
 
     def with_every_option(self, label: str) -> SampleInput:
-        steps = {"stride": (1, 3, 2), "padding": (0, 2, 1), "dilation": (2, 1, 3)}
+        steps: dict[str, Any] = {"stride": (1, 3, 2), "padding": (0, 2, 1), "dilation": (2, 1, 3)}
         images = self.images(label, 2, 4, volume=(3, 3, 5))
         return self.call(images, 2, (2, 2, 2), groups=2, output_padding=(1, 2, 1), **steps)
 

@@ -31,7 +31,7 @@ Calls = Callable[[Recipe, Shape], Iterable[SampleInput]]
 REDUCTIONS = ("none", "mean", "sum")
 _SHAPES = ((), (5,), (3, 19), (2, 3, 4), (2, 3, 2, 3), (2, 3, 2, 1, 2))  # by rank
 _ROWS = (5, 37)  # past two of the widest vectors, with a tail
-_LADDERS = {
+_LADDERS: dict[str, ArrayLike] = {
     "round": [0, 0.5, 1, 2, -0.0, -0.5, -1, -2, 3, 1e-3, -1e-3, 1e-6, -1e-20],
     "far": [15, -15, 30, -30, 60, -60, 3],
     "huge": [100, -100, 800, -800, 1e4, -1e4, 3],  # exp overflows, in the end in every dtype
@@ -125,7 +125,7 @@ def loss_family(
             yield _under("rows", call, reduction)
         if not dtype.is_floating_point:
             return
-        shapes = {f"rank-{rank}": _SHAPES[rank] for rank in ranks if rank != 2}
+        shapes: dict[str, Shape] = {f"rank-{rank}": _SHAPES[rank] for rank in ranks if rank != 2}
         shapes |= {"one-row": (1, 3), "one-column": (3, 1), "empty": (0, 3)}
         for place, shape in shapes.items():
             plain, *_ = every = at(op, shape)

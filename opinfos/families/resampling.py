@@ -40,7 +40,7 @@ def _with_one_nan(rng: np.random.Generator, shape: Shape, dtype: torch.dtype) ->
     """Away from the edges, where a kernel may give a pixel the weight 0 and still read it."""
     numbers = ordinary(rng, shape, dtype)
     if dtype.is_floating_point:
-        numbers[(0, slice(None, None, 2), *(size // 2 for size in shape[2:]))] = np.nan
+        np.moveaxis(numbers[0, ::2], 0, -1)[tuple(size // 2 for size in shape[2:])] = np.nan
     return numbers
 
 

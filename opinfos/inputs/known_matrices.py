@@ -114,7 +114,7 @@ def triangular(matrices: Matrices, *, upper: bool, unit: bool = False) -> Recipe
     """
 
     def make(rng: np.random.Generator, dtype: torch.dtype) -> Array:
-        r = np.linalg.qr(matrices.draw(rng, dtype), mode="r")
+        r = np.asarray(np.linalg.qr(matrices.draw(rng, dtype), mode="r"))
         signs = np.sign(ANYWHERE.draw(rng, (*matrices.shape[:-1], 1), _wide(dtype)))
         r = r / np.diagonal(r, 0, -2, -1)[..., None] if unit else r * signs
         unread = np.tri(r.shape[-1], k=0 if unit else -1, dtype=bool)

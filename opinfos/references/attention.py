@@ -74,7 +74,7 @@ def multi_head_attention(
     bias += padding[:, None, None] if padding.ndim == 2 else padding
 
     # Further keys, which every query sees.
-    extras = [] if get("bias_k") is None else [(options["bias_k"], options["bias_v"])]
+    extras: list[Any] = [] if get("bias_k") is None else [(options["bias_k"], options["bias_v"])]
     extras += [np.zeros((2, 1, 1, width))] * options["add_zero_attn"]
     for pair in extras:
         rows = (np.repeat(by_head(row), len(q), 0) for row in pair)

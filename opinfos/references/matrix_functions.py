@@ -36,7 +36,7 @@ def logdet(a: Array) -> Array:
 def matrix_norm(a: Array, ord: Any = "fro", dim: Any = (-2, -1), keepdim: bool = False) -> Array:
     matrices = double(np.moveaxis(a, dim, (-2, -1)))
     unit = np.where(largest(matrices) > 0, largest(matrices), 1)  # so that no square overflows
-    norms = np.linalg.norm(matrices / unit, ord, (-2, -1), keepdims=True) * unit
+    norms: Array = np.linalg.norm(matrices / unit, ord, (-2, -1), keepdims=True) * unit
     return np.moveaxis(norms, (-2, -1), dim) if keepdim else norms[..., 0, 0]
 
 

@@ -67,7 +67,7 @@ def fractional_windows(
     def taps(size: int, width: int, count: int, phase: float) -> Array:
         marks = np.floor((np.arange(count - 1) + phase) * (size - width) / max(count - 1, 1))
         starts = np.append(marks - marks[:1], size - width).astype(int)
-        return np.add.outer(starts, np.arange(width))
+        return np.asarray(np.add.outer(starts, np.arange(width)))
 
     draws = _random_samples.reshape(-1, rank)[
         :, :: -1 if rank == 2 else 1
@@ -161,7 +161,7 @@ def unpooled_sizes(
 def max_pool_gradient(cotangent: Array, x: Array, *, indices: Array, **window: Any) -> Array:
     """Each element of the cotangent is added at its index, so the windows do not matter."""
     flat, places = np.zeros_like(merged(x, 2)), merged(indices, 2)
-    *planes, _ = np.indices(places.shape, sparse=True)
+    planes = np.indices(places.shape, sparse=True)[:-1]
     np.add.at(flat, (*planes, places), merged(cotangent, 2))
     return flat.reshape(x.shape)
 

@@ -34,10 +34,10 @@ def _lanczos(distance: Array) -> Array:
 
 
 _LINEAR: Filter = (_triangle, 1)
-_PLAIN = dict.fromkeys(("linear", "bilinear", "trilinear"), _LINEAR)
+_PLAIN: dict[str, Filter] = dict.fromkeys(("linear", "bilinear", "trilinear"), _LINEAR)
 _PLAIN["bicubic"] = (partial(_keys, -0.75), 2)
 # As Pillow has them.
-_ANTIALIASING = {
+_ANTIALIASING: dict[str, Filter] = {
     "bilinear": _LINEAR,
     "bicubic": (partial(_keys, -0.5), 2),
     "lanczos": (_lanczos, 3),

@@ -59,7 +59,7 @@ def mirrored(a: Array, *, upper: bool = False, conjugate: bool = True) -> Array:
 
 def triangle(a: Array, *, upper: bool, unit: bool = False) -> Array:
     part = np.triu(a) if upper else np.tril(a)
-    return np.where(np.eye(*a.shape[-2:], dtype=bool), 1, part) if unit else part
+    return np.where(np.eye(a.shape[-2], a.shape[-1]), 1, part) if unit else part
 
 
 def unpacked_lu(packed: Array, pivots: Array) -> tuple[Array, Array, Array]:

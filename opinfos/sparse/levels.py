@@ -40,7 +40,9 @@ class Level:
         return self.mod or shape[self.dim] // (self.floordiv or 1)
 
     def __str__(self) -> str:
-        part = f" floordiv {self.floordiv}" * (self.floordiv > 1) + f" mod {self.mod}" * (self.mod > 0)
+        part = f" floordiv {self.floordiv}" * (self.floordiv > 1) + f" mod {self.mod}" * (
+            self.mod > 0
+        )
         # torch keeps a row of coordinates for each dimension: a structure of arrays.
         notes = ["nonunique"] * (not self.unique) + ["soa"] * (self.kind == "singleton")
         return f"d{self.dim}{part} : {self.kind}" + (f"({', '.join(notes)})" if notes else "")

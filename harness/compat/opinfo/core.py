@@ -144,27 +144,27 @@ class OpInfo:
         self, device: str, dtype: torch.dtype, requires_grad: bool = False, **kwargs: Any
     ) -> Iterator[SampleInput]:
         kwargs.pop("set_seed", None)
-        return iter(self.sample_inputs_func(self, device, dtype, requires_grad, **kwargs))
+        yield from self.sample_inputs_func(self, device, dtype, requires_grad, **kwargs)
 
     def reference_inputs(
         self, device: str, dtype: torch.dtype, requires_grad: bool = False, **kwargs: Any
     ) -> Iterator[SampleInput]:
         kwargs.pop("set_seed", None)
         samples = self.reference_inputs_func or self.sample_inputs_func
-        return iter(samples(self, device, dtype, requires_grad, **kwargs))
+        yield from samples(self, device, dtype, requires_grad, **kwargs)
 
     def error_inputs(self, device: str, **kwargs: Any) -> Iterator[ErrorInput]:
         kwargs.pop("set_seed", None)
-        return iter(self.error_inputs_func(self, device, **kwargs))
+        yield from self.error_inputs_func(self, device, **kwargs)
 
     def sample_inputs_sparse(
         self, layout: torch.layout, device: str, dtype: Any, requires_grad: bool = False, **kw: Any
     ) -> Iterator[SampleInput]:
         samples = getattr(self, f"sample_inputs_{_layout_name(layout)}_func")
-        return iter(samples(self, device, dtype, requires_grad, **kw))
+        yield from samples(self, device, dtype, requires_grad, **kw)
 
     def error_inputs_sparse(self, device: str, layout: torch.layout, **kw: Any) -> Iterator[Any]:
-        return iter(self.error_inputs_sparse_func(self, device, layout, **kw))
+        yield from self.error_inputs_sparse_func(self, device, layout, **kw)
 
     def get_decorators(
         self, cls_name: str, test_name: str, device: str, dtype: Any, param_kwargs: Any

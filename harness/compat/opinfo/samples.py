@@ -91,7 +91,7 @@ def sample_inputs_elementwise_unary(
 ) -> Iterator[SampleInput]:
     low, high = op_info.domain
     margin = 0.03 if dtype.is_floating_point or dtype.is_complex else 0  # an end may be a pole
-    bounds = {"low": low if low is None else low + margin}
+    bounds: dict[str, Any] = {"low": low if low is None else low + margin}
     bounds["high"] = high if high is None else high - margin
     for shape in ((17,), (3, 4), (2, 0, 3), ()):
         x = make_tensor(shape, device=device, dtype=dtype, requires_grad=requires_grad, **bounds)

@@ -93,7 +93,7 @@ def _sample(call: samples.SampleInput, requires_grad: bool = False) -> SampleInp
     operands = samples.SampleInput(call.label, *call.positional)
     if requires_grad:
         operands = operands.map(lambda x: x.requires_grad_(is_inexact(x.dtype)))
-    first, *others = [x.shape for x in operands.tensors] or [()]
+    first, *others = [x.shape for x in operands.tensors] or [torch.Size()]
     stretched = any(
         len(other) > len(first)
         or any(a == 1 != b for a, b in zip(first[::-1], other[::-1], strict=False))
