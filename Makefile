@@ -5,7 +5,7 @@ FOLDERS := cli harness opinfos reports sharding suites
 # `make run` tests the torch that $(PYTHON) imports. Without one it shares the pinned environment.
 HAS_TORCH = $(shell $(PYTHON) -P -c 'import torch' 2>/dev/null && echo yes)
 
-.PHONY: run test lint benchmark clean
+.PHONY: run test lint pages benchmark clean
 
 run:
 	@$(MAKE) --no-print-directory run-in$(if $(HAS_TORCH),.venv-own,.venv)
@@ -22,7 +22,13 @@ lint: .venv/developing build/stage/opgrid
 	.venv/bin/mypy
 	PYTHONPATH=build/stage .venv/bin/lint-imports
 
+pages: .venv/developing
+	.venv/bin/opgrid ops --markdown > docs/operators.md
+	.venv/bin/opgrid bugs --markdown > docs/known-bugs.md
+	.venv/bin/python tests/test_sparse_coverage.py
+
 benchmark: .venv/developing
+	.venv/bin/python benchmarks/main_job.py
 	.venv/bin/python benchmarks/runner_speed.py
 
 .PRECIOUS: .venv/installed .venv-own/installed

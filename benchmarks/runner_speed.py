@@ -19,6 +19,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
+# One thread each is what run_tests gives two workers on two cores; the peers get the same.
+ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}
+ENVIRONMENT.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile every file
 
 PYTORCH_STYLE = """\
 import torch
@@ -54,11 +57,8 @@ def test_tiny(n):
 
 
 def run(folder: Path, program: str, *arguments: str) -> None:
-    # One thread each is what run_tests gives two workers on two cores; the peers get the same.
-    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile every file
     command = [BIN / program, *arguments]
-    subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=False)
+    subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, check=False)
 
 
 def opgrid(folder: Path) -> None:

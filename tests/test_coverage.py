@@ -39,8 +39,9 @@ class Reached(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-# Composite operators are gone before the dispatcher's Python key. These stand under another name.
-THROUGH = {}
+# These are `size()`, `stride()` and their kin under tracing. They run no kernel, and every check
+# compares shapes through them.
+METADATA = {"sym_is_contiguous", "sym_numel", "sym_size", "sym_storage_offset", "sym_stride"}
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -56,13 +57,15 @@ def test_each_core_operator_is_reached_through_a_public_function():
     reached = Reached()
     for op in op_db:
         if torch.float32 in op.dtypes and op.supports_strided and not op.family.elementwise:
-            for sample in op.sample_inputs("cpu", torch.float32):
+            # Some backward kernels crash on empty tensors.
+            samples = op.sample_inputs("cpu", torch.float32)
+            for sample in (s for s in samples if all(x.numel() for x in s.tensors)):
                 tracked = sample.map(lambda x: x.detach().requires_grad_(x.is_floating_point()))
                 with reached, contextlib.suppress(RuntimeError, ValueError, IndexError):
                     sample.pass_to(op)
                     outputs(tracked.pass_to(op))[0].sum().backward()
     assert len(core) > 150
-    assert {name for name in unnamed - reached.names if THROUGH.get(name) not in NAMES} == set()
+    assert unnamed - reached.names <= METADATA
 
 
 def test_missing_lists_an_operator_until_it_has_an_entry():
@@ -77,4 +80,4 @@ def test_missing_lists_an_operator_until_it_has_an_entry():
 
 def test_the_page_is_current():
     page = (Path(__file__).parents[1] / "docs" / "operators.md").read_text()
-    assert page == coverage.as_markdown(op_db), "run: opgrid ops --markdown > docs/operators.md"
+    assert page == coverage.as_markdown(op_db), "run: make pages"

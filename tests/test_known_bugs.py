@@ -67,7 +67,7 @@ def test_each_expected_failure_has_a_repro():
 
 def test_the_page_is_current(capsys):
     page = (TESTS.parent / "docs" / "known-bugs.md").read_text()
-    assert page == printed(capsys, "--markdown"), "run: opgrid bugs --markdown > docs/known-bugs.md"
+    assert page == printed(capsys, "--markdown"), "run: make pages"
 
 
 def test_each_form_lists_every_bug(capsys):

@@ -89,7 +89,7 @@ def current_page():
 
 @pytest.mark.filterwarnings("ignore:Sparse .* is in beta state")
 def test_the_support_table_is_current():
-    assert PAGE.read_text() == current_page(), "run: python tests/test_sparse_coverage.py"
+    assert PAGE.read_text() == current_page(), "run: make pages"
 
 
 if __name__ == "__main__":

@@ -33,7 +33,9 @@ def mlir_encoding(tensor: torch.Tensor, syntax: Syntax = "map") -> str:
     if syntax == "map":
         cut = [level.dim for level in form.stated_levels if level.mod]
         if cut != list(range(len(form.shape) - len(cut), len(form.shape))):
-            raise NoEncoding("MLIR 19 inverts a map with blocks only if they cut the last dimensions")
+            raise NoEncoding(
+                "MLIR 19 inverts a map with blocks only if they cut the last dimensions"
+            )
         return (
             f"#sparse_tensor.encoding<{{ map = {form}, posWidth = {width}, crdWidth = {width} }}>"
         )
