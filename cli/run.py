@@ -29,6 +29,8 @@ from opgrid.sharding.processes import Processes
 from opgrid.sharding.servers import Servers
 from opgrid.sharding.survey import Interrupted, Survey, survey
 
+_USED_BY_EVERY_SUITE = ("opgrid.opinfos.database", "scipy.special")
+
 
 def main(arguments: Sequence[str]) -> ExitCode:
     args = run_options.parse(arguments)
@@ -57,7 +59,8 @@ def main(arguments: Sequence[str]) -> ExitCode:
     jobs = 1 if args.pdb else args.jobs or config.jobs or resources.default_jobs()
     environment = resources.worker_environment(jobs, config.environment)
     with Processes(environment) as processes:
-        servers = Servers(processes, as_words(args, ["expectations"], "--opgrid-"))
+        imports = () if args.paths else _USED_BY_EVERY_SUITE
+        servers = Servers(processes, as_words(args, ["expectations"], "--opgrid-"), imports)
         try:
             paths = list(dict.fromkeys(target.path for target in wanted))
             timeout = config.timeout if args.timeout is None else args.timeout

@@ -24,17 +24,19 @@ def device_argument(device_type: str) -> str:
 
 
 def cpu_features() -> list[str]:
-    """The instruction sets from which oneDNN and MKL choose, whatever ATen's capability is."""
-    found: dict[str, object] = getattr(
-        torch.cpu, "get_capabilities", dict
-    )()  # older versions do not say
+    """What oneDNN and MKL choose their code by, whatever ATen's capability is."""
+    # Older versions do not say.
+    found: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     # Any AVX-512 will do for this, unless ONEDNN_MAX_CPU_ISA forbids it. Nothing public says so.
     in_bfloat16 = (
         torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
-    return [
-        name for name, present in {**found, "onednn_bf16": in_bfloat16}.items() if present is True
-    ]
+    derived = {
+        "intel": "intel" in str(found.get("cpu_name")).lower(),
+        "onednn_bf16": in_bfloat16,
+        "emulated_bf16": in_bfloat16 and found.get("avx512_bf16") is False,
+    }
+    return [name for name, present in (found | derived).items() if present is True]
 
 
 def missing_dtypes(device_type: str) -> Dtypes:

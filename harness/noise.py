@@ -4,6 +4,8 @@ EXPECTED_WARNINGS = "|".join(
     (
         # Parts of torch that are on their way in or out.
         "Sparse .* is in beta state",
+        r"index_reduce\(\) is in beta",
+        "The reduce argument of torch.scatter with Tensor src is deprecated",
         "ComplexHalf support is experimental",
         "(stft with return_complex=False|torch.chain_matmul|Using torch.cross .*) is deprecated",
         "`nn.functional.upsample_(nearest|bilinear)` is deprecated",
@@ -12,6 +14,8 @@ EXPECTED_WARNINGS = "|".join(
         "__array_wrap__ must accept context",  # NumPy, of torch's own
         # Calls that are odd or slow on purpose.
         "Casting complex values to real",
+        "An output with one or more elements was resized",  # an error in `check_out`
+        "Truncating the start/stop/step of slice",
         "A window was not provided",
         "The length of signal is shorter than the length parameter",
         "Using padding='same' with even kernel",

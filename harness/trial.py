@@ -65,27 +65,28 @@ class Trial:
             # The function failed by itself, outside `run_check`.
             if self.failed or not (xfail := _first(whole_test, "xfail")):
                 raise
-            pytest.xfail(xfail.reason)
+            raise _expected_failure(xfail.reason) from None
         self.concluded = not self.only_samples
 
     def run(self, check: Callable[[OpInfo, Sample], None], op: OpInfo, sample: Sample) -> None:
         label = sample.label
-        if not matches(label, self.only_samples):
+        if self.only_samples and not matches(label, self.only_samples):
             return
         if self.instead:
             self.instead(check, op, sample)
             return
         entries = [entry for entry in self.entries if matches(label, entry.sample)]
-        if skip := _first(entries, "skip", "crash"):
+        if entries and (skip := _first(entries, "skip", "crash")):
             self.skipped[label] = skip
             self.needed.update(entries)
             return
         self.on_sample(label)
         try:
-            with contextlib.ExitStack() as stack:
-                if _first(entries, "xfail"):  # a known bug may warn as well
-                    stack.enter_context(warnings.catch_warnings(action="ignore"))
-                self._check(check, op, sample, _first(entries, "tolerance"))
+            if entries:
+                with warnings.catch_warnings(action="ignore"):  # a known bug may warn as well
+                    self._check(check, op, sample, _first(entries, "tolerance"))
+            else:
+                check(op, sample)
         except NotApplicable:
             if isinstance(op, Guest):
                 self.excuse = "the check applies to none of the samples"
@@ -124,7 +125,7 @@ class Trial:
         if self.failed:
             raise self._failure()
         if self.xfailed:
-            pytest.xfail(_reasons(self.xfailed))
+            raise _expected_failure(_reasons(self.xfailed))
         if self.used_samples and not self.passed:
             if self.skipped:
                 pytest.skip(_reasons(self.skipped))
@@ -165,8 +166,10 @@ def run_check(
         if sample.label in labels:
             raise ValueError(f"{op.full_name} has two samples labelled {sample.label!r}")
         labels.add(sample.label)
-        # Testing a random operator leaves torch's generator as it was.
-        with torch.random.fork_rng(devices=[]) if op.distribution else contextlib.nullcontext():
+        if op.distribution:
+            with torch.random.fork_rng(devices=[]):  # torch's generator is left as it was
+                trial.run(check, op, sample)
+        else:
             trial.run(check, op, sample)
     if trial is not current_trial.get():
         trial.conclude()
@@ -174,6 +177,11 @@ def run_check(
 
 def _first(entries: Iterable[Expectation], *outcomes: str) -> Expectation | None:
     return next((entry for entry in entries if entry.outcome in outcomes), None)
+
+
+def _expected_failure(reason: str) -> BaseException:
+    """Without a traceback, for which pytest would parse the source of each frame."""
+    return pytest.xfail.Exception(reason, pytrace=False)
 
 
 def _reasons(by_label: Mapping[str, Expectation]) -> str:

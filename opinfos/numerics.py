@@ -122,7 +122,7 @@ def values_by_code(dtype: torch.dtype) -> Array:
 def round_to(numbers: ArrayLike, dtype: torch.dtype) -> Array:
     """The values that `dtype` holds for `numbers`, as an array of `numpy_dtype(dtype)`."""
     array = np.asarray(numbers)
-    if np.iscomplexobj(array) and not dtype.is_complex and dtype != torch.bool:
+    if array.dtype.kind == "c" and not dtype.is_complex and dtype != torch.bool:
         array = array.real
     if dtype in _CARRIERS:
         # Converting a 64-bit integer to float64 would round it a first time.
@@ -154,9 +154,11 @@ def widen(tensor: torch.Tensor) -> Array:
 
 def to_tensor(numbers: ArrayLike, dtype: torch.dtype, device: str | torch.device) -> torch.Tensor:
     """A new contiguous tensor of `numbers`, rounded to `dtype`."""
-    stored = torch.from_numpy(to_codes(numbers, dtype))
+    patterns = to_codes(numbers, dtype)
+    stored = torch.from_numpy(patterns)
+    stored = stored.view(dtype) if dtype in _CARRIERS else stored
     # Copied into torch's own memory: what NumPy owns cannot be resized, and is aligned otherwise.
-    return torch.empty(stored.shape, dtype=dtype, device=device).copy_(stored.view(dtype))
+    return torch.empty(patterns.shape, dtype=dtype, device=device).copy_(stored)
 
 
 def to_codes(numbers: ArrayLike, dtype: torch.dtype) -> Array:

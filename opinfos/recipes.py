@@ -1,6 +1,7 @@
 """Descriptions of tensors, which are built only when a test runs."""
 
 import contextlib
+import functools
 import math
 import zlib
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from typing import cast
 
 import numpy as np
 import torch
+from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import ArrayLike
 
 from opgrid.opinfos.numerics import Array, as_complex, to_tensor
@@ -29,7 +31,23 @@ def seeded(seed: int) -> Iterator[None]:
 
 def generator_for(op_name: str, label: str) -> np.random.Generator:
     """Each sample has its own stream, so it is the same whichever other samples run."""
-    return np.random.default_rng([_run_seed.get(), zlib.crc32(f"{op_name}/{label}".encode())])
+    seeds = _hashed(_run_seed.get(), zlib.crc32(f"{op_name}/{label}".encode()))
+    return np.random.Generator(np.random.PCG64(seeds))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=2**12)
+def _hashed(*entropy: int) -> ISeedSequence:
+    return _Hashed(np.random.SeedSequence(entropy).generate_state(4, np.uint64))
+
+
+@dataclass(frozen=True)
+class _Hashed(ISeedSequence):
+    """What PCG64 asks of a seed. Hashing is most of a generator's cost, and each dtype repeats it."""
+
+    state: Array
+
+    def generate_state(self, n_words: int, dtype: object = np.uint32) -> Array:
+        return self.state
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -39,9 +39,7 @@ class SampleInput:
 
     @functools.cached_property
     def tensors(self) -> list[torch.Tensor]:
-        found: list[torch.Tensor] = []
-        self.map(found.append)
-        return found
+        return _tensors_in((self.input, *self.args, *self.kwargs.values()))
 
     def map(self, change: Callable[[torch.Tensor], object]) -> "SampleInput":
         """The same call with `change` applied to each tensor, those in lists included."""
@@ -72,18 +70,37 @@ class SampleInput:
         return self._map(Recipe, lambda recipe: recipe.build(rng, dtype, device))
 
     def _map(self, kind: type[T], change: Callable[[T], object]) -> "SampleInput":
-        def visit(value: Any) -> Any:
-            if type(value) in (list, tuple):
-                return type(value)(map(visit, value))
-            return change(value) if isinstance(value, kind) else value
-
-        positional = map(visit, self.positional)
-        return SampleInput(self.label, *positional, **{k: visit(v) for k, v in self.kwargs.items()})
+        positional = _mapped(self.positional, kind, change)
+        if not self.kwargs:
+            return SampleInput(self.label, *positional)
+        keywords = zip(self.kwargs, _mapped(self.kwargs.values(), kind, change), strict=True)
+        return SampleInput(self.label, *positional, **dict(keywords))
 
     def __repr__(self) -> str:
         shown = self.map(_Summary)
         keywords = (f"{name}={value!r}" for name, value in shown.kwargs.items())
         return f"{self.label}({', '.join([*map(repr, shown.positional), *keywords])})"
+
+
+def _mapped(values: Iterable[Any], kind: type[T], change: Callable[[T], object]) -> list[Any]:
+    changed = []
+    for value in values:
+        if isinstance(value, kind):
+            value = change(value)
+        elif type(value) in (list, tuple):
+            value = type(value)(_mapped(value, kind, change))
+        changed.append(value)
+    return changed
+
+
+def _tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif type(value) in (list, tuple):
+            found += _tensors_in(value)
+    return found
 
 
 @dataclass(frozen=True, repr=False)

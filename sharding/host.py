@@ -119,6 +119,7 @@ def run_suite(link: Link) -> NoReturn:
         link.channel.send({"type": "bye"})
         lifetime.exit_now(0)
 
+    host.while_collecting.enter_context(lifetime.collecting_garbage_seldom())
     if job["warm"] and job["fork"] is None:
         host.while_collecting.enter_context(
             watching_environment(host.path, start_again_without_torch)

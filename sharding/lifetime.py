@@ -16,7 +16,7 @@ import threading
 import time
 import types
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NoReturn
 
 import psutil
@@ -24,12 +24,23 @@ import psutil
 from opgrid.sharding.link import Link
 
 _GRACE_SECONDS = 1.0
+_SELDOM = 200_000  # allocations between two passes of the garbage collector
 _PR_SET_PDEATHSIG = 1
 _HELPERS_OF_PYTHON = ("multiprocessing.resource_tracker", "multiprocessing.forkserver")
 
 exit_now = os._exit  # before `Link` wraps it
 _libc = ctypes.PyDLL(None)
 _forked = False
+
+
+@contextlib.contextmanager
+def collecting_garbage_seldom() -> Iterator[None]:
+    """Modules and tests are many objects that all stay. A threshold that they set is kept."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_SELDOM, *usual[1:])
+    yield
+    if gc.get_threshold()[0] == _SELDOM:
+        gc.set_threshold(*usual)
 
 
 def die_with_parent() -> None:

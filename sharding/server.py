@@ -24,7 +24,7 @@ def serve(link: Link) -> Link:
     first = "torch" not in sys.modules
     try:
         # Under pytest, the filters that a module adds as it is imported do not last either.
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), lifetime.collecting_garbage_seldom():
             for module in link.job["imports"]:
                 importlib.import_module(module)
     except Exception as error:

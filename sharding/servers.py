@@ -25,9 +25,12 @@ class Server:
 
 
 class Servers:
-    def __init__(self, processes: Processes, pytest_args: Sequence[str] = ()) -> None:
+    def __init__(
+        self, processes: Processes, pytest_args: Sequence[str] = (), imports: Sequence[str] = ()
+    ) -> None:
         """A server parses `pytest_args`, so that a plugin can do slow work for all its forks."""
-        self._processes, self._pytest_args = processes, list(pytest_args)
+        self._processes = processes
+        self._job = {"role": "server", "imports": ["torch", *imports], "arguments": [*pytest_args]}
         self._servers: dict[tuple[frozenset[tuple[str, str]], Preloads], Server] = {}
 
     def get(self, environment: Mapping[str, str], preloads: Preloads = ()) -> Server:
@@ -42,8 +45,7 @@ class Servers:
                     parent.child, {"role": "server", "imports": preloads[-1]}
                 )
             else:
-                job = {"role": "server", "imports": ["torch"], "arguments": self._pytest_args}
-                child = self._processes.spawn(job, environment)
+                child = self._processes.spawn(self._job, environment)
             child.allow(_WARM_UP_SECONDS)
             self._servers[key] = Server(child)
         server = self._servers[key]

@@ -1,6 +1,5 @@
 """Derivatives of every operator that has a floating result."""
 
-import pytest
 import torch
 
 from opgrid.harness import catalog
@@ -25,9 +24,6 @@ from opgrid.opinfos.inputs.gradient_samples import (
     precision_inputs,
 )
 from opgrid.opinfos.opinfo import OpInfo
-
-# Forward mode scripts torch's own decompositions on first use.
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 
 differentiable_ops = tuple(filter(is_differentiable, catalog.strided_ops()))
 precise_ops = tuple(filter(keeps_precision, differentiable_ops))

@@ -1,6 +1,5 @@
 """What a result is besides its values: a view or a copy, its strides, a factory's dtype."""
 
-import pytest
 import torch
 
 from opgrid.harness import catalog
@@ -31,7 +30,6 @@ views = tuple(op for op in strided_ops if op.sharing == Sharing.ALWAYS)
 
 
 class TestResults(TestCase):
-    @pytest.mark.filterwarnings("ignore:.*degrees of freedom is <= 0")  # a variance of one element
     @ops(op for op in strided_ops if op.family.operands)
     @dtypes(*KINDS)
     def test_sharing(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:

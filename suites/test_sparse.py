@@ -33,7 +33,6 @@ from opgrid.opinfos.sparse.structures import THOROUGH_DTYPES, THREADED
 
 # torch warns of these on purpose, once in each process.
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:An output with one or more elements was resized",
     "ignore:sparse_compressed_to_sparse_bs. executing on the CPU",
     "ignore:torch.triangular_solve is deprecated",
     "ignore:log1p_backward. received self with sparse layout",
