@@ -96,8 +96,9 @@ class Expectation:
         return in_range and matches(cpu_capability.lower(), self.cpu_capability)
 
     def names(self, test: Coordinates) -> bool:
-        spellings = test.op, f"{test.op}.{test.variant}"  # "div." is div without its variants
-        return matches(test.check, self.check) and any(matches(s, self.op) for s in spellings)
+        # "div." is div without its variants.
+        named = matches(test.op, self.op) or matches(f"{test.op}.{test.variant}", self.op)
+        return named and matches(test.check, self.check)
 
     def covers(self, test: Coordinates) -> bool:
         return (
@@ -114,20 +115,31 @@ class ExpectationFile:
     def __init__(self, path: Path, entries: Sequence[Expectation], stamp: str = "") -> None:
         self.path, self.entries = path, entries
         self.stamp = stamp  # tells whether the file is still the one that was read
-        self._named: dict[tuple[str, str], list[Expectation]] = defaultdict(list)
+        # By check and then by op, with "*" for a glob and for no selector.
+        self.named: dict[str, dict[str, list[Expectation]]] = defaultdict(lambda: defaultdict(list))
         # Entries that hold for the same builds and devices.
         self.alike: dict[object, list[Expectation]] = defaultdict(list)
         for entry in entries:
             for op in _literal(entry.op):
                 for check in _literal(entry.check):
-                    self._named[op, check].append(entry)
+                    self.named[check][op].append(entry)
             build = entry.torch, entry.cpu_capability, entry.cpu_feature
             self.alike[build, entry.device, entry.check == ("compile",)].append(entry)
 
+
+class CheckIndex:
+    """The entries of several files that may be for one check."""
+
+    def __init__(self, files: Iterable[ExpectationFile], check: str) -> None:
+        self._by_op: dict[str, list[Expectation]] = defaultdict(list)
+        for file, key in itertools.product(files, (check, "*")):
+            for op, entries in file.named.get(key, {}).items():
+                self._by_op[op] += entries
+
     def for_row(self, test: Coordinates) -> list[Expectation]:
-        """The entries for the test's op and check, on any device, dtype and layout."""
-        keys = itertools.product((test.op, f"{test.op}.{test.variant}", "*"), (test.check, "*"))
-        found = dict.fromkeys(entry for key in keys for entry in self._named.get(key, ()))
+        """The entries for the test's op, on any device, dtype and layout."""
+        keys = test.op, f"{test.op}.{test.variant}", "*"
+        found = dict.fromkeys(entry for key in keys for entry in self._by_op.get(key, ()))
         return [entry for entry in found if entry.names(test)]
 
 

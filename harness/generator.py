@@ -19,7 +19,8 @@ from opgrid.harness.spelling import matches
 from opgrid.opinfos.dtypes import Dtypes, dtype_name, in_order
 from opgrid.opinfos.opinfo import OpInfo
 
-_QUICK_SHARE = 10  # `--quick` gives each check one operator in so many
+_QUICK_SHARE = 32  # `--quick` gives each check one operator in so many
+_FEW = 10  # of so few rows, it keeps the first of each operator
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +130,9 @@ def _quick_rows(rows: Sequence[_Row]) -> set[_Row]:
             or _lot(at) % _QUICK_SHARE == 0
         )
 
-    return set(filter(is_kept, rows)) or set(rows[:1]) if len(rows) > _QUICK_SHARE else set(rows)
+    if len(rows) > _FEW:
+        return set(filter(is_kept, rows)) or set(rows[:1])
+    return set({row.coordinates.full_op: row for row in reversed(rows)}.values())
 
 
 def _lot(at: Coordinates) -> int:

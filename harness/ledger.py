@@ -8,7 +8,7 @@ import torch
 
 from opgrid.harness import selection
 from opgrid.harness.devices import cpu_features, present_devices
-from opgrid.harness.expectations import Coordinates, Expectation, ExpectationFile
+from opgrid.harness.expectations import CheckIndex, Coordinates, Expectation, ExpectationFile
 from opgrid.harness.selection import Selection
 from opgrid.harness.spelling import matches
 from opgrid.harness.staleness import Census, Sheet, Testimony
@@ -24,6 +24,7 @@ class Ledger:
             cpu_features(),
         )
         self._rows: dict[tuple[object, ...], list[Expectation]] = {}
+        self._indexes: dict[tuple[str, int], CheckIndex] = {}
         self._covered: Counter[Expectation] = Counter()
 
     def for_row(self, test: Coordinates) -> list[Expectation]:
@@ -31,7 +32,9 @@ class Ledger:
         files = self.selection.expectations
         key = test.op, test.variant, test.check, len(files)
         if key not in self._rows:
-            found = (entry for file in files.values() for entry in file.for_row(test))
+            if key[2:] not in self._indexes:
+                self._indexes[key[2:]] = CheckIndex(files.values(), test.check)
+            found = self._indexes[key[2:]].for_row(test)
             self._rows[key] = [entry for entry in found if entry.applies_to_build(*self._build)]
         return self._rows[key]
 

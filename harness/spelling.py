@@ -43,10 +43,15 @@ def is_glob(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
 
 
-@functools.lru_cache(maxsize=2**14)
 def matches(name: str, patterns: tuple[str, ...]) -> bool:
     """Whether any pattern matches `name`. No patterns select everything."""
-    return not patterns or name in patterns or any(fnmatch.fnmatchcase(name, p) for p in patterns)
+    return not patterns or name in patterns or bool(_compiled(patterns).match(name))
+
+
+@functools.lru_cache(maxsize=2**16)
+def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    """The globs among them. Most entries have none, and compiling is slow."""
+    return re.compile("|".join(map(fnmatch.translate, filter(is_glob, patterns))) or "(?!)")
 
 
 def dtype_pattern(typed: str) -> str:

@@ -1,6 +1,7 @@
 """Shards as the tasks of a Slurm job array, each submitted again until it is finished."""
 
 import contextlib
+import io
 import os
 import signal
 import subprocess
@@ -128,7 +129,8 @@ class Array:
         # Until its id is known, a job could not be cancelled.
         unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
         try:
-            jobs = self._executor.map_array(run_task, *zip(*arguments, strict=True))
+            with contextlib.redirect_stderr(io.StringIO()):  # submitit prints what it also raises
+                jobs = self._executor.map_array(run_task, *zip(*arguments, strict=True))
             for task, job in zip(due, jobs, strict=True):
                 if task.submissions:
                     tell(f"{task.folder.name} did not finish, and resumes as job {job.job_id}.")

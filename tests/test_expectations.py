@@ -6,7 +6,7 @@ import pytest
 
 from opgrid.errors import BadInput
 from opgrid.harness import expectations, grid_plugin  # noqa: F401  pytester forgets imports
-from opgrid.harness.expectations import Coordinates, ExpectationFile
+from opgrid.harness.expectations import CheckIndex, Coordinates, ExpectationFile
 
 # `neg`, but a thousandth off for the samples "vector" and "batch" in float64.
 FAULTY = """
@@ -227,7 +227,7 @@ def test_any_usual_spelling_means_the_same(tmp_path, seed):
         tmp_path, rng.choice(["", "\ufeff"]) + text.replace("\n", rng.choice(["\n", "\r\n"]))
     )
     test = Coordinates("reference", "special.ndtr", "", "cpu", "float32", "sparse_csr")
-    assert ExpectationFile(entry.path, [entry]).for_row(test) == [entry]
+    assert CheckIndex([ExpectationFile(entry.path, [entry])], test.check).for_row(test) == [entry]
     assert entry.covers(test)
     assert not entry.covers(test._replace(dtype="float64"))
     assert entry.applies_to_build("2.13.0a0+git1234", "AVX2")

@@ -66,7 +66,7 @@ def test_pytorchs_own_database_gets_the_checks_that_need_no_reference(project):
         library.impl("atan.out", lambda x, out: out.resize_(x.shape).fill_(1), "CPU")
         """,
     )
-    chosen = ("--op=atan", "--op=flip", "--dtype=float32", "-j1")
+    chosen = ("--op=atan", "--op=fliplr", "--dtype=float32", "-j1")
     reports = project.run_tests(
         "--ops-from=torch", "--import=fault", *chosen, "-i", "test_ops"
     ).reports(1)

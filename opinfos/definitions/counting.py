@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from opgrid.opinfos.accuracy import ROUNDED
 from opgrid.opinfos.dtypes import EVERY_TYPE, FLOATS, HALVES, INTEGERS
 from opgrid.opinfos.families.counting import histogram, point_histogram, tally
 from opgrid.opinfos.families.reduction import INEXACT, sequential
@@ -135,6 +136,7 @@ OPS = (
         family=histogram,
         dtypes=FLOATS,
         reference=_histc,
+        accuracy=ROUNDED,
         lacks=Lacks.DERIVATIVES,
         errors=_bad_histograms,
     ),
@@ -144,7 +146,6 @@ OPS = (
         dtypes=FLOATS - HALVES,
         reference=lambda x, bins=100, **how: _histogramdd(x[..., None], [bins], **how),
         result=lambda dtype: (dtype, dtype),
-        accuracy=INEXACT,
         lacks=Lacks.DERIVATIVES | Lacks.META,
         samples=_histogram_options,
         edge_cases=_uneven_histograms,

@@ -229,7 +229,7 @@ OPS = (
     ),
     OpInfo(
         "trace",
-        family=replace(matrices, name="reduction"),
+        family=replace(matrices, name="reduction", accuracy=INEXACT),
         dtypes=ALL_TYPES - BOOL,
         reference=_diagonal_sum,
         result=accumulated,

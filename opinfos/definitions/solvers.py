@@ -173,7 +173,9 @@ def _of_tensors(name: str, posed: Posed, numpy: Function, **fields: Any) -> OpIn
     inverted = Calls(inverted=lambda *args, **kwargs: posed(*args, **kwargs).a)
     return OpInfo(
         name,
-        family=Family("linalg", samples=fields.pop("samples"), well_posed=inverted.well_posed),
+        family=Family(
+            "linalg", accuracy=STABLE, samples=fields.pop("samples"), well_posed=inverted.well_posed
+        ),
         dtypes=LAPACK_TYPES,
         reference=numpy,
         accuracy=replace(

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from opgrid.opinfos.accuracy import ROUNDED
 from opgrid.opinfos.families.lines import LONG, MANY, THREADED
+from opgrid.opinfos.families.reduction import INEXACT
 from opgrid.opinfos.numerics import float_format
 from opgrid.opinfos.opinfo import Family, OpInfo
 from opgrid.opinfos.recipes import Domain, Recipe, computed, rand, values
@@ -126,7 +126,7 @@ histogram = Family(
     samples=_histograms,
     edge_cases=_histogram_edges,
     large=_threaded_histogram,
-    accuracy=ROUNDED,
+    accuracy=INEXACT,
 )
 point_histogram = Family(
     "counting", samples=_points, edge_cases=_point_edges, large=_threaded_points

@@ -79,8 +79,12 @@ def _growth(sample: SampleInput) -> float:
 
 # Backward stable algorithms are off by a modest function of the order. The entry gives the scale.
 STABLE = Accuracy(ulps=16, complex_ulps=16, growth=_growth, signed_zeros=False)
-# Eigenvalues and singular values are iterated, and LAPACK stops at up to 100 roundings.
-ITERATED = replace(STABLE, ulps=50, complex_ulps=50)
+ITERATED = replace(
+    STABLE,
+    ulps=50,
+    complex_ulps=50,
+    measured="16.5 ULPs in lstsq and 14.4 in svd; LAPACK stops iterating at up to 100 roundings",
+)
 
 
 def scaled_by(scale: Callable[..., Any], bound: Accuracy = STABLE) -> Accuracy:
