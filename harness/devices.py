@@ -1,5 +1,7 @@
 """The devices that this build of torch can use here."""
 
+import os
+
 import torch
 
 from opgrid.opinfos.dtypes import Dtypes
@@ -31,8 +33,10 @@ def cpu_features() -> list[str]:
     in_bfloat16 = (
         torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
+    # On other makers' CPUs, MKL keeps to other code.
+    in_avx512 = "intel" in str(found.get("cpu_name")).lower() and found.get("avx512_f")
     derived = {
-        "intel": "intel" in str(found.get("cpu_name")).lower(),
+        "mkl_avx512": in_avx512 and "AVX512" in os.environ.get("MKL_ENABLE_INSTRUCTIONS", "AVX512"),
         "onednn_bf16": in_bfloat16,
         "emulated_bf16": in_bfloat16 and found.get("avx512_bf16") is False,
     }
