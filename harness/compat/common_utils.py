@@ -13,6 +13,7 @@ import pytest
 import torch
 from torch.testing import make_tensor
 
+from opgrid.harness.checks.promotion import default_dtype as set_default_dtype
 from opgrid.harness.compat import platform_flags as flags
 from opgrid.harness.compat.absent import explain_absence
 from opgrid.harness.compat.cases import SEED, TestCase, set_rng_seed
@@ -102,16 +103,6 @@ def coalescedonoff(test: Callable[..., Any]) -> Callable[..., None]:
             test(*args, **kwargs, coalesced=coalesced)
 
     return twice
-
-
-@contextlib.contextmanager
-def set_default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)
 
 
 def freeze_rng_state() -> contextlib.AbstractContextManager[Any]:
