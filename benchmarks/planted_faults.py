@@ -62,6 +62,8 @@ class Benchmark:
             passed = outcome is not None and outcome.failed is None and outcome.entered > 0
             self.controls_passed &= passed
             result = f"{len(tests)} tests pass" if passed else "FAILED"
+            if outcome and outcome.failed is not None:
+                result += f" in {tests[outcome.failed].name}"
             print(f"{'control':<8}{f'{fault.op}: no-op under {key}':<70}{result}", file=self.output)
         return True
 
@@ -75,7 +77,10 @@ class Benchmark:
             return "missed", f"wrong in {outcome.fired} of {outcome.entered} calls"
         culprit = tests[outcome.failed]
         control = self._fork(fault, [culprit], inert=True)
-        if not outcome.fired or control is None or control.failed is not None:
+        if control is None or control.failed is not None:
+            # It sees the detour through Python, and not the fault.
+            return self._judge(fault, tests[outcome.failed + 1 :])
+        if not outcome.fired:
             return "invalid", f"{culprit.name} fails without the fault"
         return "caught", culprit.name
 

@@ -12,7 +12,7 @@ import torch
 
 # What a fault's own code raises for a call that it was not written for. The call then goes through
 # unharmed: such an error would fail a test, and be counted as a catch.
-SENSELESS = (AttributeError, IndexError, RuntimeError, TypeError)
+SENSELESS = (AttributeError, IndexError, RuntimeError, TypeError, ValueError)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The words in which `fault_table.py` says when a kernel goes wrong, and how."""
+"""The words in which the tables in `faults/` say when a kernel goes wrong, and how."""
 
 from collections.abc import Callable
 from typing import Any

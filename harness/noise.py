@@ -5,6 +5,7 @@ EXPECTED_WARNINGS = "|".join(
         # Parts of torch that are on their way in or out.
         "Sparse .* is in beta state",
         r"index_reduce\(\) is in beta",
+        "masked_scatter_ received a mask with dtype torch.uint8",
         "The reduce argument of torch.scatter with Tensor src is deprecated",
         "ComplexHalf support is experimental",
         "(stft with return_complex=False|torch.chain_matmul|Using torch.cross .*) is deprecated",

@@ -3,6 +3,7 @@
 import torch
 
 from opgrid.harness.checks import promotion, promotion_rules, promotion_sparse, promotion_syntax
+from opgrid.harness.checks.defaults import check_to_default, takes_the_default
 from opgrid.harness.checks.promotion import default_dtype
 from opgrid.harness.classes import TestCase, instantiate_device_type_tests
 from opgrid.harness.decorators import dtypes, ops, parametrize
@@ -48,6 +49,11 @@ class TestTypePromotion(TestCase):
     ) -> None:
         with default_dtype(default):
             run_check(promotion.check_promotion, op, mixed_inputs(op, device, dtype))
+
+    @ops(filter(takes_the_default, op_db))
+    @dtypes(torch.bool, torch.int64)
+    def test_promotion_to_default(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
+        run_check(check_to_default, op, op.sample_inputs(device, dtype))
 
     @ops(op for op in mixing_ops if op.inplace)
     @dtypes(*ALL_TYPES)

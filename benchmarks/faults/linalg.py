@@ -34,7 +34,7 @@ FAULTS = {
         F("linalg.lstsq", "gelsd ignores rcond", lambda c: c.driver == "gelsd" and c.rcond, given(rcond=None), "linalg_lstsq.out"),
         F("cholesky_solve", "a broadcast right-hand side is solved once", lambda c: c.A.ndim > 3, result(batch_of_the_first), "_cholesky_solve_helper"),
         F("ormqr", "ignores transpose from the right", lambda c: c.transpose and not c.left, given(transpose=False)),
-        F("matrix_exp", "the gradient is 1% off", differentiated, with_slope(lambda x: 0.01 * x), "linalg_matrix_exp", AUTOGRAD),
+        F("matrix_exp", "the gradient is 1% off", differentiated, with_slope(lambda x: 0.01 * x), "linalg_matrix_exp.default", AUTOGRAD),
         F("cholesky_inverse", "the gradient is off for upper=True", lambda c: differentiated(c) and c.upper, with_slope(lambda x: 0.01 * x), "cholesky_inverse.default", AUTOGRAD),
     ),
 }

@@ -2,7 +2,7 @@
 
 import torch
 from planting import Fault as F
-from spoilers import given, last, of, result, scaled
+from spoilers import given, last, result, scaled
 from torch import bfloat16, float32
 
 NN = "nn.functional."
@@ -18,10 +18,10 @@ def threaded(c):
 
 FAULTS = {
     "spatial": (
-        F(NN + "conv2d", "oneDNN is 0.1% off for depthwise kernels", lambda c: c.groups == c.x.shape[1] > 8, scaled(1.001), "mkldnn_convolution.default", "CompositeExplicitAutograd"),
-        F(NN + "conv3d", "3% off in bfloat16 with dilation", of(bfloat16), scaled(1.03), "slow_conv_dilated3d.default"),
-        F(NN + "conv_transpose2d", "no bias in the output padding", lambda c: c.transposed and c.output_padding[-1] > 0 and c.groups == 1, last(lambda r: 0), "convolution.default", "CompositeExplicitAutograd"),
-        F(NN + "conv1d", "the weight's gradient is off past 16 channels", lambda c: c.input.shape[1] > 16 and c.x.dtype == float32, result(lambda r, c: r * 1.001, 1), "convolution_backward.default", "CompositeExplicitAutograd"),
+        F(NN + "conv2d", "oneDNN is 0.1% off for depthwise kernels", lambda c: c.groups == c.x.shape[1] > 8, scaled(1.001), "mkldnn_convolution.default"),
+        F(NN + "conv3d", "3% off in bfloat16 with dilation", lambda c: c.x.dtype == bfloat16 and max(c.dilation) > 1, scaled(1.03), "convolution.default"),
+        F(NN + "conv_transpose2d", "no bias in the output padding", lambda c: c.transposed and c.output_padding[-1] > 0 and c.groups == 1, last(lambda r: 0), "convolution.default"),
+        F(NN + "conv1d", "the weight's gradient is off past 16 channels", lambda c: c.input.shape[1] > 16 and c.x.dtype == float32, result(lambda r, c: r * 1.001, 1), "convolution_backward.default"),
         F(NN + "avg_pool2d", "counts the padding in ceil mode", lambda c: c.ceil_mode and not c.divisor_override, given(count_include_pad=True)),
         F(NN + "avg_pool3d", "backward ignores a negative divisor", lambda c: c.divisor_override < 0, given(divisor_override=None), "avg_pool3d_backward"),
         F(NN + "max_pool2d", "drops NaN in channels-last", lambda c: channels_last(c.x), result(lambda r, c: r.nan_to_num(0, torch.inf, -torch.inf)), "max_pool2d_with_indices"),

@@ -1,9 +1,13 @@
-"""What a factory makes when it is given no dtype."""
+"""What follows the default dtype: a factory that is given none, and a function of integers."""
 
 import torch
 
 from opgrid.harness.checks.promotion import default_dtype
-from opgrid.harness.comparison import assert_agree
+from opgrid.harness.comparison import assert_agree, assert_form, outputs
+from opgrid.harness.verdicts import NotApplicable
+from opgrid.opinfos import oracle
+from opgrid.opinfos.dtypes import is_inexact
+from opgrid.opinfos.inputs.variations import cast
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.promotion import common_dtype
 from opgrid.opinfos.samples import SampleInput
@@ -20,3 +24,27 @@ def check_default_dtype(op: OpInfo, sample: SampleInput) -> None:
             actual, asked = (sample.with_kwargs(dtype=each) for each in (None, dtype))
             what = f"the result under a default of {default}"
             assert_agree(op, asked, actual.pass_to(op), asked.pass_to(op), what)
+
+
+def takes_the_default(op: OpInfo) -> bool:
+    """Whether the dtype of its result for integers follows the default dtype."""
+    if torch.int64 not in op.dtypes:
+        return False
+    with default_dtype(torch.float32):
+        single = op.result_dtypes(torch.int64)
+    with default_dtype(torch.float64):
+        return op.family.operands > 0 and op.result_dtypes(torch.int64) != single
+
+
+def check_to_default(op: OpInfo, sample: SampleInput) -> None:
+    """Under a default of float64 the result has that dtype. Elementwise, it is that of floats."""
+    if any(is_inexact(tensor.dtype) for tensor in sample.tensors):  # weights have a say
+        raise NotApplicable
+    with default_dtype(torch.float64):
+        results = outputs(sample.pass_to(op))
+        for result, dtype in zip(results, oracle.result_dtypes(op, sample), strict=False):
+            assert_form(result, tuple(result.shape), dtype, "the result")
+        if op.family.elementwise:
+            floats = sample.map(lambda x: cast(x, torch.float64))
+            what = "the result, against that for float64 operands,"
+            assert_agree(op, sample, results, floats.pass_to(op), what)

@@ -18,9 +18,16 @@ def memory_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Sampl
     for sample in op.sample_inputs(device, dtype):
         yield from laid_out(sample, memory.EVERY_LAYOUT)
         yield from with_one_tensor_twice(sample)
+        if op.family.elementwise and _is_one_batch(sample):  # kernels treat matrices apart
+            matrix = sample.map(lambda x: x.flatten(1)).labelled(f"{sample.label}/matrix")
+            yield from laid_out(matrix, (memory.transposed, memory.padded), singly=False)
     # Strided input takes a kernel's scalar code, which has to get the edge values right too.
     for sample in op.edge_inputs(device, dtype):
         yield from laid_out(sample, (memory.gapped,), singly=False)
+
+
+def _is_one_batch(sample: SampleInput) -> bool:
+    return len({x.shape for x in sample.tensors}) == 1 and sample.tensors[0].ndim > 2
 
 
 def check_memory(op: OpInfo, sample: SampleInput) -> None:

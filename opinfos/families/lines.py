@@ -167,6 +167,9 @@ def _threaded(domain: Domain, dtype: torch.dtype) -> Iterator[Lines]:
 
     yield vector("late-peaks", {-3: high, -2: low})
     yield vector("ties", {9: high, 11: low, -3: high, -2: low})
+    late = np.arange(THREADED) == THREADED - 7
+    yield _fixed("threaded/late-one", late.astype(float), None)
+    yield _fixed("threaded/late-zero", (~late).astype(float), None)
     if is_inexact(dtype):
         yield vector("late-nan", {-5: np.nan})
     yield random_lines("threaded/rows", (3, THREADED // 3), 1, domain)
