@@ -52,12 +52,12 @@ class Benchmark:
         if session.testsfailed:
             return None  # pytest reports the error of collection
         for kind, fault in self.faults:
-            verdict, detail = self._judge(fault, _tests_of(fault.op, session.items))
+            verdict, detail = self._judge(fault, _tests_of(fault, session.items))
             self.verdicts[kind][verdict] += 1
             print(f"{verdict:<8}{fault.name:<70}{detail}", file=self.output, flush=True)
         # One fault under each dispatch key also has all its tests run while it is inert.
         for key, fault in {fault.key: fault for _, fault in reversed(self.faults)}.items():
-            tests = _tests_of(fault.op, session.items)
+            tests = _tests_of(fault, session.items)
             outcome = self._fork(fault, tests, inert=True)
             passed = outcome is not None and outcome.failed is None and outcome.entered > 0
             self.controls_passed &= passed
@@ -106,11 +106,15 @@ class Benchmark:
         sender.send(Outcome(None, planted.entered, planted.fired))
 
 
-def _tests_of(op: str, items: Sequence[pytest.Item]) -> list[pytest.Item]:
+def _tests_of(fault: Fault, items: Sequence[pytest.Item]) -> list[pytest.Item]:
     """Those of each variant too. Values are checked first, since most faults show there."""
 
     def is_of_op(item: pytest.Item) -> bool:
-        return f"{dict(item.user_properties).get('op')}.".startswith(f"{op}.")
+        at = dict(item.user_properties)
+        # `torch.func` does not work through a Python kernel under this key, with a fault or without.
+        if fault.key == "AutogradCPU" and at.get("check") == "nested_forward_ad":
+            return False
+        return f"{at.get('op')}.".startswith(f"{fault.op}.")
 
     return sorted(filter(is_of_op, items), key=lambda item: "test_reference" not in item.name)
 
