@@ -24,7 +24,7 @@ from opgrid.opinfos.families.reduction import (
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import OpInfo, Sampler
 from opgrid.opinfos.promotion import to_real
-from opgrid.opinfos.recipes import rand
+from opgrid.opinfos.recipes import rand, values
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 # Each of these has a kernel of its own. All other orders share one, which 3 and -2 stand for.
@@ -58,6 +58,11 @@ def _orders(keyword: str) -> Sampler:
             yield SampleInput(label, rand(2, 4), dim=1, **{keyword: order})
 
     return samples
+
+
+def _one_small(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    if op.kwargs.get("ord") == -2 and dtype == torch.float16:
+        yield SampleInput("one-small", values([[0.01, 1, 2], [3, -0.02, 1]]), dim=1)
 
 
 def _wider_floats(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -114,7 +119,7 @@ OPS = (
             variant=variant,
             kwargs={"ord": order},
             accuracy=replace(_NORM, scale=reducing(_root_scale)),
-            samples=several_dims,
+            samples=joined(several_dims, _one_small),
             errors=_empty_without_identity,
         )
         for variant, order in _ORDERS.items()

@@ -12,6 +12,7 @@ from opgrid.opinfos.accuracy import EXACT, Accuracy
 from opgrid.opinfos.dtypes import FLOATS, HALVES
 from opgrid.opinfos.families.resampling import (
     BLENDED,
+    CUBIC,
     PADDING_MODES,
     Sampling,
     of_all_ranks,
@@ -48,7 +49,7 @@ def _resize(name: str, ranks: tuple[int, ...], fixed: dict[str, Any], **fields: 
     corners = fields.pop("corners", False)
     family = of_all_ranks(
         *(resizing(rank, corners=corners, recompute=not fixed) for rank in ranks),
-        accuracy=EXACT if copies else BLENDED,
+        accuracy=EXACT if copies else CUBIC if mode == "bicubic" else BLENDED,
         special=("inf", "zeros") if copies else ("large",),
     )
     return OpInfo(

@@ -34,6 +34,9 @@ BLENDED = Accuracy(
     growth=lambda sample: 4 + max(sample.input.shape[2:]) / 2,
     signed_zeros=False,
 )
+CUBIC = replace(
+    BLENDED, ulps=6, measured="22 ULPs on two pixels: the terms of a weight reach 15, and cancel"
+)
 
 
 def _with_one_nan(rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Array:
