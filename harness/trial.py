@@ -70,31 +70,30 @@ class Trial:
 
     def run(self, check: Callable[[OpInfo, Sample], None], op: OpInfo, sample: Sample) -> None:
         label = sample.label
-        if self.only_samples and not matches(label, self.only_samples):
+        if not matches(label, self.only_samples):
             return
         if self.instead:
             self.instead(check, op, sample)
             return
         entries = [entry for entry in self.entries if matches(label, entry.sample)]
-        if entries and (skip := _first(entries, "skip", "crash")):
+        if skip := _first(entries, "skip", "crash"):
             self.skipped[label] = skip
             self.needed.update(entries)
             return
         self.on_sample(label)
+        known = _first(entries, "xfail")
         try:
-            if entries:
-                with warnings.catch_warnings(action="ignore"):  # a known bug may warn as well
-                    self._check(check, op, sample, _first(entries, "tolerance"))
-            else:
-                check(op, sample)
+            # A known bug may warn as well.
+            with warnings.catch_warnings(action="ignore") if known else contextlib.nullcontext():
+                self._check(check, op, sample, _first(entries, "tolerance"))
         except NotApplicable:
             if isinstance(op, Guest):
                 self.excuse = "the check applies to none of the samples"
         except (unittest.SkipTest, pytest.xfail.Exception):
             raise
         except _FAILURES as error:
-            if xfail := _first(entries, "xfail"):
-                self.xfailed[label] = xfail
+            if known:
+                self.xfailed[label] = known
                 self.needed.update(entries)
             elif self.excuses_missing_kernels and is_unimplemented(error):
                 self.excuse = f"the device lacks a kernel: {str(error).splitlines()[0][:200]}"
@@ -166,10 +165,8 @@ def run_check(
         if sample.label in labels:
             raise ValueError(f"{op.full_name} has two samples labelled {sample.label!r}")
         labels.add(sample.label)
-        if op.distribution:
-            with torch.random.fork_rng(devices=[]):  # torch's generator is left as it was
-                trial.run(check, op, sample)
-        else:
+        # Testing a random operator leaves torch's generator as it was.
+        with torch.random.fork_rng(devices=[]) if op.distribution else contextlib.nullcontext():
             trial.run(check, op, sample)
     if trial is not current_trial.get():
         trial.conclude()
