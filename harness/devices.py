@@ -1,5 +1,7 @@
 """The devices that this build of torch can use here."""
 
+import contextlib
+import itertools
 import os
 
 import torch
@@ -27,20 +29,30 @@ def device_argument(device_type: str) -> str:
 
 def cpu_features() -> list[str]:
     """What oneDNN and MKL choose their code by, whatever ATen's capability is."""
-    # Older versions do not say.
-    found: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+    words, has_mkl = _cpu_description(), torch.backends.mkl.is_available()
     # Any AVX-512 will do for this, unless ONEDNN_MAX_CPU_ISA forbids it. Nothing public says so.
     in_bfloat16 = (
         torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
     # On other makers' CPUs, MKL keeps to other code.
-    in_avx512 = "intel" in str(found.get("cpu_name")).lower() and found.get("avx512_f")
+    in_avx512 = has_mkl and {"genuineintel", "avx512f"} <= words
     derived = {
+        "mkl": has_mkl,
+        "no_mkl": not has_mkl,
         "mkl_avx512": in_avx512 and "AVX512" in os.environ.get("MKL_ENABLE_INSTRUCTIONS", "AVX512"),
         "onednn_bf16": in_bfloat16,
-        "emulated_bf16": in_bfloat16 and found.get("avx512_bf16") is False,
+        "emulated_bf16": in_bfloat16 and "avx512f" in words and "avx512_bf16" not in words,
     }
-    return [name for name, present in (found | derived).items() if present is True]
+    return [*sorted(words), *(name for name, present in derived.items() if present)]
+
+
+def _cpu_description() -> set[str]:
+    """The maker and the flags, from Linux. Older releases of torch do not tell them."""
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        first = itertools.takewhile(str.strip, lines)
+        said = (line for line in first if line.startswith(("vendor_id", "flags", "Features")))
+        return {word for line in said for word in line.partition(":")[2].lower().split()}
+    return set()
 
 
 def missing_dtypes(device_type: str) -> Dtypes:

@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from opgrid.harness import releases
 from opgrid.harness.devices import present_devices
 from opgrid.harness.flags import REPEATED_IN_RERUNS, as_words
 from opgrid.harness.generator import Case, generate
@@ -86,6 +87,8 @@ class GridPlugin:
         profiled = {profile.device for profile in ledger.selection.profiles}
         at = case.coordinates
         trial.excuses_missing_kernels = at.device in profiled and at.check != "reference"
+        if releases.may_differ(op := case.arguments.get("op")):
+            trial.op_of_other_torch = op
         if self._checkpoint:
             trial.on_sample = lambda label: self._checkpoint(properties=_blame(case, [label]))
         else:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import pytest
 import torch
 
+from opgrid.harness import releases
 from opgrid.harness.comparison import tolerating
 from opgrid.harness.expectations import Expectation
 from opgrid.harness.guests import Guest
@@ -37,6 +38,7 @@ class Trial:
     on_sample: Callable[[str], None] = lambda label: None
     rerun_command: Callable[[str], str | None] = lambda label: None
     excuses_missing_kernels: bool = False
+    op_of_other_torch: OpInfo | None = None  # the test's op, if its entry describes another build
     # Takes the check, the op and a sample, in place of running them.
     instead: Callable[[Any, OpInfo, Any], None] | None = None
 
@@ -47,6 +49,7 @@ class Trial:
     needed: set[Expectation] = field(default_factory=set)
     used_samples: bool = False
     excuse: str = ""  # why it may be that no sample was judged
+    lack: str = ""  # what this torch lacks for some sample, which skips the test if none fails
     concluded: bool = False  # every sample had its turn, so the entries can be judged
 
     @contextlib.contextmanager
@@ -55,17 +58,23 @@ class Trial:
         whole_test = [entry for entry in self.entries if not entry.sample]
         if skip := _first(whole_test, "skip", "crash"):
             pytest.skip(skip.reason)
+        if self.op_of_other_torch and (absence := releases.absence(self.op_of_other_torch)):
+            pytest.skip(absence)
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", EXPECTED_WARNINGS)
                 yield
         except (unittest.SkipTest, pytest.xfail.Exception):
             raise
-        except _FAILURES:
+        except _FAILURES as error:
             # The function failed by itself, outside `run_check`.
-            if self.failed or not (xfail := _first(whole_test, "xfail")):
+            if self.failed:
                 raise
-            raise _expected_failure(xfail.reason) from None
+            if xfail := _first(whole_test, "xfail"):
+                raise _expected_failure(xfail.reason) from None
+            if self._is_excused(error):
+                pytest.skip(self.lack or self.excuse)
+            raise
         self.concluded = not self.only_samples
 
     def run(self, check: Callable[[OpInfo, Sample], None], op: OpInfo, sample: Sample) -> None:
@@ -86,9 +95,11 @@ class Trial:
             # A known bug may warn as well.
             with warnings.catch_warnings(action="ignore") if known else contextlib.nullcontext():
                 self._check(check, op, sample, _first(entries, "tolerance"))
-        except NotApplicable:
+        except NotApplicable as verdict:
             if isinstance(op, Guest):
                 self.excuse = "the check applies to none of the samples"
+            elif self.op_of_other_torch:
+                self.excuse = releases.lack(verdict.__cause__) or self.excuse
         except (unittest.SkipTest, pytest.xfail.Exception):
             raise
         except _FAILURES as error:
@@ -97,10 +108,21 @@ class Trial:
                 self.needed.update(entries)
             elif self.excuses_missing_kernels and is_unimplemented(error):
                 self.excuse = f"the device lacks a kernel: {str(error).splitlines()[0][:200]}"
-            else:
+            elif not self._is_excused(error):
                 self.failed.setdefault(label, _named(error, op, sample))
         else:
             self.passed.append(label)
+
+    def _is_excused(self, error: BaseException) -> bool:
+        """Whether the error only shows that this torch is not the one described. If so, notes why."""
+        if not self.op_of_other_torch:
+            return False
+        lack, drift = releases.lack(error), releases.drift(error)
+        if drift:
+            self.excuse = drift
+        elif lack:
+            self.lack = lack
+        return bool(lack or drift)
 
     def _check(
         self,
@@ -125,6 +147,8 @@ class Trial:
             raise self._failure()
         if self.xfailed:
             raise _expected_failure(_reasons(self.xfailed))
+        if self.lack:
+            pytest.skip(self.lack)
         if self.used_samples and not self.passed:
             if self.skipped:
                 pytest.skip(_reasons(self.skipped))

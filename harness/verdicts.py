@@ -11,3 +11,7 @@ class NotApplicable(Exception):
 
 class Refused(WrongResult):
     """torch has no such derivative or kernel, and the OpInfo does not list that in `lacks`."""
+
+
+class Misdeclared(WrongResult):
+    """torch takes more than the OpInfo says, or refuses in other words. The values are not in doubt."""

@@ -40,8 +40,8 @@ class FloatFormat:
 
     def ulp(self, magnitude: Array) -> Array:
         """The gap between neighbouring numbers of this format at each magnitude."""
-        _, exponent = np.frexp(np.maximum(magnitude, self.smallest_normal))
-        gap: Array = np.ldexp(np.ones_like(magnitude), exponent - 1 - self.fraction_bits)
+        fraction, exponent = np.frexp(np.maximum(magnitude, self.smallest_normal))
+        gap: Array = np.ldexp(fraction.dtype.type(self.eps / 2), exponent)
         return gap
 
     def round(self, exact: Array) -> Array:

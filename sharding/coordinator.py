@@ -10,7 +10,7 @@ from opgrid.reports.durations import Durations
 from opgrid.reports.run import FAILURES, MAXFAIL, WHOLE_FILE, Run, Suite, Test, digest_of
 from opgrid.sharding.channel import Message
 from opgrid.sharding.plan import Plan, SuitePlan, loading_limit
-from opgrid.sharding.preloads import preloads
+from opgrid.sharding.preloads import for_listing, preloads
 from opgrid.sharding.processes import Child, Processes, describe_exit
 from opgrid.sharding.resources import visible_gpus
 from opgrid.sharding.scheduler import Close, Dismiss, Launch, Scheduler
@@ -77,6 +77,7 @@ class Coordinator:
     def list_tests(self) -> None:
         """Collect every suite, and run nothing."""
         self._scheduler.only_list()
+        self._preloads = {file: for_listing(steps) for file, steps in self._preloads.items()}
         self.run_tests()
 
     def run_tests(self) -> None:

@@ -29,6 +29,11 @@ def preloads(paths: Sequence[Path]) -> list[Preloads]:
     return [tuple(filter(None, (lazy, shared))) for shared in _shared_imports(paths)]
 
 
+def for_listing(steps: Preloads) -> Preloads:
+    """Without what only a running test would import."""
+    return tuple(step for step in steps if step != _LAZY_PARTS_OF_TORCH)
+
+
 def _uses_lazy_parts(path: Path) -> bool:
     with contextlib.suppress(OSError):
         return bool(_USES_LAZY_PARTS.search(path.read_bytes()))

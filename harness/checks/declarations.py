@@ -13,7 +13,7 @@ from opgrid.harness.checks.precision import check_backward_precision
 from opgrid.harness.comparison import outputs
 from opgrid.harness.devices import missing_dtypes
 from opgrid.harness.guests import Guest
-from opgrid.harness.verdicts import Refused, WrongResult
+from opgrid.harness.verdicts import Misdeclared, Refused, WrongResult
 from opgrid.opinfos.dtypes import EVERY_TYPE, dtype_name, in_order
 from opgrid.opinfos.opinfo import Lacks, OpInfo
 from opgrid.opinfos.samples import SampleInput
@@ -47,7 +47,7 @@ def check_dtype(op: OpInfo, candidate: SampleInput) -> None:
                 raise WrongResult(f"declared, but {sample!r} raises {summary(error)}") from error
             return
     if dtype not in op.dtypes:
-        raise WrongResult("every sample runs, but the dtype is not declared")
+        raise Misdeclared("every sample runs, but the dtype is not declared")
 
 
 def check_lacks(op: OpInfo, device: str) -> None:
@@ -60,9 +60,9 @@ def check_lacks(op: OpInfo, device: str) -> None:
     hopeful = replace(op, lacks=Lacks.NOTHING)
     for lack in op.lacks:
         if not any(_refused(check, hopeful, each) for each in samples() for check in _CHECKS[lack]):
-            raise WrongResult(f"{op.full_name} declares {lack}, but torch refuses no sample")
+            raise Misdeclared(f"{op.full_name} declares {lack}, but torch refuses no sample")
     if not op.supports_out and all(_takes_out(op, sample) for sample in samples()):
-        raise WrongResult(f"{op.full_name} has supports_out=False, but every sample takes out=")
+        raise Misdeclared(f"{op.full_name} has supports_out=False, but every sample takes out=")
 
 
 def _refused(check: Callable[[OpInfo, SampleInput], None], op: OpInfo, sample: SampleInput) -> bool:

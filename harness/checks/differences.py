@@ -70,8 +70,9 @@ def slope(function: Map, point: Tensors, direction: Tensors) -> Slope:
 
 
 def flatten(tensors: Sequence[torch.Tensor]) -> Array:
-    parts = (to_numpy(tensor).ravel() for tensor in tensors)
-    return np.concatenate([part.view(part.real.dtype) for part in parts], dtype=np.float64)
+    parts = [to_numpy(tensor).ravel() for tensor in tensors]
+    reals = [part.view(part.real.dtype) if part.dtype.kind == "c" else part for part in parts]
+    return np.concatenate(reals, dtype=np.float64)
 
 
 def unflatten(numbers: Array, like: Sequence[torch.Tensor]) -> Tensors:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from opgrid.harness.verdicts import NotApplicable, WrongResult
+from opgrid.harness.verdicts import Misdeclared, NotApplicable, WrongResult
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
@@ -18,12 +18,17 @@ def check_error(op: OpInfo, case: ErrorInput) -> None:
 
 def assert_refused(call: Callable[[], object], error: type[Exception], message: str) -> None:
     """`call` raises `error` matching the regex `message`."""
-    wanted = f"expected {error.__name__} matching {message!r}"
     raised = refusal_of(call)
     if raised is None:
-        raise WrongResult(f"raised nothing; {wanted}")
+        raise WrongResult(f"raised nothing; expected {error.__name__} matching {message!r}")
+    assert_worded(raised, error, message)
+
+
+def assert_worded(raised: Exception | None, error: type[Exception], message: str) -> None:
     if not isinstance(raised, error) or not re.search(message, str(raised)):
-        raise WrongResult(f"raised {summary(raised)}; {wanted}") from raised
+        said = summary(raised) if raised else "nothing"
+        wanted = f"{error.__name__} matching {message!r}"
+        raise Misdeclared(f"raised {said}; expected {wanted}") from raised
 
 
 def refusal_of(call: Callable[[], object]) -> Exception | None:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from opgrid.harness.checks.errors import assert_refused, check_error, refusal_of, summary
+from opgrid.harness.checks.errors import assert_worded, refusal_of, summary
+from opgrid.harness.checks.lengths import with_threads
 from opgrid.harness.comparison import assert_agree, outputs
-from opgrid.harness.verdicts import NotApplicable, WrongResult
+from opgrid.harness.verdicts import Misdeclared, NotApplicable, WrongResult
 from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
 from opgrid.opinfos.opinfo import Function, OpInfo, Tensors
@@ -30,24 +31,18 @@ _DUPLICATE_ROUNDINGS = 4
 
 def check_sparse(op: OpInfo, sample: Case) -> None:
     """The result is valid and equals that for dense operands, or is refused as the database says."""
-    if isinstance(sample, ErrorInput):
-        check_error(op, sample)
-    else:
+    if isinstance(sample, SampleInput):
         compare(op, sample, op)
+        return
+    raised = refusal_of(lambda: sample.sample.pass_to(op))
+    if raised is None:  # a release may have lifted the limit
+        compare(op, sample.sample, op)
+    assert_worded(raised, sample.error, sample.message)
 
 
 def check_sparse_threads(op: OpInfo, case: Case) -> None:
     """The same with two threads, for the sparse call alone."""
-
-    def threaded(*args: object, **kwargs: object) -> object:
-        before = torch.get_num_threads()
-        torch.set_num_threads(2)
-        try:
-            return op(*args, **kwargs)
-        finally:
-            torch.set_num_threads(before)
-
-    compare(op, working(case), threaded)
+    compare(op, working(case), with_threads(op, 2))
 
 
 def check_sparse_values(op: OpInfo, case: Case) -> None:
@@ -78,11 +73,11 @@ def check_unsupported(op: OpInfo, sample: SampleInput) -> None:
     results = []
     if error := refusal_of(lambda: results.append(sample.pass_to(op))):
         if op.layouts and not re.search("(?i)sparse|layout|strided", str(error)):
-            raise WrongResult(f"raised {summary(error)}, which does not name the layout") from error
+            raise Misdeclared(f"raised {summary(error)}, which does not name the layout") from error
         return
     Twin(op, sample).assert_matches(results[0], "the sparse result")
     if op.layouts:
-        raise WrongResult("the call works, but the database does not list this layout")
+        raise Misdeclared("the call works, but the database does not list this layout")
 
 
 class Twin:
@@ -195,5 +190,5 @@ def refused(op: OpInfo, sample: SampleInput, call: Callable[[], object], *form: 
     """Whether the database says that this form of the call is refused. If so, it must be."""
     case = refusal_for(op.refusals, sample, *form)
     if case:
-        assert_refused(call, case.error, case.message)
+        assert_worded(refusal_of(call), case.error, case.message)
     return case is not None
