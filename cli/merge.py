@@ -18,7 +18,9 @@ from opgrid.reports.run import Run
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "reports folders, or folders that hold them"
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help=text)
-    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT")
+    parser.add_argument(
+        "-o", "--output", required=True, type=Path, metavar="OUT", help="the merged folder"
+    )
     parser.add_argument("-v", "--verbose", action="store_true", help="print a line for each test")
 
 

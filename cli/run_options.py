@@ -20,8 +20,8 @@ _SLURM_FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "N",
         "help": "run N shards as a job array, and merge",
     },
-    "--slurm-partition": {"type": sbatch_word, "metavar": "NAME"},
-    "--slurm-account": {"type": sbatch_word, "metavar": "NAME"},
+    "--slurm-partition": {"type": sbatch_word, "metavar": "NAME", "help": "to submit to"},
+    "--slurm-account": {"type": sbatch_word, "metavar": "NAME", "help": "to charge"},
     "--slurm-time": {
         "type": sbatch_word,
         "metavar": "TIME",
@@ -30,7 +30,11 @@ _SLURM_FLAGS: dict[str, dict[str, Any]] = {
     "--slurm-cpus": {"type": at_least(1), "metavar": "N", "help": "for a task (default: 1)"},
     "--slurm-gpus": {"type": at_least(0), "metavar": "N", "help": "for a task (default: 0)"},
     "--slurm-memory": {"type": sbatch_word, "metavar": "SIZE", "help": "for a task, such as 16G"},
-    "--slurm-resumes": {"type": at_least(0), "metavar": "N", "help": "of a task (default: 3)"},
+    "--slurm-resumes": {
+        "type": at_least(0),
+        "metavar": "N",
+        "help": "how often an unfinished task starts again (default: 3)",
+    },
 }
 # Each flag, and those that cannot be used with it.
 _CONFLICTS = {
@@ -104,7 +108,12 @@ def _parser() -> Parser:
         help="for each test (default: 1800; 0: no limit)",
     )
     add("--maxfail", type=at_least(0), default=0, metavar="N", help="stop after N failures")
-    add("--continue-through-error", "--keep-going", action="store_true", help="the default")
+    add(
+        "--continue-through-error",
+        "--keep-going",
+        action="store_true",
+        help="go on after a failure (the default)",
+    )
     add("--fail-on-flaky", action="store_true", default=None, help="exit 1 if a test is flaky")
     add("--pdb", action="store_true", help="debug failures, in one process and without reports")
     add(
@@ -118,7 +127,7 @@ def _parser() -> Parser:
         add(flag, **options)
 
     add = parser.add_argument_group("reporting").add_argument
-    add("--baseline", type=Path, metavar="DIR", help="fail only on failures that this run lacks")
+    add("--baseline", type=Path, metavar="DIR", help="fail only on failures that DIR does not have")
     add("--reports", type=Path, metavar="DIR", help="where to write (default: test-reports)")
     add("--no-reports", action="store_true", help="leave the reports folder alone")
     add("-v", "--verbose", action="count", default=0, help="print a line for each test")

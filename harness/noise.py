@@ -7,7 +7,9 @@ EXPECTED_WARNINGS = "|".join(
         r"index_reduce\(\) is in beta",
         "masked_scatter_ received a mask with dtype torch.uint8",
         "The reduce argument of torch.scatter with Tensor src is deprecated",
-        "ComplexHalf support is experimental",
+        "(ComplexHalf|BComplex32) support is experimental",
+        "torch.triangular_solve is deprecated",
+        "Sparse invariant checks are implicitly disabled",  # by torch.masked itself
         "(stft with return_complex=False|torch.chain_matmul|Using torch.cross .*) is deprecated",
         "`nn.functional.upsample_(nearest|bilinear)` is deprecated",
         r"torch\.\w+ is deprecated in favor of torch\.linalg",
@@ -16,6 +18,8 @@ EXPECTED_WARNINGS = "|".join(
         # Calls that are odd or slow on purpose.
         "Casting complex values to real",
         "An output with one or more elements was resized",  # an error in `check_out`
+        "sparse_compressed_to_sparse_bs. executing on the CPU",
+        "log1p_backward. received self with sparse layout",
         "Truncating the start/stop/step of slice",
         "A window was not provided",
         "The length of signal is shorter than the length parameter",

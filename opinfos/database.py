@@ -15,7 +15,6 @@ def _load() -> tuple[OpInfo, ...]:
 
 
 op_db = _load()
-strided_ops = tuple(op for op in op_db if op.supports_strided)
 sparse_ops = tuple(op for op in op_db if op.layouts)
 unary_ufuncs = tuple(op for op in op_db if op.family.name == "unary")
 binary_ufuncs = tuple(op for op in op_db if op.family.name == "binary")

@@ -9,6 +9,7 @@ INTEGERS: Dtypes = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32,
 HALVES: Dtypes = frozenset({torch.float16, torch.bfloat16})
 FLOATS: Dtypes = HALVES | {torch.float32, torch.float64}
 COMPLEX: Dtypes = frozenset({torch.complex64, torch.complex128})
+DOUBLES: Dtypes = frozenset({torch.float64, torch.complex128})
 REALS: Dtypes = BOOL | INTEGERS | FLOATS
 ALL_TYPES: Dtypes = REALS | COMPLEX
 

@@ -85,6 +85,10 @@ def to_float(dtype: torch.dtype) -> torch.dtype:
     return dtype if is_inexact(dtype) else torch.get_default_dtype()
 
 
+def to_default(dtype: torch.dtype) -> torch.dtype:
+    return torch.get_default_dtype()
+
+
 def to_double(dtype: torch.dtype) -> torch.dtype:
     return torch.complex128 if dtype.is_complex else torch.float64
 

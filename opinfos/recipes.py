@@ -74,6 +74,13 @@ class Domain:
 
 ANYWHERE = Domain()
 
+# Random values of a shape for a dtype, as `Domain.draw` gives them.
+Draw = Callable[[np.random.Generator, tuple[int, ...], torch.dtype], Array]
+
+
+def among(numbers: ArrayLike) -> Draw:
+    return lambda rng, shape, dtype: rng.choice(np.asarray(numbers), shape)
+
 
 @dataclass(frozen=True)
 class Recipe:

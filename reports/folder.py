@@ -16,8 +16,8 @@ from opgrid.reports import durations, log
 from opgrid.reports.journal import Event
 from opgrid.reports.junit import write_junit
 from opgrid.reports.page import write_page
+from opgrid.reports.results import write_results
 from opgrid.reports.run import Run, Suite
-from opgrid.reports.summary import write_summary
 from opgrid.reports.text import one_line
 
 _OUR_NAMES = re.compile(r"(.*?)(?:-|_\d+\.\d+_)([0-9a-f]{16})(?:\.xml|_\.log)", re.DOTALL)
@@ -112,7 +112,7 @@ class ReportsFolder:
 
     def write_results(self, run: Run, extra: Mapping[str, Any]) -> None:
         with self._replacing(self.path / "results.json") as file:
-            write_summary(file, run, extra)
+            write_results(file, run, extra)
         earlier = self.earlier_durations()
         with self._replacing(self.path / durations.NAME) as file:
             durations.write(file, run, earlier)

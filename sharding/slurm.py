@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opgrid.errors import BadInput
+from opgrid.sharding.processes import STOP_SIGNALS
 
 _POLL_SECONDS = float(os.environ.get("OPGRID_SLURM_POLL_SECONDS", "10"))
 _WARNING_SECONDS = 30  # before its time limit, a task is told to stop; the runner needs ten
 _SILENT_POLLS = 60  # a controller may be away for a while
-_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2)
 _INCOMPLETE, _USAGE = 2, 4
 
 
@@ -69,7 +69,7 @@ def run_task(command: Sequence[str], folder: Path, most_starts: int) -> None:
             return
     (folder / "ending").unlink(missing_ok=True)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as runner:
-        for stop in _STOPS:
+        for stop in STOP_SIGNALS:
             signal.signal(stop, lambda number, frame: runner.send_signal(number))
         words = runner.communicate()[1]
     print(words, file=sys.stderr)
@@ -127,7 +127,7 @@ class Array:
             return False
         arguments = [(list(task.command), task.folder, self._most_starts) for task in due]
         # Until its id is known, a job could not be cancelled.
-        unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+        unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             with contextlib.redirect_stderr(io.StringIO()):  # submitit prints what it also raises
                 jobs = self._executor.map_array(run_task, *zip(*arguments, strict=True))

@@ -4,7 +4,6 @@ import torch
 
 from opgrid.harness import catalog
 from opgrid.harness.checks.gradients import (
-    DOUBLES,
     check_backward,
     check_double_backward,
     check_forward_ad,
@@ -17,6 +16,7 @@ from opgrid.harness.checks.precision import check_backward_memory, check_backwar
 from opgrid.harness.classes import TestCase, instantiate_device_type_tests
 from opgrid.harness.decorators import dtypes, ops
 from opgrid.harness.trial import run_check
+from opgrid.opinfos.dtypes import DOUBLES
 from opgrid.opinfos.inputs.gradient_samples import (
     first_order_inputs,
     gradient_edges,

@@ -4,7 +4,7 @@ import torch
 
 from opgrid.harness import catalog
 from opgrid.harness.checks.defaults import check_default_dtype
-from opgrid.harness.checks.gradients import DOUBLES, check_backward, is_differentiable
+from opgrid.harness.checks.gradients import check_backward, is_differentiable
 from opgrid.harness.checks.meta import check_meta
 from opgrid.harness.checks.sharing import (
     check_sharing,
@@ -16,6 +16,7 @@ from opgrid.harness.checks.sharing import (
 from opgrid.harness.classes import TestCase, instantiate_device_type_tests
 from opgrid.harness.decorators import dtypes, ops
 from opgrid.harness.trial import run_check
+from opgrid.opinfos.dtypes import DOUBLES
 from opgrid.opinfos.families.factory import PLACED
 from opgrid.opinfos.families.shape import is_swept, swept_inputs
 from opgrid.opinfos.opinfo import OpInfo, Sharing

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-import pytest
 import torch
 
 from opgrid.harness import catalog
@@ -30,15 +29,6 @@ from opgrid.opinfos.opinfo import Lacks, OpInfo
 from opgrid.opinfos.sparse.inputs import sampler_of, sparse_inputs, unsupported_inputs
 from opgrid.opinfos.sparse.levels import COMPRESSED, COO, CSC, CSR, SPARSE, layout_name
 from opgrid.opinfos.sparse.structures import THOROUGH_DTYPES, THREADED
-
-# torch warns of these on purpose, once in each process.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:sparse_compressed_to_sparse_bs. executing on the CPU",
-    "ignore:torch.triangular_solve is deprecated",
-    "ignore:log1p_backward. received self with sparse layout",
-    "ignore:Sparse invariant checks are implicitly disabled",  # by torch.masked itself
-)
-
 
 sparse_ops = [op for op in catalog.under_test() if op.layouts]
 

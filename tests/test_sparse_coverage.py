@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from sparse_table import support_table
 
 from opgrid import suites
 from opgrid.harness import expectations
-from opgrid.harness.sparse_table import support_table
 from opgrid.opinfos.database import op_db, sparse_ops
 from opgrid.opinfos.sparse.levels import COMPRESSED, COO
 from opgrid.opinfos.sparse.table import SUPPORT

@@ -70,7 +70,8 @@ def slope(function: Map, point: Tensors, direction: Tensors) -> Slope:
 
 
 def flatten(tensors: Sequence[torch.Tensor]) -> Array:
-    parts = [to_numpy(tensor).ravel() for tensor in tensors]
+    # A derivative that is zero everywhere may have no memory, until it is copied.
+    parts = [to_numpy(x if x.data_ptr() else x.clone()).ravel() for x in tensors]
     reals = [part.view(part.real.dtype) if part.dtype.kind == "c" else part for part in parts]
     return np.concatenate(reals, dtype=np.float64)
 

@@ -20,7 +20,7 @@ from opgrid.harness.checks.differences import (
 from opgrid.harness.checks.errors import baseline, summary
 from opgrid.harness.comparison import outputs
 from opgrid.harness.verdicts import NotApplicable, Refused, WrongResult
-from opgrid.opinfos.dtypes import dtype_name, is_inexact
+from opgrid.opinfos.dtypes import DOUBLES, dtype_name, is_inexact
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.opinfo import Lacks, OpInfo, Tensors
 from opgrid.opinfos.recipes import generator_for
@@ -28,7 +28,6 @@ from opgrid.opinfos.samples import SampleInput
 
 __tracebackhide__ = True
 
-DOUBLES = (torch.float64, torch.complex128)
 
 # Takes the op as a function of some of its tensors, those tensors, and a source of directions.
 Comparison = Callable[[Map, Tensors, np.random.Generator], None]

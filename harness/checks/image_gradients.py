@@ -12,6 +12,7 @@ import torch
 
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.checks.gradients import as_map, gradients, leaves, tracked
+from opgrid.harness.checks.threads import thread_count
 from opgrid.harness.verdicts import WrongResult
 from opgrid.opinfos.dtypes import is_inexact
 from opgrid.opinfos.inputs import memory
@@ -48,15 +49,12 @@ def check_backward_kernels(op: OpInfo, sample: SampleInput) -> None:
 
     def gradient(call: SampleInput, threads: int) -> Tensors:
         rng = generator_for(op.full_name, f"{sample.label}/cotangent")
-        inputs, before = leaves([call.tensors[i] for i in places]), torch.get_num_threads()
+        inputs = leaves([call.tensors[i] for i in places])
         results = tracked(as_map(op, call, places)(*inputs))
         eighths = (to_tensor(rng.integers(4, 12, y.shape) / 8, y.dtype, y.device) for y in results)
         cotangents = tuple(map(torch.Tensor.copy_, map(torch.empty_like, results), eighths))
-        torch.set_num_threads(threads)
-        try:
+        with thread_count(threads):
             return gradients(results, inputs, cotangents)
-        finally:
-            torch.set_num_threads(before)
 
     plain = sample.map(lambda x: cast(x, torch.float64) if is_inexact(x.dtype) else x)
     expected = gradient(plain.map(memory.contiguous), 1)

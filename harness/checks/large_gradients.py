@@ -1,11 +1,9 @@
 """Backward kernels at sizes where they work in blocks, and sum over threads."""
 
-from dataclasses import replace
-
 import torch
 
 from opgrid.harness.checks.gradients import check_backward
-from opgrid.harness.checks.lengths import with_threads
+from opgrid.harness.checks.threads import thread_count
 from opgrid.opinfos.opinfo import Lacks, OpInfo
 from opgrid.opinfos.samples import SampleInput
 
@@ -22,4 +20,5 @@ def is_smooth_and_large(op: OpInfo) -> bool:
 
 def check_backward_threads(op: OpInfo, sample: SampleInput) -> None:
     """With two threads, the gradient agrees with finite differences."""
-    with_threads(replace(op, function=check_backward), 2)(op, sample)
+    with thread_count(2):
+        check_backward(op, sample)

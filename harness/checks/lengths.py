@@ -1,12 +1,12 @@
 """The result does not depend on how a kernel cuts its input into vectors and threads."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import torch
 
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.checks.reference import check_reference
+from opgrid.harness.checks.threads import with_threads
 from opgrid.harness.comparison import assert_agree, outputs
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.variations import laid_out, one_of_each_kind, repeated
@@ -67,20 +67,6 @@ def check_threads(op: OpInfo, sample: SampleInput) -> None:
     else:
         expected = sample.pass_to(with_threads(op, 1))
         assert_agree(op, sample, sample.pass_to(threaded), expected, "the result of two threads")
-
-
-def with_threads(op: OpInfo, count: int) -> OpInfo:
-    """The count holds for the call alone: on busy cores each parallel step waits for its turn."""
-
-    def function(*args: object, **kwargs: object) -> object:
-        before = torch.get_num_threads()
-        torch.set_num_threads(count)
-        try:
-            return op(*args, **kwargs)
-        finally:
-            torch.set_num_threads(before)
-
-    return replace(op, function=function)
 
 
 def _periods(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:

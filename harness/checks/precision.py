@@ -122,8 +122,7 @@ def _gradient(op: OpInfo, places: Sequence[int], call: SampleInput, cotangents: 
     inputs = leaves([call.tensors[i] for i in places])
     results = tracked(as_map(op, call, places)(*inputs))
     matching = tuple(u.to(y.dtype) for u, y in zip(cotangents, results, strict=True))
-    # A gradient that is zero everywhere may have no memory, until it is copied.
-    return flatten([each.clone() for each in gradients(results, inputs, matching)])
+    return flatten(gradients(results, inputs, matching))
 
 
 def _doubled(tensor: torch.Tensor) -> torch.Tensor:

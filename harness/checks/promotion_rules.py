@@ -16,7 +16,7 @@ from opgrid.opinfos.families.binary import number_on_either_side
 from opgrid.opinfos.inputs.mixed_operands import NUMBERS, PARTNERS, Kind, calls, telling_values
 from opgrid.opinfos.numerics import round_to, to_numpy, to_tensor
 from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.promotion import NoCommonDtype, accumulated, can_cast, common_dtype
+from opgrid.opinfos.promotion import NoCommonDtype, accumulated, can_cast, common_dtype, to_default
 from opgrid.opinfos.samples import SampleInput
 
 __tracebackhide__ = True
@@ -24,10 +24,6 @@ __tracebackhide__ = True
 
 # These entries give the tests and their samples a name. They are not part of the database.
 _entry = functools.partial(OpInfo, family=number_on_either_side, dtypes=EVERY_TYPE)
-
-
-def _default(dtype: torch.dtype) -> torch.dtype:
-    return torch.get_default_dtype()
 
 
 RULES = (
@@ -39,9 +35,9 @@ JOINS = (_entry("cat", reference=np.concatenate), _entry("stack", reference=np.s
 INDEX_PUT = _entry("index_put")
 FACTORIES = (
     _entry("arange", reference=lambda *ends: np.arange(*map(float, ends)), result=accumulated),
-    _entry("linspace", reference=np.linspace, result=_default),
-    _entry("logspace", reference=np.logspace, result=_default),
-    _entry("scalar_tensor", reference=np.asarray, result=_default),
+    _entry("linspace", reference=np.linspace, result=to_default),
+    _entry("logspace", reference=np.logspace, result=to_default),
+    _entry("scalar_tensor", reference=np.asarray, result=to_default),
     _entry("full", reference=np.full),
 )
 

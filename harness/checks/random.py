@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from opgrid.harness.checks.gradients import check_backward, check_double_backward, check_forward_ad
-from opgrid.harness.checks.lengths import with_threads
+from opgrid.harness.checks.threads import with_threads
 from opgrid.harness.checks.uniformity import assert_uniform
 from opgrid.harness.comparison import assert_identical, outputs
 from opgrid.harness.verdicts import NotApplicable, WrongResult

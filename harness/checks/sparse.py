@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from opgrid.harness.checks.errors import assert_worded, refusal_of, summary
-from opgrid.harness.checks.lengths import with_threads
+from opgrid.harness.checks.threads import with_threads
 from opgrid.harness.comparison import assert_agree, outputs
 from opgrid.harness.verdicts import Misdeclared, NotApplicable, WrongResult
 from opgrid.opinfos.accuracy import Accuracy

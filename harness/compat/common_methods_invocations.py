@@ -19,9 +19,9 @@ from opgrid.harness.compat.opinfo.core import (
     sample_inputs_reduction,
 )
 from opgrid.harness.compat.opinfo.view import view_of
-from opgrid.opinfos.database import strided_ops
+from opgrid.opinfos import database
 
-op_db = ops_and_refs = [view_of(op) for op in strided_ops]
+op_db = ops_and_refs = [view_of(op) for op in database.op_db if op.supports_strided]
 unary_ufuncs = [op for op in op_db if isinstance(op, UnaryUfuncInfo)]
 binary_ufuncs = binary_ufuncs_and_refs = [op for op in op_db if isinstance(op, BinaryUfuncInfo)]
 reduction_ops = [op for op in op_db if isinstance(op, ReductionOpInfo)]

@@ -21,23 +21,19 @@ from opgrid.opinfos.families.linalg import (
 from opgrid.opinfos.families.lines import joined
 from opgrid.opinfos.inputs import known_matrices as known
 from opgrid.opinfos.inputs.known_matrices import Matrices, hermitian
-from opgrid.opinfos.inputs.listing import listed
+from opgrid.opinfos.inputs.listing import listed, refused
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Lacks, OpInfo
 from opgrid.opinfos.recipes import Recipe, rand, values
 from opgrid.opinfos.references import decompositions as of
 from opgrid.opinfos.references.systems import largest, unpacked_lu
-from opgrid.opinfos.samples import ErrorInput, SampleInput
+from opgrid.opinfos.samples import SampleInput
 
 _lapack = partial(OpInfo, dtypes=LAPACK_TYPES)
 _ANY = Calls(oblong=True, singular=True)
 _CHECKED = listed(
     SampleInput("checked", hermitian(Matrices((3, 3)), definite=True), check_errors=True)
 )
-
-
-def _refused(label: str, message: str, *args: Any, **kwargs: Any) -> ErrorInput:
-    return ErrorInput(SampleInput(label, *args, **kwargs), RuntimeError, message)
 
 
 _DEFINITE = Calls(
@@ -67,7 +63,7 @@ def _not_definite(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
 
 
 _lu_factor = partial(_lapack, family=_ANY.family(), identities=of.packed_lu_identities)
-_NO_PIVOTING = listed(_refused("no-pivoting", "without pivoting", rand(3, 3), pivot=False))
+_NO_PIVOTING = listed(refused("no-pivoting", "without pivoting", rand(3, 3), pivot=False))
 
 
 def _unpacked(
@@ -195,9 +191,9 @@ OPS = (
         result=lambda dtype: (dtype,) * 3,
         accuracy=EXACT,
         errors=listed(
-            _refused("pivot-zero", "between 1 and", rand(2, 2), values([0, 2]).of(torch.int32)),
-            _refused("pivot-too-high", "between 1 and", rand(2, 2), values([3, 2]).of(torch.int32)),
-            _refused("int64-pivots", "int32", rand(2, 2), values([1, 2]).of(torch.int64)),
+            refused("pivot-zero", "between 1 and", rand(2, 2), values([0, 2]).of(torch.int32)),
+            refused("pivot-too-high", "between 1 and", rand(2, 2), values([3, 2]).of(torch.int32)),
+            refused("int64-pivots", "int32", rand(2, 2), values([1, 2]).of(torch.int64)),
         ),
     ),
     _ldl(
@@ -219,7 +215,7 @@ OPS = (
         "linalg.qr",
         family=replace(_ANY, options={mode: {"mode": mode} for mode in ("complete", "r")}).family(),
         reference=of.qr,
-        errors=listed(_refused("no-such-mode", "unrecognized mode", rand(3, 3), mode="full")),
+        errors=listed(refused("no-such-mode", "unrecognized mode", rand(3, 3), mode="full")),
     ),
     _qr(
         "qr",
@@ -241,9 +237,9 @@ OPS = (
         accuracy=scaled_by(lambda vectors, factors: 1),
         aliases=("orgqr",),
         errors=listed(
-            _refused("wide", "must be greater than or equal", rand(2, 3), rand(2)),
-            _refused("too-many-factors", "must be greater than or equal", rand(3, 2), rand(3)),
-            _refused("mismatched-batches", "batch dimensions", rand(2, 3, 2), rand(3, 2)),
+            refused("wide", "must be greater than or equal", rand(2, 3), rand(2)),
+            refused("too-many-factors", "must be greater than or equal", rand(3, 2), rand(3)),
+            refused("mismatched-batches", "batch dimensions", rand(2, 3, 2), rand(3, 2)),
         ),
     ),
     _lapack(
@@ -253,8 +249,8 @@ OPS = (
         lacks=Lacks.FORWARD_AD,
         accuracy=scaled_by(lambda vectors, factors, other, **_: largest(other)),
         errors=listed(
-            _refused("mismatched-shapes", "must be equal to", rand(3, 2), rand(2), rand(4, 2)),
-            _refused(
+            refused("mismatched-shapes", "must be equal to", rand(3, 2), rand(2), rand(4, 2)),
+            refused(
                 "mismatched-batches", "batch dimensions", rand(2, 3, 2), rand(3, 2), rand(2, 3, 2)
             ),
         ),

@@ -30,18 +30,14 @@ from opgrid.opinfos.families.linalg import (
 )
 from opgrid.opinfos.families.lines import joined
 from opgrid.opinfos.inputs.known_matrices import Matrices, general, hermitian
-from opgrid.opinfos.inputs.listing import listed
+from opgrid.opinfos.inputs.listing import listed, refused
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, OpInfo
 from opgrid.opinfos.promotion import accumulated, to_real
 from opgrid.opinfos.recipes import Domain, Recipe, computed, rand, values
 from opgrid.opinfos.references import matrix_functions as of
 from opgrid.opinfos.references.systems import condition
-from opgrid.opinfos.samples import ErrorInput, SampleInput
-
-
-def _refused(label: str, message: str, *args: Any, **kwargs: Any) -> ErrorInput:
-    return ErrorInput(SampleInput(label, *args, **kwargs), RuntimeError, message)
+from opgrid.opinfos.samples import SampleInput
 
 
 def _itself(a: Array, *args: Any, **kwargs: Any) -> Array:
@@ -120,8 +116,8 @@ def _matrix_norm(
         samples=listed(SampleInput("first-dims", rand(3, 4, 2), dim=(1, 0), keepdim=True)),
         edge_cases=other_dims,
         errors=listed(
-            _refused("repeated-dim", "different|duplicate|multiple times", rand(3, 3), dim=(0, -2)),
-            _refused("integers", "floating point or complex", rand(3, 3).of(torch.int64)),
+            refused("repeated-dim", "different|duplicate|multiple times", rand(3, 3), dim=(0, -2)),
+            refused("integers", "floating point or complex", rand(3, 3).of(torch.int64)),
         ),
         **fields,
     )
@@ -141,7 +137,7 @@ def _cond(orders: tuple[float | str, ...], *, oblong: bool, **fields: Any) -> Op
         edge_cases=listed(
             SampleInput("empty", rand(2, 0, 0)), SampleInput("empty-batch", rand(0, 2, 2))
         ),
-        errors=listed(_refused("no-such-norm", "invalid norm type", rand(2, 2), p=3)),
+        errors=listed(refused("no-such-norm", "invalid norm type", rand(2, 2), p=3)),
         **fields,
     )
 
@@ -221,7 +217,7 @@ _vander = partial(
     edge_cases=_FAR_NODES,
 )
 _lapack = partial(OpInfo, dtypes=LAPACK_TYPES)
-_NOT_SQUARE = _refused("not-square", "square matrices", rand(2, 3), 2)
+_NOT_SQUARE = refused("not-square", "square matrices", rand(2, 3), 2)
 
 OPS = (
     _lapack(
@@ -291,7 +287,7 @@ OPS = (
         "linalg.vander",
         dtypes=LAPACK_TYPES | INTEGERS | WIDE_UNSIGNED,
         reference=of.vander,
-        errors=listed(_refused("one-column", "greater than 1", rand(3), N=1)),
+        errors=listed(refused("one-column", "greater than 1", rand(3), N=1)),
     ),
     _vander(
         "vander",
@@ -299,8 +295,8 @@ OPS = (
         reference=partial(of.vander, increasing=False),
         edge_cases=joined(_FAR_NODES, _CONSTANT),
         errors=listed(
-            _refused("matrix", "one-dimensional", rand(2, 2)),
-            _refused("negative-count", "non-negative", rand(2), N=-1),
+            refused("matrix", "one-dimensional", rand(2, 2)),
+            refused("negative-count", "non-negative", rand(2), N=-1),
         ),
     ),
 )

@@ -12,7 +12,7 @@ from opgrid.opinfos.accuracy import EXACT
 from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, EVERY_TYPE, is_inexact
 from opgrid.opinfos.inputs import images as classes
 from opgrid.opinfos.inputs.images import SPECIAL, STAND_INS, THREADED, Images
-from opgrid.opinfos.inputs.listing import listed
+from opgrid.opinfos.inputs.listing import listed, refused
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, Function, OpInfo
 from opgrid.opinfos.recipes import rand
@@ -69,19 +69,15 @@ def _threaded_margins(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield _padded(next(classes.for_two_threads(3)))
 
 
-def _refused(label: str, message: str, *args: Any, **kwargs: Any) -> ErrorInput:
-    return ErrorInput(SampleInput(label, *args, **kwargs), RuntimeError, message)
-
-
 _padding = Family(
     "padding",
     samples=_margins,
     edge_cases=_more_margins,
     large=_threaded_margins,
     errors=listed(
-        _refused("odd-length", "even|divisible by 2", rand(2, 3, 4), (1, 1, 1)),
-        _refused("too-many", "two times the input dim|no more than twice", rand(3), (1, 1, 1, 1)),
-        _refused("cut-too-much", "negative|too small|narrow|Negative", rand(2, 3, 4), (-3, -2)),
+        refused("odd-length", "even|divisible by 2", rand(2, 3, 4), (1, 1, 1)),
+        refused("too-many", "two times the input dim|no more than twice", rand(3), (1, 1, 1, 1)),
+        refused("cut-too-much", "negative|too small|narrow|Negative", rand(2, 3, 4), (-3, -2)),
     ),
     accuracy=EXACT,
 )
@@ -115,8 +111,8 @@ def _other_mode(mode: str, dtypes: frozenset[torch.dtype], *errors: ErrorInput) 
         dtypes=dtypes,
         reference=_pad,
         errors=listed(
-            _refused("value", "doesn't take in value", rand(2, 3, 4), (1, 1), value=2.0),
-            _refused("vector", "not supported|Only 2D", rand(4), (1, 1)),
+            refused("value", "doesn't take in value", rand(2, 3, 4), (1, 1), value=2.0),
+            refused("vector", "not supported|Only 2D", rand(4), (1, 1)),
             *errors,
         ),
         supports_out=False,
@@ -179,9 +175,9 @@ def _shuffle(name: str, reference: Function, deep: int, wide: int, **fields: Any
         edge_cases=edge_cases,
         large=lambda op, dtype: map(call, large),
         errors=listed(
-            _refused("indivisible", "divisible", rand(1, 5, 3, 3), 2),
-            _refused("zero-factor", "positive", rand(1, 4, 2, 2), 0),
-            _refused("matrix", "dim", rand(4, 4), 2),
+            refused("indivisible", "divisible", rand(1, 5, 3, 3), 2),
+            refused("zero-factor", "positive", rand(1, 4, 2, 2), 0),
+            refused("matrix", "dim", rand(4, 4), 2),
         ),
         accuracy=EXACT,
     )
@@ -204,11 +200,11 @@ OPS = (
     _other_mode(
         "reflect",
         ALL_TYPES - BOOL,
-        _refused("past-the-edge", "should be less than", rand(2, 3, 4), (4, 0)),
+        refused("past-the-edge", "should be less than", rand(2, 3, 4), (4, 0)),
     ),
     _other_mode("replicate", ALL_TYPES - BOOL),
     _other_mode(
-        "circular", EVERY_TYPE, _refused("twice-round", "more than once", rand(2, 3, 4), (5, 0))
+        "circular", EVERY_TYPE, refused("twice-round", "more than once", rand(2, 3, 4), (5, 0))
     ),
     _shuffle("nn.functional.pixel_shuffle", _pixel_shuffle, 2, 0, dtypes=ALL_TYPES),
     _shuffle("nn.functional.pixel_unshuffle", _pixel_unshuffle, 0, 1, dtypes=ALL_TYPES),

@@ -9,13 +9,13 @@ import torch
 from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.dtypes import FLOATS
 from opgrid.opinfos.families.lines import LONG
-from opgrid.opinfos.families.picks import PAST_HALF, Picks, among
+from opgrid.opinfos.families.picks import PAST_HALF, Picks
 from opgrid.opinfos.families.reduction import FACTORS, SELECTED
 from opgrid.opinfos.inputs.edge_values import edge_values
 from opgrid.opinfos.inputs.listing import index, listed, refused
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, Lacks, OpInfo
-from opgrid.opinfos.recipes import ANYWHERE, computed, rand, values
+from opgrid.opinfos.recipes import ANYWHERE, among, computed, rand, values
 from opgrid.opinfos.samples import SampleInput
 
 _FOLDS: dict[str, tuple[np.ufunc, float]] = {

@@ -21,7 +21,7 @@ from opgrid.opinfos.families.lines import joined
 from opgrid.opinfos.families.solvers import Sides
 from opgrid.opinfos.inputs import known_matrices as known
 from opgrid.opinfos.inputs.known_matrices import Matrices, general
-from opgrid.opinfos.inputs.listing import listed
+from opgrid.opinfos.inputs.listing import listed, refused
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, Function, Lacks, OpInfo
 from opgrid.opinfos.recipes import Recipe, rand, values
@@ -187,10 +187,6 @@ def _of_tensors(name: str, posed: Posed, numpy: Function, **fields: Any) -> OpIn
     )
 
 
-def _refused(label: str, message: str, *args: Any, **kwargs: Any) -> ErrorInput:
-    return ErrorInput(SampleInput(label, *args, **kwargs), RuntimeError, message)
-
-
 _triangular_calls = partial(Sides.calls, one_triangle=True)
 
 OPS = (
@@ -252,7 +248,7 @@ OPS = (
             one_triangle=True,
         ),
         differentiated=_of_a_factor,
-        errors=listed(_refused("singular", "element 2 is zero", values([[1, 0], [1, 0]]))),
+        errors=listed(refused("singular", "element 2 is zero", values([[1, 0], [1, 0]]))),
     ),
     _solver("linalg.lu_solve", systems.lu_system, _LU, _LU.calls(), errors=_bad_pivots),
     _solver(
@@ -282,9 +278,9 @@ OPS = (
         ),
         edge_cases=listed(SampleInput("blocked", _folded(7, 10, 5, 2, 7))),
         errors=listed(
-            _refused("not-square", "prod", rand(2, 3, 4)),
-            _refused("ind-zero", "strictly positive", rand(2, 2), ind=0),
-            _refused("singular", "singular", values([[1, 0], [1, 0]]), ind=1),
+            refused("not-square", "prod", rand(2, 3, 4)),
+            refused("ind-zero", "strictly positive", rand(2, 2), ind=0),
+            refused("singular", "singular", values([[1, 0], [1, 0]]), ind=1),
         ),
     ),
     _of_tensors(
@@ -304,8 +300,8 @@ OPS = (
         ),
         edge_cases=listed(SampleInput("blocked", _folded(7, 10, 5, 2, 7), rand(7, 10))),
         errors=listed(
-            _refused("not-square", "prod", rand(2, 3, 4), rand(2, 3)),
-            _refused("singular", "singular", values([[1, 0], [1, 0]]), rand(2)),
+            refused("not-square", "prod", rand(2, 3, 4), rand(2, 3)),
+            refused("singular", "singular", values([[1, 0], [1, 0]]), rand(2)),
         ),
     ),
 )

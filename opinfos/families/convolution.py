@@ -15,10 +15,10 @@ import torch
 from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.families.lines import MANY
 from opgrid.opinfos.inputs import images as classes
-from opgrid.opinfos.inputs.images import SPECIAL, THREADED, Draw, Images, Shape, constant, ordinary
+from opgrid.opinfos.inputs.images import SPECIAL, THREADED, Images, Shape, constant, ordinary
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, Function, OpInfo
-from opgrid.opinfos.recipes import Domain, rand
+from opgrid.opinfos.recipes import Domain, Draw, rand
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 _ONEDNN = "could not (create|construct)|dimensions are invalid"  # torch leaves some checks to it

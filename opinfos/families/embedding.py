@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.families.lines import LONG
-from opgrid.opinfos.families.picks import OUT_OF_RANGE, Draw, Picks, Shape, among
+from opgrid.opinfos.families.picks import OUT_OF_RANGE, Picks, Shape
 from opgrid.opinfos.inputs.edge_values import edge_values
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, OpInfo, Sampler
-from opgrid.opinfos.recipes import ANYWHERE, Recipe, computed, values
+from opgrid.opinfos.recipes import ANYWHERE, Draw, Recipe, among, computed, values
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 

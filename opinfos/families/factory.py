@@ -10,14 +10,11 @@ from opgrid.opinfos.accuracy import EXACT, Accuracy
 from opgrid.opinfos.dtypes import EVERY_TYPE
 from opgrid.opinfos.inputs.listing import listed
 from opgrid.opinfos.opinfo import Family, Function, OpInfo, Sampler
+from opgrid.opinfos.promotion import to_default
 from opgrid.opinfos.recipes import DEVICE, Recipe
 
 # Every call asks for the dtype and the device of the test.
 PLACED = {"dtype": Recipe(lambda rng, dtype, device: cast(torch.Tensor, dtype)), "device": DEVICE}
-
-
-def to_default(dtype: torch.dtype) -> torch.dtype:
-    return torch.get_default_dtype()
 
 
 def factory(

@@ -82,13 +82,6 @@ def _growth(sample: SampleInput) -> float:
     return math.sqrt(max(size for tensor in sample.tensors for size in (1, *tensor.shape))) / 2
 
 
-def _any_product(*operands: Array, reduce: str = "sum", **factors: complex) -> Array:
-    return product(*operands) if len(operands) == 2 else added_product(*operands, **factors)
-
-
-SUM_OF_PRODUCTS = sum_of_products(_any_product)
-
-
 def _random(place: int, shape: Shape) -> Recipe:
     return rand(*shape)
 

@@ -18,12 +18,11 @@ from opgrid.opinfos.families.lines import LONG, THREADED
 from opgrid.opinfos.inputs.edge_values import edge_values
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, OpInfo, Sampler
-from opgrid.opinfos.recipes import ANYWHERE, Domain, Recipe, computed
+from opgrid.opinfos.recipes import ANYWHERE, Domain, Draw, Recipe, among, computed
 from opgrid.opinfos.references.indexing import Writer, last_among_duplicates
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 Shape = tuple[int, ...]
-Draw = Callable[[np.random.Generator, Shape, torch.dtype], Array]
 
 PAST_HALF = 2304  # float16 cannot count to this in steps of one, and 8 bits wrap to zero
 OUT_OF_RANGE = "out of (DATA )?(bounds|range)"
@@ -267,10 +266,6 @@ def _strays(negative: bool) -> Iterator[Picks]:
             yield Picks(
                 f"index-{label}/{path}", shape, dim, 3, 3, stray=stray, alike=path == "rows"
             )
-
-
-def among(numbers: Array) -> Draw:
-    return lambda rng, shape, dtype: rng.choice(numbers, shape)
 
 
 def some_number(dtype: torch.dtype) -> complex:

@@ -4,28 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from opgrid.opinfos.families.linalg import Calls, Options
 from opgrid.opinfos.inputs.known_matrices import Matrices, Shape
-from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.recipes import Domain, Recipe, computed, rand
+from opgrid.opinfos.recipes import Recipe, rand
 from opgrid.opinfos.samples import ErrorInput, SampleInput
-
-
-def dominant_diagonal(size: int, *, holes: bool = False) -> Recipe:
-    """A matrix of which each triangle is well conditioned, with its own diagonal or with ones."""
-
-    def make(rng: np.random.Generator, dtype: torch.dtype) -> Array:
-        matrix = Domain(-1, 1).draw(rng, (size, size), dtype) / max(size, 1)
-        if holes:  # the same for any seed, and large enough to leave out whole blocks
-            apart = np.subtract.outer(np.arange(size) // 2, np.arange(size) // 2)
-            matrix = np.where((apart % 3 == 1) | (np.arange(size) == 3), 0, matrix)
-        return np.asarray(matrix + np.eye(size) * Domain(1, 3).draw(rng, (size, 1), dtype))
-
-    return computed(make)
 
 
 @dataclass(frozen=True)

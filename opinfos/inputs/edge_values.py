@@ -35,11 +35,6 @@ def through_every_path(numbers: Array) -> Array:
     return np.resize(numbers, math.ceil(len(numbers) / VECTORS) * VECTORS + min(len(numbers), 7))
 
 
-def all_pairs(left: Array, right: Array) -> tuple[Array, Array]:
-    pairs = np.repeat(left, len(right)), np.tile(right, len(left))
-    return through_every_path(pairs[0]), through_every_path(pairs[1])
-
-
 def both_signs(*magnitudes: float) -> Array:
     return np.array([sign * magnitude for magnitude in magnitudes for sign in (1.0, -1.0)])
 

@@ -15,10 +15,9 @@ import torch
 from opgrid.opinfos.dtypes import EVERY_TYPE, Dtypes, is_inexact
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.numerics import Array, float_format, numpy_dtype
-from opgrid.opinfos.recipes import ANYWHERE, Domain, Recipe, computed
+from opgrid.opinfos.recipes import ANYWHERE, Domain, Draw, Recipe, among, computed
 
 Shape = tuple[int, ...]
-Draw = Callable[[np.random.Generator, Shape, torch.dtype], Array]
 
 SPECIAL = "values/"  # starts the label of a call at which no derivative can be checked
 THREADED = "threaded/"
@@ -121,32 +120,28 @@ def _sprinkled(*numbers: float) -> Draw:
     return draw
 
 
-def _among(numbers: Any) -> Draw:
-    return lambda rng, shape, dtype: rng.choice(numbers, shape)
-
-
 def _classes(dtype: torch.dtype) -> dict[str, Draw]:
     steps = np.arange(1, 8)
-    classes = {"ties": _among([0, 1, 1]), "positive": Domain(1, 9).draw}
+    classes = {"ties": among([0, 1, 1]), "positive": Domain(1, 9).draw}
     if is_inexact(dtype):
         form = float_format(dtype)
         return classes | {
             "negative": Domain(-9, -1).draw,
             "nan": _sprinkled(np.nan),
             "inf": _sprinkled(np.inf, np.inf, -np.inf),
-            "lowest": _among([-np.inf]),
-            "zeros": _among([0.0, -0.0]),
-            "neighbours": _among(1 + steps * form.eps),
-            "subnormal": _among(steps * 16 * form.smallest),
+            "lowest": among([-np.inf]),
+            "zeros": among([0.0, -0.0]),
+            "neighbours": among(1 + steps * form.eps),
+            "subnormal": among(steps * 16 * form.smallest),
             "large": Domain(2e4, 3e4).draw,  # in float16, a sum of three overflows
-            "huge": _among([form.largest, -form.largest, form.largest / 2]),
+            "huge": among([form.largest, -form.largest, form.largest / 2]),
         }
     if dtype == torch.bool:
         return classes
     limits, steps = np.iinfo(numpy_dtype(dtype)), steps.astype(numpy_dtype(dtype))
     return classes | {
-        "lowest": _among(np.array([limits.min], limits.dtype)),
+        "lowest": among(np.array([limits.min], limits.dtype)),
         # In the wide dtypes, a kernel that goes through floats cannot tell these apart.
-        "neighbours": _among(limits.max // 64 + steps),
-        "huge": _among(np.concatenate([limits.max - steps + 1, limits.min + steps - 1])),
+        "neighbours": among(limits.max // 64 + steps),
+        "huge": among(np.concatenate([limits.max - steps + 1, limits.min + steps - 1])),
     }

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.numerics import Array, float_format
+from opgrid.opinfos.promotion import to_double
 from opgrid.opinfos.recipes import ANYWHERE, Domain, Recipe, computed
 from opgrid.opinfos.references.systems import adjoint, each_matrix, transposed
 
@@ -40,7 +41,7 @@ class Matrices:
     def vectors(self, rng: np.random.Generator, dtype: torch.dtype, axis: int) -> Array:
         """Orthonormal columns of the length of `axis`."""
         length, count = self.shape[axis], min(self.shape[-2:])
-        drawn = Domain(-1, 1).draw(rng, (*self.shape[:-2], length, count), _wide(dtype))
+        drawn = Domain(-1, 1).draw(rng, (*self.shape[:-2], length, count), to_double(dtype))
         if self.fill is not None:
             drawn = rng.permutation(np.eye(length, count)) + self.fill * drawn
         return np.asarray(np.linalg.qr(drawn).Q * rng.choice([-1, 1], count))
@@ -78,10 +79,6 @@ class Matrices:
         return np.where(below if upper else below.T, filler, matrices)
 
 
-def _wide(dtype: torch.dtype) -> torch.dtype:
-    return torch.complex128 if dtype.is_complex else torch.float64
-
-
 def general(matrices: Matrices) -> Recipe:
     return computed(matrices.draw)
 
@@ -115,10 +112,10 @@ def triangular(matrices: Matrices, *, upper: bool, unit: bool = False) -> Recipe
 
     def make(rng: np.random.Generator, dtype: torch.dtype) -> Array:
         r = np.asarray(np.linalg.qr(matrices.draw(rng, dtype), mode="r"))
-        signs = np.sign(ANYWHERE.draw(rng, (*matrices.shape[:-1], 1), _wide(dtype)))
+        signs = np.sign(ANYWHERE.draw(rng, (*matrices.shape[:-1], 1), to_double(dtype)))
         r = r / np.diagonal(r, 0, -2, -1)[..., None] if unit else r * signs
         unread = np.tri(r.shape[-1], k=0 if unit else -1, dtype=bool)
-        filler = ANYWHERE.draw(rng, r.shape, _wide(dtype))
+        filler = ANYWHERE.draw(rng, r.shape, to_double(dtype))
         r = np.where(unread, np.nan if matrices.unread == "nan" else filler, r)
         return r if upper else transposed(r)
 
@@ -150,7 +147,9 @@ def packed_ldl(matrices: Matrices, *, conjugate: bool) -> Recipe:
 
     def make(rng: np.random.Generator, dtype: torch.dtype) -> Array:
         size = matrices.shape[-1]
-        lower = np.tril(Domain(-1, 1).draw(rng, matrices.shape, _wide(dtype)), -1) / max(size, 2)
+        lower = np.tril(Domain(-1, 1).draw(rng, matrices.shape, to_double(dtype)), -1) / max(
+            size, 2
+        )
         diagonal = Domain(1, 2).draw(rng, matrices.shape, torch.float64 if conjugate else dtype)
         packed = lower + np.eye(size) * diagonal * rng.choice([-1, 1], size)
         return matrices.spoiled(rng, packed, upper=False)
@@ -177,12 +176,12 @@ def reflectors(matrices: Matrices, count: int) -> tuple[Recipe, Recipe]:
     *batch, rows, columns = matrices.shape
 
     def vectors(rng: np.random.Generator, dtype: torch.dtype) -> Array:
-        drawn = ANYWHERE.draw(rng, matrices.shape, _wide(dtype))
+        drawn = ANYWHERE.draw(rng, matrices.shape, to_double(dtype))
         lengths = np.linalg.norm(np.tril(drawn, -1), axis=-2, keepdims=True)
         unread = np.nan if matrices.unread == "nan" else drawn
         return np.where(np.tri(rows, columns, -1, bool), drawn / np.fmax(2 * lengths, 1), unread)
 
     def factors(rng: np.random.Generator, dtype: torch.dtype) -> Array:
-        return np.asarray(1.5 + Domain(-0.1, 0.1).draw(rng, (*batch, count), _wide(dtype)))
+        return np.asarray(1.5 + Domain(-0.1, 0.1).draw(rng, (*batch, count), to_double(dtype)))
 
     return computed(vectors), computed(factors)

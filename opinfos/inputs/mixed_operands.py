@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import torch
 
-from opgrid.opinfos.dtypes import ALL_TYPES, COMPLEX32, dtype_name, in_order, is_inexact
+from opgrid.opinfos.dtypes import ALL_TYPES, COMPLEX32, DOUBLES, dtype_name, in_order, is_inexact
 from opgrid.opinfos.families.pointwise import Pointwise, pointwise
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.numerics import Array, float_format, round_to, to_tensor
@@ -28,7 +28,6 @@ _RANKS = {
     2: ((2, 2), (2, 0), (0, 2), (0, 0)),
     3: ((2, 2, 2), (2, 2, 0), (2, 0, 2), (2, 0, 0), (0, 2, 2), (0, 0, 0)),
 }
-_DOUBLES = (torch.float64, torch.complex128)
 
 
 def kind_name(kind: Kind) -> str:
@@ -73,7 +72,7 @@ def calls(op: OpInfo, device: str, rows: Iterable[Sequence[Kind]]) -> Iterator[S
 def telling_values(dtype: torch.dtype, place: int = 0) -> Array:
     """A matrix whose elements meet equal, nearly equal and far larger ones of another place."""
     if is_inexact(dtype):
-        wide = 1e40 if dtype in _DOUBLES else min(float_format(dtype).largest / 1.5, 1e30)
+        wide = 1e40 if dtype in DOUBLES else min(float_format(dtype).largest / 1.5, 1e30)
     else:  # 2 in any narrower type
         wide = 2 ** (8 * dtype.itemsize - 1 - dtype.is_signed) + 2
     rows: list[list[float]] = [[2.3, wide, 2, -5.1, 0, 1], [2.3, 2, wide, 1.7, 3, 1]]
@@ -86,7 +85,7 @@ def telling_values(dtype: torch.dtype, place: int = 0) -> Array:
 
 def _computes_in_double(kinds: Sequence[Kind]) -> bool:
     inexact = {kind[0] for kind in kinds if isinstance(kind, tuple) and is_inexact(kind[0])}
-    return (inexact or {torch.get_default_dtype()}) <= set(_DOUBLES)
+    return (inexact or {torch.get_default_dtype()}) <= DOUBLES
 
 
 def _operand(op: OpInfo, device: str, place: int, kind: Kind, precise: bool) -> object:

@@ -15,7 +15,7 @@ _PROPERTIES: dict[str, Any] = {
 }
 
 
-def write_summary(file: IO[str], run: Run, extra: Mapping[str, Any]) -> None:
+def write_results(file: IO[str], run: Run, extra: Mapping[str, Any]) -> None:
     """One test a line, written as it is made."""
     warnings = {suite.file: list(suite.warnings) for suite in run.suites.values() if suite.warnings}
     head = {
