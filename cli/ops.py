@@ -46,12 +46,13 @@ def run(args: argparse.Namespace) -> int:
 def _describe(op: "OpInfo") -> dict[str, Any]:
     from opgrid.opinfos.dtypes import dtype_name, in_order
 
+    sparse = [str(layout).removeprefix("torch.") for layout in op.layouts]
     return {
         "name": op.name,
         "variant": op.variant,
         "family": op.family.name,
         "dtypes": [dtype_name(dtype) for dtype in in_order(op.dtypes)],
-        "layouts": ["strided", *(str(layout).removeprefix("torch.") for layout in op.layouts)],
+        "layouts": ["strided"] * op.supports_strided + sparse,
         "has_reference": op.has_reference,
         "has_error_inputs": op.has_error_inputs,
     }

@@ -127,6 +127,9 @@ def check_copy(how: str, tensor: torch.Tensor) -> None:
     for part in parts(duplicate):
         part.zero_()
     assert_buffers(tensor, before, "the original, after a write to its copy,")
+    # torch may hold on to what it has unpickled, and validate that at the next load.
+    for part, original in zip(parts(duplicate), parts(tensor), strict=True):
+        part.copy_(original)
 
 
 def check_copy_into(tensor: torch.Tensor) -> None:

@@ -108,7 +108,7 @@ def looking_up(
         "embedding",
         samples=sampler(_ordinary),
         edge_cases=sampler(edge_cases),
-        large=sampler(lambda dtype: with_options([_THREADED])),
+        large=sampler(lambda dtype: with_options([_THREADED, _NO_COLUMNS])),
         errors=errors,
     )
 
@@ -121,7 +121,7 @@ def _ordinary(dtype: torch.dtype) -> Iterator[Lookup]:
 
 def _other_sizes() -> Iterator[Lookup]:
     yield Lookup("one-element", (1, 1), (1,))
-    yield Lookup("no-columns", (3, 0), (2, 1))
+    yield _NO_COLUMNS
     yield Lookup("empty-ends", (4, 3), (0, 0, 3, 1, 0))
     # Kernels are generated for each width, and unrolled for some.
     for width in (1, 8, 17, 32, 64, 67, 128, LONG):
@@ -133,6 +133,8 @@ def _other_sizes() -> Iterator[Lookup]:
     yield Lookup("many-ones", (1, 9), (4096,), draw=among(np.ones(1)))
 
 
+# Bags are shared out among threads however little they hold.
+_NO_COLUMNS = Lookup("no-columns", (3, 0), (2, 1))
 _THREADED = Lookup("threaded", (1031, 35), (5, 0, 1, 9) * 131)
 
 
