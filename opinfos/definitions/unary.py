@@ -276,10 +276,12 @@ _POWERS = (
 )
 
 
-def _inverse(name: str, domains: tuple[Domain, ...] = ()) -> OpInfo:
+def _inverse(
+    name: str, domains: tuple[Domain, ...] = (), reference: Function | None = None
+) -> OpInfo:
     return _standard(
         f"a{name}",
-        reference=getattr(np, f"arc{name}"),
+        reference=reference or getattr(np, f"arc{name}"),
         domains=domains,
         aliases=(f"arc{name}", f"Tensor.arc{name}"),
     )
@@ -296,7 +298,7 @@ _ANGLES = (
     _inverse("cos", _UNIT),
     _inverse("tan"),
     _inverse("sinh"),
-    _inverse("cosh", (Domain(1.05, 9),)),
+    _inverse("cosh", (Domain(1.05, 9),), references.acosh),
     _inverse("tanh", _UNIT),
     _floating("deg2rad", dtypes=_REAL_NUMBERS, reference=np.deg2rad, errors=_NO_COMPLEX),
     _floating("rad2deg", dtypes=_REAL_NUMBERS, reference=np.rad2deg, errors=_NO_COMPLEX),

@@ -53,6 +53,15 @@ def log1p(x: Array) -> Array:
     return as_complex(np.where(np.abs(x) < 0.5, near_zero, plain.real), plain.imag)
 
 
+def acosh(x: Array) -> Array:
+    """C17 gave `0 + NaN j` the imaginary part pi / 2. Not every build of NumPy has followed."""
+    if not np.iscomplexobj(x):
+        return np.asarray(np.arccosh(x))
+    plain = np.arccosh(x)
+    revised = (x.real == 0) & np.isnan(x.imag)
+    return as_complex(plain.real, np.where(revised, pi_like(x) / 2, plain.imag))
+
+
 def sigmoid(x: Array) -> Array:
     """Only the side of `exp` that cannot overflow is used."""
     negative = x.real < 0
