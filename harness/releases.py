@@ -2,6 +2,7 @@
 
 Wrong values, crashes and missing validation fail on every torch. But releases gain operators, dtypes
 and derivatives and reword their errors, and a build without MKL has fewer sparse kernels.
+`docs/builds.md` has the rules as a table.
 """
 
 import functools
@@ -29,9 +30,13 @@ def _release() -> tuple[int, ...]:
     return Version(torch.__version__).release[:2]
 
 
+def is_described() -> bool:
+    return _release() == DESCRIBED and torch.backends.mkl.is_available()
+
+
 def may_differ(op: object) -> bool:
     """Whether `op` is an entry of the database, and this torch is not the one described."""
-    if _release() == DESCRIBED and torch.backends.mkl.is_available():
+    if is_described():
         return False
     database = sys.modules.get("opgrid.opinfos.database")
     return bool(database and isinstance(op, OpInfo) and op in database.op_db)

@@ -1,5 +1,8 @@
 """Run the `repro` of each known bug that applies to this build, and print how each ended as JSON.
 
+A repro is written for one build, and on another the same samples may fail in another way. So a
+build that the database does not describe runs only those that are its own.
+
 With --only-specific, those that hold for every CPU capability are left out.
 """
 
@@ -14,6 +17,7 @@ import warnings
 import torch
 
 from opgrid.cli.bugs import known_bugs
+from opgrid.harness import releases
 from opgrid.harness.devices import cpu_features
 
 SHOWN, NOT_SHOWN, BROKEN = 0, 1, 2
@@ -54,6 +58,9 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     build = torch.__version__, torch.backends.cpu.get_cpu_capability(), cpu_features()
     bugs = [bug for bug in known_bugs() if bug.applies_to_build(*build)]
+    if not releases.is_described():
+        described = "{}.{}.0".format(*releases.DESCRIBED), build[1], {*build[2], "mkl"} - {"no_mkl"}
+        bugs = [bug for bug in bugs if not bug.applies_to_build(*described)]
     if "--only-specific" in sys.argv:
         bugs = [bug for bug in bugs if bug.cpu_capability]
     else:

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import opgrid
+from opgrid.harness import releases
 from opgrid.opinfos.recipes import seeded
 
 
@@ -17,7 +18,8 @@ def find(name):
 
 def test_names_are_unique_and_exist_in_torch():
     assert Counter(op.full_name.replace(".", "_") for op in opgrid.op_db).most_common(1)[0][1] == 1
-    assert all(callable(op.callable) for op in opgrid.op_db)
+    absent = [op for op in opgrid.op_db if releases.absence(op)]
+    assert len(absent) <= (0 if releases.is_described() else 10), absent
 
 
 def test_a_bound_above_the_familys_says_what_was_measured():
