@@ -81,7 +81,8 @@ def test_sparse_support_is_joined_to_an_entry():
 
 
 def current_page():
-    known = expectations.load(Path(suites.__file__).with_name("expectations"))
+    entries = expectations.load(Path(suites.__file__).with_name("expectations"))
+    known = [entry for entry in entries if entry.applies_to_build("2.13.0", "AVX2", ["mkl"])]
     text, heading, _ = PAGE.read_text().partition("| Operators |")
     assert heading
     return text + support_table(sparse_ops, known)
