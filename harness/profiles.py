@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from opgrid.errors import BadInput, unknown
 from opgrid.harness import spelling
+from opgrid.harness.verdicts import refusal_behind
 
 if TYPE_CHECKING:
     from opgrid.harness.expectations import Coordinates
@@ -55,11 +56,8 @@ class Profile:
 
 def is_unimplemented(error: BaseException | None) -> bool:
     """Whether the error, or one that caused it, says that there is no such kernel."""
-    if error is None or "INTERNAL ASSERT" in str(error):
-        return False
-    if isinstance(error, AssertionError):  # a check's verdict, which may quote any message
-        return is_unimplemented(error.__cause__)
-    return isinstance(error, NotImplementedError) or bool(_REFUSAL.search(str(error)))
+    refusal = refusal_behind(error)
+    return isinstance(refusal, NotImplementedError) or bool(_REFUSAL.search(str(refusal or "")))
 
 
 def load(path: Path) -> Profile:

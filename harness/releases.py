@@ -12,7 +12,7 @@ import sys
 import torch
 from packaging.version import Version
 
-from opgrid.harness.verdicts import Misdeclared
+from opgrid.harness.verdicts import Misdeclared, refusal_behind
 from opgrid.opinfos.opinfo import OpInfo
 
 DESCRIBED = (2, 13)  # with MKL
@@ -53,11 +53,7 @@ def absence(op: OpInfo) -> str:
 
 def lack(error: BaseException | None) -> str:
     """What this torch lacks, if that is all that the error says."""
-    if error is None or "INTERNAL ASSERT" in str(error):
-        return ""
-    if isinstance(error, AssertionError):  # a check's verdict, which may quote any message
-        return lack(error.__cause__)
-    said = str(error).partition("\n")[0]
+    said = str(refusal_behind(error) or "").partition("\n")[0]
     # A newer release that loses a kernel without a word has a bug.
     excused = (
         _REMOVED.search(said)

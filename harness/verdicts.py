@@ -15,3 +15,10 @@ class Refused(WrongResult):
 
 class Misdeclared(WrongResult):
     """torch takes more than the OpInfo says, or refuses in other words. The values are not in doubt."""
+
+
+def refusal_behind(error: BaseException | None) -> BaseException | None:
+    """What torch itself raised, unless that is an internal assertion. A verdict may quote anything."""
+    if error is None or "INTERNAL ASSERT" in str(error):
+        return None
+    return refusal_behind(error.__cause__) if isinstance(error, AssertionError) else error

@@ -18,6 +18,7 @@ from opgrid.harness.checks.sparse import (
 from opgrid.harness.checks.sparse_gradients import check_sparse_backward, sparse_gradient_inputs
 from opgrid.harness.checks.sparse_hostile import check_sparse_hostile, sparse_hostile_inputs
 from opgrid.harness.checks.sparse_vast import check_vast, vast_inputs
+from opgrid.harness.verdicts import Misdeclared
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.sparse import Refusal, make_sparse
 from opgrid.opinfos.sparse.buffers import parts, read, values_of
@@ -118,19 +119,33 @@ FAULTS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_check_fails_only_with_its_fault(fault):
-    check, name, layout, wrong, message = FAULTS[fault]
-    right = OPS[name]
-    run(check, right, layout)
-
+def with_fault(right, wrong):
     def function(x, *args, inplace=False, **kwargs):
         if x.layout == torch.strided:
             return right(x, *args, **kwargs)
         return wrong(x, *args, **kwargs, **({"inplace": True} if inplace else {}))
 
+    return replace(right, function=function)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_check_fails_only_with_its_fault(fault):
+    check, name, layout, wrong, message = FAULTS[fault]
+    run(check, OPS[name], layout)
     with pytest.raises(WrongResult, match=message):
-        run(check, replace(right, function=function), layout)
+        run(check, with_fault(OPS[name], wrong), layout)
+
+
+@pytest.mark.parametrize("fault", ["unwritten", "narrow", "slope"])
+def test_a_form_that_is_no_longer_refused_has_its_values_judged(fault):
+    """On another release `Misdeclared` is excused, so it must not stand in for a wrong value."""
+    form, name, layout, wrong, message = FAULTS[fault]
+    lifted = replace(OPS[name], refusals=(Refusal(form, "not yet"), *OPS[name].refusals))
+    with pytest.raises(Misdeclared):
+        run(form, lifted, layout)
+    with pytest.raises(WrongResult, match=message) as raised:
+        run(form, with_fault(lifted, wrong), layout)
+    assert raised.type is WrongResult
 
 
 def test_the_database_is_held_to_both_directions():

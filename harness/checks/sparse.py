@@ -186,9 +186,14 @@ def working(sample: Case) -> SampleInput:
     return sample
 
 
-def refused(op: OpInfo, sample: SampleInput, call: Callable[[], object], *form: str) -> bool:
-    """Whether the database says that this form of the call is refused. If so, it must be."""
-    case = refusal_for(op.refusals, sample, *form)
-    if case:
-        assert_worded(refusal_of(call), case.error, case.message)
-    return case is not None
+def check_form(
+    op: OpInfo, sample: SampleInput, form: str, checked_call: Callable[[], None]
+) -> None:
+    """A form of the call is right, or refused if the database says so.
+
+    `checked_call` judges its own result, so where a release has lifted the limit it is judged too.
+    """
+    if case := refusal_for(op.refusals, sample, form):
+        assert_worded(refusal_of(checked_call), case.error, case.message)
+    else:
+        checked_call()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from opgrid.harness.checks.errors import refusal_of
-from opgrid.harness.checks.sparse import Case, Twin, assert_refused_or_right, refused, working
+from opgrid.harness.checks.sparse import Case, Twin, assert_refused_or_right, check_form, working
 from opgrid.harness.comparison import assert_form, outputs
 from opgrid.harness.verdicts import NotApplicable, WrongResult
 from opgrid.opinfos.dtypes import is_inexact
@@ -40,17 +40,20 @@ def check_sparse_inplace(op: OpInfo, case: Case) -> None:
             raise WrongResult("the in-place form returned another tensor than self")
         twin.assert_unchanged(but=target)
 
+    def write_right_values() -> None:
+        write()
+        if op.family.elementwise and target.layout != layout:
+            raise WrongResult(f"the in-place form made self {layout_name(target.layout)}")
+        twin.assert_matches(target, "self after the in-place form")
+
     (expected,) = twin.expected
     right_results(op, sample, twin)
     # A form such as `t_` changes the shape of `self` by design. Broadcasting must not.
     if expected.dtype != target.dtype or expected.numel() != target.numel():
         if not refusal_of(write):
             raise WrongResult("the in-place form accepts a result that does not fit")
-    elif not refused(op, sample, write, "inplace"):
-        write()
-        if op.family.elementwise and target.layout != layout:
-            raise WrongResult(f"the in-place form made self {layout_name(target.layout)}")
-        twin.assert_matches(target, "self after the in-place form")
+    else:
+        check_form(op, sample, "inplace", write_right_values)
 
 
 def sparse_out_inputs(
@@ -90,8 +93,8 @@ def check_sparse_out(op: OpInfo, case: Case) -> None:
 
     if unusual:
         refusal_of(write)
-    elif not refused(op, sample, write, "out"):
-        write()
+    else:
+        check_form(op, sample, "out", write)
 
 
 def _check_refused_or_right(op: OpInfo, sample: SampleInput, call: Callable[[], object]) -> None:

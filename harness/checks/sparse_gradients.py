@@ -10,7 +10,7 @@ from opgrid.harness.checks.errors import reject_assertion
 from opgrid.harness.checks.sparse import Case, Twin, dense_values, working
 from opgrid.harness.checks.sparse_forms import is_plainest, right_results
 from opgrid.harness.comparison import assert_form, outputs
-from opgrid.harness.verdicts import NotApplicable, WrongResult
+from opgrid.harness.verdicts import Misdeclared, NotApplicable, WrongResult
 from opgrid.opinfos.dtypes import is_inexact
 from opgrid.opinfos.numerics import float_format, to_numpy, to_tensor
 from opgrid.opinfos.opinfo import OpInfo, Tensors
@@ -63,7 +63,7 @@ def check_sparse_backward(op: OpInfo, case: Case) -> None:
         if dense is not None:
             _assert_gradient(gradient, dense, operand, f"the gradient of operand {place}")
     if refusal and not refused:
-        raise WrongResult(f"every gradient works; expected an error matching {refusal.message!r}")
+        raise Misdeclared(f"every gradient works; expected an error matching {refusal.message!r}")
 
 
 def _cotangent(op: OpInfo, sample: SampleInput, result: torch.Tensor) -> torch.Tensor:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from opgrid.harness.checks.sparse import compare, read_valid, refused
+from opgrid.harness.checks.sparse import check_form, compare, read_valid
 from opgrid.harness.verdicts import WrongResult
 from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.samples import ErrorInput, SampleInput
@@ -36,8 +36,7 @@ def check_vast(op: OpInfo, sample: SampleInput) -> None:
         call = SampleInput(sample.label, *args, **kwargs).map(lambda x: _spaced(x, _APART, 1))
         return _spaced(call.pass_to(op), 1, _APART)
 
-    if not refused(op, sample, lambda: sample.pass_to(on_vast_tensors), "vast"):
-        compare(op, sample, on_vast_tensors)
+    check_form(op, sample, "vast", lambda: compare(op, sample, on_vast_tensors))
 
 
 def _spaced(matrix: torch.Tensor, times: int, over: int) -> torch.Tensor:
