@@ -87,8 +87,7 @@ class GridPlugin:
         profiled = {profile.device for profile in ledger.selection.profiles}
         at = case.coordinates
         trial.excuses_missing_kernels = at.device in profiled and at.check != "reference"
-        if releases.may_differ(op := case.arguments.get("op")):
-            trial.op_of_other_torch = op
+        trial.op_of_other_torch = releases.entry_in_doubt(case.arguments.get("op"))
         if self._checkpoint:
             trial.on_sample = lambda label: self._checkpoint(properties=_blame(case, [label]))
         else:

@@ -74,6 +74,8 @@ def _from_pytorch_style(theirs: Any) -> OpInfo:
         Lacks.NESTED_FORWARD_AD: False,
         Lacks.META: False,
     }
+    # Older records lack the flag, which on the CPU marks just the `empty` factories.
+    arbitrary = getattr(theirs, "has_nondeterministic_output", "empty" in theirs.name)
     return Guest(
         theirs.name,
         variant=theirs.variant_test_name,
@@ -85,7 +87,7 @@ def _from_pytorch_style(theirs: Any) -> OpInfo:
         errors=errors if theirs.error_inputs_func else None,
         supports_out=theirs.supports_out,
         lacks=Lacks(sum(lack.value for lack, has in supported.items() if not has)),
-        deterministic=not theirs.has_nondeterministic_output,
+        deterministic=not arbitrary,
         sharing=Sharing.MAYBE,
     )
 

@@ -34,12 +34,13 @@ def is_described() -> bool:
     return _release() == DESCRIBED and torch.backends.mkl.is_available()
 
 
-def may_differ(op: object) -> bool:
-    """Whether `op` is an entry of the database, and this torch is not the one described."""
+def entry_in_doubt(op: object) -> OpInfo | None:
+    """The database's entry that `op` is or shows, unless this torch is the one described."""
     if is_described():
-        return False
+        return None
+    entry = getattr(op, "opgrid_entry", op)
     database = sys.modules.get("opgrid.opinfos.database")
-    return bool(database and isinstance(op, OpInfo) and op in database.op_db)
+    return entry if database and isinstance(entry, OpInfo) and entry in database.op_db else None
 
 
 def absence(op: OpInfo) -> str:

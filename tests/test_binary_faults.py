@@ -19,7 +19,7 @@ def by_reciprocal(a, b):
 
 
 def through_float(function):
-    return lambda a, b: function(torch.as_tensor(a).double(), b).to(torch.result_type(a, b))
+    return lambda a, b: function(a.double(), b).to(torch.result_type(a, b))
 
 
 def naive_maximum_when(condition):
@@ -57,7 +57,7 @@ FAULTS = {
         torch.int16,
         lambda a, b, alpha=1: torch.add(a, b, alpha=abs(alpha)),
     ),
-    "integers through floats": ("remainder", torch.int64, through_float(torch.remainder)),
+    "integers through floats": ("maximum", torch.int64, through_float(torch.maximum)),
     "NaN lost to a 0-d operand": (
         "maximum",
         torch.float32,

@@ -11,6 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opgrid import op_db
+from opgrid.harness import releases
 from opgrid.harness.comparison import outputs
 from opgrid.opinfos import coverage
 
@@ -55,7 +56,7 @@ def test_each_core_operator_is_reached_through_a_public_function():
             core.add(packet)
     unnamed = core - {name.rpartition(".")[2] for name in NAMES}
     reached = Reached()
-    for op in op_db:
+    for op in (op for op in op_db if not releases.absence(op)):
         if torch.float32 in op.dtypes and op.supports_strided and not op.family.elementwise:
             # Some backward kernels crash on empty tensors.
             samples = op.sample_inputs("cpu", torch.float32)

@@ -1,5 +1,7 @@
 """A PrivateUse1 backend that is present gets its own tests."""
 
+from marks import needs_python_devices
+
 BACKEND = """
     from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
     _setup_privateuseone_for_python_backend("toy")
@@ -18,6 +20,7 @@ SUITE = """
 """
 
 
+@needs_python_devices
 def test_a_registered_backend_is_a_device_of_the_grid(project):
     project.write("backend.py", BACKEND)
     project.write("test_it.py", SUITE)

@@ -4,15 +4,11 @@ import tomllib
 from pathlib import Path
 
 import pytest
-import torch
+from marks import needs_python_devices
 
 from opgrid.errors import BadInput
 from opgrid.harness import profiles
 from opgrid.harness.expectations import Coordinates
-
-needs_python_devices = pytest.mark.skipif(
-    not hasattr(torch._C, "_acc"), reason="this torch cannot have a device in Python"
-)
 
 DEVICE = ("--import=buggy_toy", "--device=toy", "-j1")
 OPS = [f"--op={name}" for name in ("atan", "expm1", "maximum", "sum", "tan", "trunc")]

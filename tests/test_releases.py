@@ -75,6 +75,30 @@ def test_the_described_release_is_held_to_every_word(project, mkl, failed):
     assert {op for op, _ in failing(outcomes(project, "2.13.0", mkl))} == failed
 
 
+def test_a_test_in_pytorchs_style_skips_an_operator_that_the_release_lacks(project):
+    project.write("other_torch.py", OTHER_TORCH.format(version="2.8.0", mkl=True))
+    project.write(
+        "test_mine.py",
+        """
+        import torch
+        from opgrid.harness.compat.common_device_type import instantiate_device_type_tests, ops
+        from opgrid.harness.compat.common_methods_invocations import op_db
+        from opgrid.harness.compat.common_utils import TestCase
+
+        class TestMine(TestCase):
+            @ops(op_db, allowed_dtypes=[torch.float64])
+            def test_it(self, device, dtype, op):
+                self.assertEqual(op(torch.ones(1, dtype=dtype)).dtype, dtype)
+
+        instantiate_device_type_tests(TestMine, globals())
+        """,
+    )
+    ran = project.run_tests(".", "--import=other_torch", "--op=special.entr", "--op=abs")
+    reports = ran.reports(0)
+    assert reports.counts == {"passed": 1, "skipped": 1}
+    assert reports["test_it_special_entr_cpu_float64"]["message"].endswith("has no special.entr")
+
+
 def test_a_misspelt_operator_of_a_user_fails_on_any_release(project):
     project.write("other_torch.py", OTHER_TORCH.format(version="2.8.0", mkl=True))
     project.write(

@@ -7,6 +7,7 @@ import signal
 import numpy as np
 import pytest
 import torch
+from marks import needs_python_devices
 
 from opgrid.harness.repro.shrinking import shrink
 from opgrid.harness.repro.source import tensor_source
@@ -93,7 +94,7 @@ def test_a_bug_of_torch_becomes_a_script_that_needs_only_torch(project, name):
     assert any(end in shown.err for end in ("not close", "Jacobian mismatch", "INTERNAL ASSERT"))
 
 
-@pytest.mark.skipif(not hasattr(torch._C, "_acc"), reason="needs a device in Python")
+@needs_python_devices
 def test_a_script_fails_with_the_bug_and_passes_without(example):
     project = example("backend")
     chosen = ("--op=expm1", "--op=trunc", "-k", "reference", "--dtype=float[36]*", "-i", "test_ops")

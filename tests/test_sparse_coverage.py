@@ -8,7 +8,7 @@ import torch
 from sparse_table import support_table
 
 from opgrid import suites
-from opgrid.harness import expectations
+from opgrid.harness import expectations, releases
 from opgrid.opinfos.database import op_db, sparse_ops
 from opgrid.opinfos.sparse.levels import COMPRESSED, COO
 from opgrid.opinfos.sparse.table import SUPPORT
@@ -51,6 +51,8 @@ LEFT_OUT = {
     "is_pinned": "pinned memory needs an accelerator",
     "pin_memory": "pinned memory needs an accelerator",
 }
+# Releases after the described one have these. `test_unsupported` judges their values there.
+NEWER = set() if releases.is_described() else {"linalg_vector_norm"}
 
 
 def kernels(key):
@@ -63,7 +65,7 @@ def kernels(key):
 @pytest.mark.parametrize("key", LAYOUTS)
 def test_each_sparse_kernel_has_an_entry_or_a_reason(key):
     entries = {op.name.replace(".", "_") for op in sparse_ops if LAYOUTS[key] & set(op.layouts)}
-    elsewhere = {*LEFT_OUT, *" ".join(OF_TENSORS.values()).split()}
+    elsewhere = {*LEFT_OUT, *NEWER, *" ".join(OF_TENSORS.values()).split()}
     callers = {name: CALLED_BY.get(name, name) for name in kernels(key) - elsewhere}
     assert len(callers) > 50
     assert [name for name, op in callers.items() if op.replace(".", "_") not in entries] == []

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from opgrid.harness import releases
 from opgrid.harness.checks.gradients import is_differentiable
 from opgrid.harness.compat.opinfo import core
 from opgrid.harness.compat.opinfo.samples import ErrorInput, SampleInput
@@ -26,9 +27,12 @@ def view_of(op: OpInfo) -> core.OpInfo:
     gradgrad = backward and Lacks.DOUBLE_BACKWARD not in op.lacks
     # `result` may depend on more than the first operand, and `canonical` on torch's own answer.
     plain_reference = op.reference and op.deterministic and not op.canonical
+    # An operator that this torch lacks keeps its tests, which are skipped with that reason.
+    direct = not op.kwargs and not releases.absence(op)
     fields: dict[str, Any] = {
+        "opgrid_entry": op,
         "variant_test_name": op.variant,
-        "op": functools.partial(op, **op.kwargs) if op.kwargs else op.callable,
+        "op": op.callable if direct else functools.partial(op, **op.kwargs),
         "method_variant": None if op.self_position else op.method,
         "inplace_variant": None if op.self_position else op.inplace_forms.get(f"Tensor.{op.name}_"),
         "ref": functools.partial(_reference, op) if plain_reference else None,
