@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from opgrid import op_db
+from opgrid.harness import releases
 from opgrid.harness.compat import common_methods_invocations as invocations
 from opgrid.harness.compat import common_utils, platform_flags
 
@@ -70,7 +71,7 @@ def test_op_db_is_a_view_of_the_database():
     assert [view.full_name for view in views] == [op.full_name for op in entries]
     case = common_utils.TestCase()
     for view, op in zip(views, entries, strict=True):
-        if torch.float64 in view.supported_dtypes("cpu"):
+        if torch.float64 in view.supported_dtypes("cpu") and not releases.absence(op):
             samples = list(view.sample_inputs("cpu", torch.float64))
             assert [s.name for s in samples] == [
                 s.label for s in op.sample_inputs("cpu", torch.float64)
