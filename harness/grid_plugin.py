@@ -11,6 +11,7 @@ import pytest
 
 from opgrid.harness import releases
 from opgrid.harness.devices import present_devices
+from opgrid.harness.fixture_lookup import resolving_fixtures_once
 from opgrid.harness.flags import REPEATED_IN_RERUNS, as_words
 from opgrid.harness.generator import Case, generate
 from opgrid.harness.ledger import current_ledger
@@ -51,6 +52,15 @@ class GridPlugin:
                 raise ValueError(
                     f"{name} has generated tests; call instantiate_device_type_tests({name}, globals())"
                 )
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        if not isinstance(collector, pytest.Class):
+            return (yield)
+        with resolving_fixtures_once(collector):
+            return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:

@@ -24,7 +24,8 @@ import psutil
 from opgrid.sharding.link import Link
 
 _GRACE_SECONDS = 1.0
-_SELDOM = 200_000  # allocations between two passes of the garbage collector
+_SELDOM = 5_000_000  # new objects between two passes of the garbage collector; a test is about 50
+_NOT_WORTH_A_PASS = 500_000
 _PR_SET_PDEATHSIG = 1
 _HELPERS_OF_PYTHON = ("multiprocessing.resource_tracker", "multiprocessing.forkserver")
 
@@ -39,6 +40,8 @@ def collecting_garbage_seldom() -> Iterator[None]:
     usual = gc.get_threshold()
     gc.set_threshold(_SELDOM, *usual[1:])
     yield
+    if gc.get_count()[0] > _NOT_WORTH_A_PASS:
+        gc.freeze()  # or they are searched once for each generation, which takes seconds
     if gc.get_threshold()[0] == _SELDOM:
         gc.set_threshold(*usual)
 

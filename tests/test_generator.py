@@ -121,6 +121,28 @@ del Base
     }
 
 
+def test_the_methods_of_a_class_share_only_its_automatic_fixtures(run, pytester):
+    pytester.makeconftest("""
+        def pytest_collection_modifyitems(items):
+            items[0].fixturenames.append("capsys")
+    """)
+    text = """
+class TestIt(TestCase):
+    @pytest.fixture(autouse=True)
+    def listed(self, request): self.fixtures = {"capsys", "tmp_path"} & {*request.fixturenames}
+
+    @parametrize("n", [0, 1, 2])
+    def test_a(self, n): assert self.fixtures == ({"capsys"} if n == 0 else set())
+
+    def test_b(self, device, tmp_path): assert self.fixtures == {"tmp_path"}
+
+    def test_c(self, device): assert self.fixtures == set()
+
+instantiate_device_type_tests(TestIt, globals())
+"""
+    assert list(run(text).values()) == ["passed"] * 5
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
