@@ -11,7 +11,7 @@ import torch
 from opgrid.opinfos.accuracy import Accuracy
 from opgrid.opinfos.draws import Distribution, Drawn, Ranks
 from opgrid.opinfos.dtypes import ALL_TYPES, COMPLEX, COMPLEX32, FLOATS
-from opgrid.opinfos.families.random import Calls, Shape, drawing
+from opgrid.opinfos.families.random import Calls, Shape, drawing, same_shape
 from opgrid.opinfos.inputs.listing import listed, no_such_dim, refused
 from opgrid.opinfos.numerics import Array, float_format
 from opgrid.opinfos.opinfo import Family, Function, Lacks, OpInfo, Sharing
@@ -113,12 +113,8 @@ def _one_hot(drawn: Drawn, logits: Array, dim: int = -1, **_: Any) -> Ranks:
     return Ranks(ranks.below, ranks.through * ~overflowed, possible, float_format(drawn.dtype).eps)
 
 
-def _same_shape(x: Array, *args: Any, **kwargs: Any) -> Array:
-    return np.zeros(x.shape)
-
-
 _noise = partial(
-    OpInfo, dtypes=FLOATS, reference=_same_shape, deterministic=False, supports_out=False
+    OpInfo, dtypes=FLOATS, reference=same_shape, deterministic=False, supports_out=False
 )
 
 

@@ -10,6 +10,7 @@ from opgrid.opinfos.accuracy import EXACT
 from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, COMPLEX32, FLOAT8, INTEGERS, REALS, is_inexact
 from opgrid.opinfos.families.lines import LONG, THREADED, joined
 from opgrid.opinfos.families.picks import (
+    ZEROS_AND_TIES,
     Picks,
     also_with,
     combining,
@@ -58,13 +59,6 @@ def _factors(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
 
 def _number(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("number", rand(2, 3), 1, index([2, 0]), some_number(dtype))
-
-
-_MEETINGS = SampleInput(
-    "zeros-and-ties/without-self",
-    *(values([3, 0, 2, 4]), 0, index([0, 0, 1, 1, 3, 3, 2, 2]), values([3, 3, 2, 5, 0, 0, 0, 1])),
-    include_self=False,
-)
 
 
 def _bad_sources(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
@@ -171,7 +165,7 @@ OPS = (
             dtypes=REALS - BOOL,
             domains=(FACTORS if reduce == "prod" else ANYWHERE,),
             lacks=Lacks.FORWARD_AD | (Lacks.DOUBLE_BACKWARD if reduce == "prod" else Lacks.NOTHING),
-            samples=listed(_MEETINGS),
+            samples=listed(ZEROS_AND_TIES),
             errors=joined(
                 _bad_sources,
                 listed(

@@ -22,7 +22,7 @@ from opgrid.opinfos.families.loss import (
     signs,
     weighted,
 )
-from opgrid.opinfos.inputs.listing import listed, refused
+from opgrid.opinfos.inputs.listing import listed, real_valued, refused
 from opgrid.opinfos.numerics import Array, float_format
 from opgrid.opinfos.opinfo import Lacks, OpInfo
 from opgrid.opinfos.promotion import to_float, to_real
@@ -41,14 +41,10 @@ def _regressions(**options: dict[str, Any]) -> Calls:
         yield SampleInput("ties", x, in_turn([0, 1, -0.5], shape))
         for label, kwargs in options.items():
             if "weight" in kwargs:
-                kwargs = kwargs | {"weight": _real(rand(*shape, domain=_WEIGHTS))}
+                kwargs = kwargs | {"weight": real_valued(rand(*shape, domain=_WEIGHTS))}
             yield SampleInput(label, x, target, **kwargs)
 
     return calls
-
-
-def _real(recipe: Recipe) -> Recipe:
-    return Recipe(lambda rng, dtype, device: recipe.build(rng, dtype.to_real(), device))
 
 
 def _weighted_average(errors: Array, weight: Array | None) -> Losses:

@@ -34,6 +34,7 @@ from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, Function, Lacks, OpInfo, Sampler
 from opgrid.opinfos.promotion import accumulated, to_float, to_real
 from opgrid.opinfos.recipes import Domain, rand, values
+from opgrid.opinfos.references.softmax import log_softmax
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 
@@ -111,17 +112,13 @@ def _logsumexp_scale(x: Array) -> Array:
     return exponential_sum_scale(*results, finite_magnitudes(x).max())
 
 
-def _log_softmax(x: Array) -> Array:
-    return np.asarray(x - x.max() - np.log(np.exp(x - x.max()).sum()))
-
-
 def _softmax(name: str, sign: int) -> OpInfo:
     def softmax(x: Array) -> Array:
-        return np.asarray(np.exp(_log_softmax(sign * x)))
+        return np.asarray(np.exp(log_softmax(sign * x)))
 
     def scale(x: Array) -> Array:
         """`exp` magnifies the rounding of the difference from the largest element."""
-        return np.asarray(softmax(x) * (1 + finite_magnitudes(_log_softmax(sign * x)) / 4))
+        return np.asarray(softmax(x) * (1 + finite_magnitudes(log_softmax(sign * x)) / 4))
 
     accuracy = replace(INEXACT, scale=along_kept(scale), growth=sequential, **_ROUNDED_TWICE)
     return _scan(name, dtypes=FLOATS, reference=along_kept(softmax), accuracy=accuracy)
@@ -241,7 +238,7 @@ OPS = (
     _scan(
         "masked.log_softmax",
         dtypes=FLOATS,
-        reference=along_kept(_log_softmax),
+        reference=along_kept(log_softmax),
         accuracy=replace(
             INEXACT, scale=along_kept(np.ones_like), growth=sequential, **_ROUNDED_TWICE
         ),

@@ -22,7 +22,7 @@ from opgrid.opinfos.dtypes import (
     WIDE_UNSIGNED,
     is_inexact,
 )
-from opgrid.opinfos.families.random import Calls, Shape, drawing
+from opgrid.opinfos.families.random import Calls, Shape, drawing, same_shape
 from opgrid.opinfos.families.refused import NOT_A_TENSOR
 from opgrid.opinfos.inputs.copies import writable_copy
 from opgrid.opinfos.inputs.listing import listed, refused
@@ -158,10 +158,6 @@ def _filler(name: str) -> Function:
     return fill
 
 
-def _same_shape(x: Array, *args: Any, **kwargs: Any) -> Array:
-    return np.zeros(x.shape)
-
-
 def _given_shape(*args: Any, device: Any) -> Array:
     return np.zeros(args[-1])
 
@@ -176,7 +172,7 @@ def _bad(message: str, *args: Any) -> Any:
     return listed(refused("bad-parameter", message, rand(3), *args))
 
 
-_random = partial(OpInfo, dtypes=FLOATS, reference=_same_shape, deterministic=False)
+_random = partial(OpInfo, dtypes=FLOATS, reference=same_shape, deterministic=False)
 
 
 def _factory(name: str, arguments: Callable[[torch.dtype], Arguments], **fields: Any) -> OpInfo:

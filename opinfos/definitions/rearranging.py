@@ -9,10 +9,11 @@ import torch
 
 from opgrid.opinfos.dtypes import ALL_TYPES, COMPLEX32, EVERY_TYPE
 from opgrid.opinfos.families.rearranging import Shape, of_rank, rearranging
+from opgrid.opinfos.inputs.listing import listed, no_such_dim, refused
 from opgrid.opinfos.numerics import Array
-from opgrid.opinfos.opinfo import ErrorSampler, OpInfo
+from opgrid.opinfos.opinfo import OpInfo
 from opgrid.opinfos.recipes import Recipe, rand
-from opgrid.opinfos.samples import ErrorInput, SampleInput
+from opgrid.opinfos.samples import SampleInput
 
 
 def _flips(label: str, x: Recipe, shape: Shape) -> Iterator[SampleInput]:
@@ -63,20 +64,13 @@ def _triangle(keep: Callable[[Any, int], Array]) -> Callable[..., Array]:
     return reference
 
 
-def _refusing(*cases: tuple[str, Shape, dict[str, Any], type[Exception], str]) -> ErrorSampler:
-    return lambda op, dtype: (
-        ErrorInput(SampleInput(label, rand(*shape), **options), error, message)
-        for label, shape, options, error, message in cases
-    )
-
-
 _moving = partial(OpInfo, dtypes=ALL_TYPES, supports_out=False)
 _masking = partial(
     OpInfo,
     family=rearranging(_diagonals),
     dtypes=ALL_TYPES | COMPLEX32,
     edge_cases=_far_diagonals,
-    errors=_refusing(("vector", (3,), {}, RuntimeError, "at least 2 dimensions")),
+    errors=listed(refused("vector", "at least 2 dimensions", rand(3))),
 )
 
 OPS = (
@@ -84,32 +78,32 @@ OPS = (
         "flip",
         family=rearranging(_flips),
         reference=lambda x, dims: np.flip(x, dims) if x.ndim else x,
-        errors=_refusing(
-            ("dim-too-high", (2, 3), {"dims": (2,)}, IndexError, "Dimension out of range"),
-            ("repeated-dim", (2, 3), {"dims": (0, -2)}, RuntimeError, "appears multiple times"),
+        errors=listed(
+            no_such_dim(rand(2, 3), dims=(2,)),
+            refused("repeated-dim", "appears multiple times", rand(2, 3), dims=(0, -2)),
         ),
     ),
     _moving(
         "fliplr",
         family=rearranging(of_rank(2)),
         reference=np.fliplr,
-        errors=_refusing(("vector", (3,), {}, RuntimeError, "must be >= 2-d")),
+        errors=listed(refused("vector", "must be >= 2-d", rand(3))),
     ),
     _moving(
         "flipud",
         family=rearranging(of_rank(1)),
         reference=np.flipud,
-        errors=_refusing(("scalar", (), {}, RuntimeError, "must be >= 1-d")),
+        errors=listed(refused("scalar", "must be >= 1-d", rand())),
     ),
     _moving(
         "rot90",
         family=rearranging(_turns),
         reference=lambda x, k=1, dims=(0, 1): np.rot90(x, k, dims),
-        errors=_refusing(
-            ("vector", (3,), {}, RuntimeError, "expected total dims >= 2"),
-            ("one-dim", (2, 3), {"dims": (0,)}, RuntimeError, "expected total rotation dims == 2"),
-            ("repeated-dim", (2, 3), {"dims": (0, -2)}, RuntimeError, "dims to be different"),
-            ("dim-too-high", (2, 3), {"dims": (0, 3)}, IndexError, "Dimension out of range"),
+        errors=listed(
+            refused("vector", "expected total dims >= 2", rand(3)),
+            refused("one-dim", "expected total rotation dims == 2", rand(2, 3), dims=(0,)),
+            refused("repeated-dim", "dims to be different", rand(2, 3), dims=(0, -2)),
+            no_such_dim(rand(2, 3), dims=(0, 3)),
         ),
     ),
     _moving(
@@ -117,10 +111,10 @@ OPS = (
         family=rearranging(_rolls),
         dtypes=EVERY_TYPE,
         reference=lambda x, shifts, dims=None: np.roll(x, shifts, dims),
-        errors=_refusing(
-            ("no-shifts", (3,), {"shifts": ()}, RuntimeError, "`shifts` required"),
-            ("extra-shift", (2, 3), {"shifts": (1, 1), "dims": 0}, RuntimeError, "must align"),
-            ("dim-too-high", (3,), {"shifts": 1, "dims": 1}, IndexError, "Dimension out of range"),
+        errors=listed(
+            refused("no-shifts", "`shifts` required", rand(3), shifts=()),
+            refused("extra-shift", "must align", rand(2, 3), shifts=(1, 1), dims=0),
+            no_such_dim(rand(3), shifts=1, dims=1),
         ),
     ),
     _masking("tril", reference=_triangle(np.less_equal)),

@@ -27,6 +27,7 @@ from opgrid.opinfos.opinfo import Function, OpInfo, Tensors
 from opgrid.opinfos.promotion import accumulated, to_float
 from opgrid.opinfos.recipes import rand, values
 from opgrid.opinfos.references.order import same, take
+from opgrid.opinfos.references.softmax import log_softmax
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
 _cumsum = partial(np.cumsum, axis=-1)
@@ -88,11 +89,6 @@ def _below_the_top(x: Array) -> Array:
 def _softmax(x: Array) -> Array:
     powers = np.exp(_below_the_top(x))
     return np.asarray(powers / powers.sum(-1, keepdims=True))
-
-
-def _log_softmax(x: Array) -> Array:
-    shifted = _below_the_top(x)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
 
 
 def _softmax_scale(x: Array) -> Array:
@@ -245,7 +241,7 @@ OPS = (
     _normalised(
         "log_softmax",
         aliases=("special.log_softmax", "nn.functional.log_softmax"),
-        reference=scanning(_log_softmax),
+        reference=scanning(log_softmax),
         accuracy=replace(_NORMALISED, scale=scanning(np.ones_like), signed_zeros=False),
     ),
     OpInfo(

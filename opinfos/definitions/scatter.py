@@ -11,6 +11,7 @@ from torch import Tensor
 from opgrid.opinfos.dtypes import ALL_TYPES, BOOL, COMPLEX, FLOATS, REALS
 from opgrid.opinfos.families.lines import joined
 from opgrid.opinfos.families.picks import (
+    ZEROS_AND_TIES,
     Picks,
     also_with,
     combining,
@@ -21,7 +22,7 @@ from opgrid.opinfos.families.picks import (
 from opgrid.opinfos.families.reduction import FACTORS
 from opgrid.opinfos.inputs.listing import index, listed, no_such_dim, refused
 from opgrid.opinfos.opinfo import Lacks, OpInfo
-from opgrid.opinfos.recipes import ANYWHERE, rand, values
+from opgrid.opinfos.recipes import ANYWHERE, rand
 from opgrid.opinfos.references import indexing
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
@@ -72,17 +73,6 @@ def _numbers(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
 
 def _repeated_number(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("repeated-number", rand(2, 3), 1, index([[2, 0, 2], [1, 1, 1]]), 2)
-
-
-def _meetings(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    """Gradients look for zeros and ties among the numbers at a place, and must skip unused ones."""
-    call = (
-        values([3, 0, 2, 4]),
-        0,
-        index([0, 0, 1, 1, 3, 3, 2, 2]),
-        values([3, 3, 2, 5, 0, 0, 0, 1]),
-    )
-    yield SampleInput("zeros-and-ties/without-self", *call, include_self=False)
 
 
 def _bad_scatters(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
@@ -196,7 +186,7 @@ OPS = (
             dtypes=dtypes,
             domains=(FACTORS if reduce == "prod" else ANYWHERE,),
             lacks=lacks,
-            samples=_meetings,
+            samples=listed(ZEROS_AND_TIES),
             errors=joined(_bad_scatters, _UNKNOWN_REDUCTION),
             **combining(indexing.scatter),
         )

@@ -10,7 +10,7 @@ import torch
 
 from opgrid.opinfos.dtypes import COMPLEX, FLOATS, HALVES
 from opgrid.opinfos.families.fourier import against_the_peak
-from opgrid.opinfos.inputs.listing import listed, refused
+from opgrid.opinfos.inputs.listing import listed, real_valued, refused
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, Lacks, OpInfo
 from opgrid.opinfos.promotion import to_complex, to_real
@@ -94,9 +94,7 @@ def istft(
 def _window(length: int, *, real: bool = True) -> Recipe:
     """Not symmetric, so that a reversed one shows, and far from 0, so that it can be undone."""
     drawn = rand(length, domain=Domain(0.5, 1.5))
-    if not real:
-        return drawn
-    return Recipe(lambda rng, dtype, device: drawn.build(rng, dtype.to_real(), device))
+    return real_valued(drawn) if real else drawn
 
 
 def _call(label: str, x: Recipe, n_fft: int, width: int = 0, **options: Any) -> SampleInput:

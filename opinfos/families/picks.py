@@ -16,9 +16,10 @@ import torch
 from opgrid.opinfos.accuracy import EXACT, Accuracy
 from opgrid.opinfos.families.lines import LONG, THREADED
 from opgrid.opinfos.inputs.edge_values import edge_values
+from opgrid.opinfos.inputs.listing import index
 from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, OpInfo, Sampler
-from opgrid.opinfos.recipes import ANYWHERE, Domain, Draw, Recipe, among, computed
+from opgrid.opinfos.recipes import ANYWHERE, Domain, Draw, Recipe, among, computed, values
 from opgrid.opinfos.references.indexing import Writer, last_among_duplicates
 from opgrid.opinfos.samples import ErrorInput, SampleInput
 
@@ -26,6 +27,13 @@ Shape = tuple[int, ...]
 
 PAST_HALF = 2304  # float16 cannot count to this in steps of one, and 8 bits wrap to zero
 OUT_OF_RANGE = "out of (DATA )?(bounds|range)"
+
+# Gradients look for zeros and ties among the numbers at a place, and must skip unused ones.
+ZEROS_AND_TIES = SampleInput(
+    "zeros-and-ties/without-self",
+    *(values([3, 0, 2, 4]), 0, index([0, 0, 1, 1, 3, 3, 2, 2]), values([3, 3, 2, 5, 0, 0, 0, 1])),
+    include_self=False,
+)
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,11 @@ The family chooses the shapes. An entry adds `Calls`, which gives its calls for 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from opgrid.opinfos.families.lines import THREADED
+from opgrid.opinfos.numerics import Array
 from opgrid.opinfos.opinfo import Family, OpInfo
 from opgrid.opinfos.samples import SampleInput
 
@@ -17,6 +19,11 @@ Calls = Callable[[Shape, torch.dtype], Iterable[SampleInput]]
 
 # From 16 elements on, kernels draw whole vectors and then mend the tail.
 _SHAPES = ((), (15,), (5, 7), (3, 4, 3), (3, 4, 2, 2), (3, 4, 2, 1, 2))  # by rank
+
+
+def same_shape(x: Array, *args: Any, **kwargs: Any) -> Array:
+    """The reference of an operator whose values are judged by their distribution."""
+    return np.zeros(x.shape)
 
 
 def drawing(

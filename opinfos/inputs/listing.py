@@ -22,6 +22,11 @@ def index(places: ArrayLike) -> Recipe:
     return values(places).of(torch.int64)
 
 
+def real_valued(recipe: Recipe) -> Recipe:
+    """In the test's precision, but real where that is complex: a weight, a window."""
+    return Recipe(lambda rng, dtype, device: recipe.build(rng, dtype.to_real(), device))
+
+
 def no_such_dim(*args: object, **kwargs: object) -> ErrorInput:
     sample = SampleInput("dim-too-high", *args, **kwargs)
     return ErrorInput(sample, IndexError, "Dimension out of range")
