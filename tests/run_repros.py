@@ -8,6 +8,7 @@ With --only-specific, those that hold for every CPU capability are left out.
 
 import faulthandler
 import json
+import multiprocessing
 import os
 import resource
 import signal
@@ -46,6 +47,12 @@ def ending(code, cpu_seconds):
     return ENDINGS.get(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), "crashes")
 
 
+def features():
+    """Asked in a child: oneDNN reads its environment once, and a repro may have to set that."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(cpu_features)
+
+
 def warm_up():
     """The meta device and forward mode import much on first use. Once is enough."""
     torch.ones(1, device="meta").sin()
@@ -56,7 +63,7 @@ if __name__ == "__main__":
     faulthandler.disable()
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    build = torch.__version__, torch.backends.cpu.get_cpu_capability(), cpu_features()
+    build = torch.__version__, torch.backends.cpu.get_cpu_capability(), features()
     bugs = [bug for bug in known_bugs() if bug.applies_to_build(*build)]
     if not releases.is_described():
         described = "{}.{}.0".format(*releases.DESCRIBED), build[1], {*build[2], "mkl"} - {"no_mkl"}
