@@ -229,6 +229,9 @@ def test_diagonals_are_held_against_the_reference():
         making.check_diagonals(mirrored, sample)
 
 
+NEEDS_MKL = pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="the kernel is MKL's")
+
+
 @pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="bugs of torch 2.13")
 @pytest.mark.parametrize(
     ("name", "layout", "label", "message"),
@@ -236,7 +239,7 @@ def test_diagonals_are_held_against_the_reference():
         ("add", CSR, "plain/dense/alpha", "expected"),
         ("sum", CSR, "strided-values/columns/keepdim", "expected"),
         ("addmm", COO, "no-elements/dense/beta-zero", "is nan, expected 0"),
-        ("add", CSR, "batched/sparse", "is not valid"),
+        pytest.param("add", CSR, "batched/sparse", "is not valid", marks=NEEDS_MKL),
     ],
 )
 def test_generated_samples_find_real_bugs(name, layout, label, message, project):
