@@ -34,6 +34,8 @@ def cpu_features() -> list[str]:
     in_bfloat16 = (
         torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
+    held_back = os.environ.get("ONEDNN_MAX_CPU_ISA", "") in ("AVX512_CORE", "AVX512_CORE_VNNI")
+    has_instructions = "avx512_bf16" in words and not held_back
     # On other makers' CPUs, MKL keeps to other code.
     in_avx512 = has_mkl and {"genuineintel", "avx512f"} <= words
     derived = {
@@ -41,7 +43,8 @@ def cpu_features() -> list[str]:
         "no_mkl": not has_mkl,
         "mkl_avx512": in_avx512 and "AVX512" in os.environ.get("MKL_ENABLE_INSTRUCTIONS", "AVX512"),
         "onednn_bf16": in_bfloat16,
-        "emulated_bf16": in_bfloat16 and "avx512f" in words and "avx512_bf16" not in words,
+        "native_bf16": in_bfloat16 and has_instructions,
+        "emulated_bf16": in_bfloat16 and "avx512f" in words and not has_instructions,
     }
     return [*sorted(words), *(name for name, present in derived.items() if present)]
 

@@ -3,7 +3,7 @@
 A repro is written for one build, and on another the same samples may fail in another way. So a
 build that the database does not describe runs only those that are its own.
 
-With --only-specific, those that hold for every CPU capability are left out.
+With --only-specific, those that hold for every CPU are left out.
 """
 
 import faulthandler
@@ -69,7 +69,7 @@ if __name__ == "__main__":
         described = "{}.{}.0".format(*releases.DESCRIBED), build[1], {*build[2], "mkl"} - {"no_mkl"}
         bugs = [bug for bug in bugs if not bug.applies_to_build(*described)]
     if "--only-specific" in sys.argv:
-        bugs = [bug for bug in bugs if bug.cpu_capability]
+        bugs = [bug for bug in bugs if bug.cpu_capability or bug.cpu_feature]
     else:
         warm_up()
     # Only a sample that never returns is skipped, so there a short wait is enough.

@@ -16,6 +16,12 @@ from opgrid.harness import expectations
 TESTS = Path(__file__).parent
 NATIVE = torch.backends.cpu.get_cpu_capability().lower()
 LOWER = {"avx512": ["avx2", "default"], "avx2": ["default"]}.get(NATIVE, [])
+LIMITS = [{}, *({"ATEN_CPU_CAPABILITY": capability} for capability in LOWER)]
+if NATIVE == "avx512":
+    LIMITS += [
+        {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI"},
+        {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"},
+    ]
 ENDINGS = {
     "xfail": {"fails"},
     "tolerance": {"fails"},
@@ -31,12 +37,10 @@ def printed(capsys, *flags):
     return capsys.readouterr().out
 
 
-@pytest.mark.parametrize("capability", [NATIVE, *LOWER])
-def test_each_repro_shows_its_bug(capability):
-    flags = [] if capability == NATIVE else ["--only-specific"]
-    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
-    if flags:
-        environment["ATEN_CPU_CAPABILITY"] = capability
+@pytest.mark.parametrize("limits", LIMITS, ids=lambda limits: "-".join(limits.values()) or "none")
+def test_each_repro_shows_its_bug(limits):
+    flags = ["--only-specific"] if limits else []
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", **limits}
     command = [sys.executable, TESTS / "run_repros.py", *flags]
     endings = json.loads(subprocess.check_output(command, env=environment))
     outcomes = {bug.key: bug.outcome for bug in bugs.known_bugs()}
