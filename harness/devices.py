@@ -30,12 +30,13 @@ def device_argument(device_type: str) -> str:
 def cpu_features() -> list[str]:
     """What oneDNN and MKL choose their code by, whatever ATen's capability is."""
     words, has_mkl = _cpu_description(), torch.backends.mkl.is_available()
-    # Any AVX-512 will do for this, unless ONEDNN_MAX_CPU_ISA forbids it. Nothing public says so.
-    in_bfloat16 = (
-        torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
-    held_back = os.environ.get("ONEDNN_MAX_CPU_ISA", "") in ("AVX512_CORE", "AVX512_CORE_VNNI")
-    has_instructions = "avx512_bf16" in words and not held_back
+    # Nothing public says when torch hands 16 bits to oneDNN. For bfloat16 any AVX-512 will do.
+    has_onednn = torch.backends.mkldnn.is_available()
+    in_bfloat16 = has_onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    in_float16 = has_onednn and torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "DEFAULT")
+    has_instructions = "avx512_bf16" in words and limit not in ("AVX512_CORE", "AVX512_CORE_VNNI")
+    has_amx = "amx_bf16" in words and (limit == "DEFAULT" or "AMX" in limit)
     # On other makers' CPUs, MKL keeps to other code.
     in_avx512 = has_mkl and {"genuineintel", "avx512f"} <= words
     derived = {
@@ -43,6 +44,8 @@ def cpu_features() -> list[str]:
         "no_mkl": not has_mkl,
         "mkl_avx512": in_avx512 and "AVX512" in os.environ.get("MKL_ENABLE_INSTRUCTIONS", "AVX512"),
         "onednn_bf16": in_bfloat16,
+        "onednn_fp16": in_float16,
+        "onednn_amx": in_bfloat16 and has_amx,
         "native_bf16": in_bfloat16 and has_instructions,
         "emulated_bf16": in_bfloat16 and "avx512f" in words and not has_instructions,
     }
