@@ -46,6 +46,7 @@ def cpu_features() -> list[str]:
         "onednn_bf16": in_bfloat16,
         "onednn_fp16": in_float16,
         "onednn_amx": in_bfloat16 and has_amx,
+        "amx_held_back": has_onednn and "amx_int8" in words and not in_float16,
         "native_bf16": in_bfloat16 and has_instructions,
         "emulated_bf16": in_bfloat16 and "avx512f" in words and not has_instructions,
     }
