@@ -10,7 +10,7 @@ from typing import Any
 from opgrid.cli.parsing import sbatch_word
 from opgrid.errors import BadInput, unknown
 from opgrid.harness.spelling import matches, read_toml, strings
-from opgrid.sharding.plan import SuiteSettings
+from opgrid.sharding.plan import ISOLATIONS, SuiteSettings
 
 _SHIPPED = Path(__file__).with_name("configs")
 
@@ -21,7 +21,9 @@ _Reader = Callable[[str, Any], Any]
 class Config:
     source: Path | None = None
     jobs: int | None = None
-    reruns: int = 2
+    reruns: int | None = None
+    isolation: str = "session"
+    script: bool = False
     timeout: float = 1800
     reports: Path = Path("test-reports")
     fail_on_flaky: bool = False
@@ -43,9 +45,9 @@ class Config:
     def excludes(self, suite: str) -> bool:
         return bool(self._table_for(suite).get("exclude", suite.startswith(self.exclude)))
 
-    def settings_for(self, suite: str, timeout: float | None) -> SuiteSettings:
-        """`timeout` is the command line's, which a suite's own outranks."""
-        table = {"timeout": self.timeout if timeout is None else timeout, **self._table_for(suite)}
+    def settings_for(self, suite: str) -> SuiteSettings:
+        defaults = {"timeout": self.timeout, "isolation": self.isolation, "script": self.script}
+        table = defaults | self._table_for(suite)
         return SuiteSettings(**{key: value for key, value in table.items() if key != "exclude"})
 
 
@@ -103,6 +105,7 @@ _switch = _expecting("true or false", lambda value: isinstance(value, bool))
 _seconds = _expecting(
     "a number of seconds", lambda v: type(v) in (int, float) and 0 <= v < math.inf
 )
+_isolation = _expecting('"session" or "file"', lambda value: value in ISOLATIONS)
 _variable = _expecting("a string", lambda v: type(v) in (str, int) and "\0" not in str(v))
 
 
@@ -144,7 +147,8 @@ _SLURM: dict[str, _Reader] = {
     },
 }
 _PER_SUITE: dict[str, _Reader] = {
-    **dict.fromkeys(("exclude", "serial", "split", "fork"), _switch),
+    **dict.fromkeys(("exclude", "serial", "split", "fork", "script"), _switch),
+    "isolation": _isolation,
     "timeout": _seconds,
     "environment": _environment,
 }
@@ -154,6 +158,8 @@ _DEFAULTS: dict[str, _Reader] = {
     "timeout": _seconds,
     "reports": _expecting("a string", lambda value: isinstance(value, str)),
     "fail-on-flaky": _switch,
+    "isolation": _isolation,
+    "script": _switch,
     "expectations": strings,
     "exclude": lambda key, value: tuple(map(suite_name, strings(key, value))),
     "environment": _environment,

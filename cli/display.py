@@ -7,12 +7,13 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
 
 from opgrid.reports import log
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.run import FAILURES, OUTCOMES, Run, Suite, Test
-from opgrid.reports.text import one_line
+from opgrid.reports.text import one_line, visible
 
 _REDRAW_SECONDS = 0.1
 
@@ -30,10 +31,22 @@ def describe_counts(counts: Counter[str] | dict[str, int]) -> str:
     return ", ".join(f"{counts[o]:,} {o.replace('_', ' ')}" for o in OUTCOMES if counts.get(o))
 
 
+@dataclass(frozen=True)
+class Style:
+    verbosity: int = 0
+    live_output: bool = False
+
+
 class Silent:
     """Watches a run and shows nothing."""
 
+    def tests_selected(self) -> None:
+        pass
+
     def suite_opened(self, suite: Suite) -> None:
+        pass
+
+    def output_written(self, text: str) -> None:
         pass
 
     def test_ended(self, suite: Suite, test: Test) -> None:
@@ -52,8 +65,23 @@ class Silent:
 class Reporting(Silent):
     """Writes each suite's reports as soon as it is over, so that a later kill cannot lose them."""
 
-    def __init__(self, run: Run, folder: ReportsFolder) -> None:
-        self._run, self._folder = run, folder
+    def __init__(self, run: Run, folder: ReportsFolder, style: Style) -> None:
+        self._run, self._folder, self._style = run, folder, style
+
+    def _print(self, lines: Iterable[str]) -> None:
+        say(lines)
+
+    def tests_selected(self) -> None:
+        if not self._run.header["policy"]["samples"]:  # those may yet match nothing
+            self._folder.replace_previous()
+
+    def output_written(self, text: str) -> None:
+        if text and self._style.live_output:
+            self._print([log.harmless(visible(text.rstrip("\n")))])
+
+    def test_ended(self, suite: Suite, test: Test) -> None:
+        if test.name and test.outcome != "skipped":
+            self._folder.replace_previous()
 
     def suite_closed(self, suite: Suite) -> None:
         self._folder.write_suite(self._run, suite)
@@ -62,30 +90,31 @@ class Reporting(Silent):
 class BuildLog(Reporting):
     """The lines of PyTorch's run_test.py, which EasyBuild reads."""
 
-    def __init__(self, run: Run, folder: ReportsFolder, *, verbose: bool, kept: bool) -> None:
-        super().__init__(run, folder)
-        self._verbose, self._kept = verbose, kept
-
     def _title(self, suite: Suite) -> str:
         index, count = self._run.header["shard"]
         return f"{log.harmless(one_line(suite.name))} {index}/{count}"
 
     def suite_opened(self, suite: Suite) -> None:
-        say([f"Running {self._title(suite)} ... [{datetime.now()}]"])
+        if self._style.verbosity >= 0:
+            say([f"Running {self._title(suite)} ... [{datetime.now()}]"])
 
     def suite_closed(self, suite: Suite) -> None:
         super().suite_closed(suite)
+        kept, verbosity = self._run.home is not None, self._style.verbosity
+        if verbosity < 0 and not log.has_failed(suite):
+            return
         if not suite.entries:
+            say(log.warning_lines(suite))
             return
         run, title, verdict = self._run, self._title(suite), "was successful"
         path = log.harmless(one_line(str(self._folder.log_path(run, suite))))
         ending = [log.summary_line(suite)]
         if log.has_failed(suite):
             verdict = "failed!"
-            ending += [f"FINISHED PRINTING LOG FILE of {title} ({path})"] if self._kept else []
-        elif self._kept:
+            ending += [f"FINISHED PRINTING LOG FILE of {title} ({path})"] if kept else []
+        elif kept:
             verdict += f", full logs can be found in artifacts with path {path}"
-        tests = log.test_lines(run, suite) if self._verbose else ()
+        tests = log.test_lines(run, suite) if verbosity > 0 else ()
         say(
             itertools.chain(
                 tests, log.problem_lines(run, suite), ending, [f"{title} {verdict}", ""]
@@ -94,11 +123,10 @@ class BuildLog(Reporting):
 
 
 class ProgressBar(Reporting):
-    def __init__(self, run: Run, folder: ReportsFolder, *, verbose: bool) -> None:
+    def __init__(self, run: Run, folder: ReportsFolder, style: Style) -> None:
         from rich import progress
 
-        super().__init__(run, folder)
-        self._verbose = verbose
+        super().__init__(run, folder, style)
         self._counts = Counter(test.outcome for _, test in run.entries() if test.done)
         self._redraw_at = 0.0
         self._bar = progress.Progress(
@@ -118,14 +146,15 @@ class ProgressBar(Reporting):
                 self._bar.console.out(text, highlight=False)
 
     def test_ended(self, suite: Suite, test: Test) -> None:
+        super().test_ended(suite, test)
         self._counts[test.outcome] += 1
         if test.outcome in {*FAILURES, "flaky"}:
             self._print(log.failure_lines(self._run, suite, test))
 
     def suite_closed(self, suite: Suite) -> None:
         super().suite_closed(suite)
-        self._print(log.test_lines(self._run, suite) if self._verbose else ())
-        self._print(log.warning_lines(suite))
+        self._print(log.test_lines(self._run, suite) if self._style.verbosity > 0 else ())
+        self._print(log.warning_lines(suite) if self._style.verbosity >= 0 else ())
 
     def tick(self) -> None:
         if time.monotonic() < self._redraw_at:

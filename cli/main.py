@@ -13,7 +13,7 @@ from opgrid.errors import BadInput
 from opgrid.reports.text import one_line
 
 # Each is a module here with `add_arguments(parser)` and `run(args)`; its docstring is its help.
-_SUBCOMMANDS = ("ops", "bugs", "report", "merge", "compare", "probe", "accept", "repro")
+_SUBCOMMANDS = ("ops", "bugs", "report", "merge", "compare", "probe", "accept", "repro", "bisect")
 
 
 def run_tests() -> int:

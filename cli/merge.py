@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from opgrid.cli.display import BuildLog
+from opgrid.cli.display import BuildLog, Style
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.cli.previous import read_run
 from opgrid.cli.verdict import conclude
@@ -68,4 +68,6 @@ def merge(
         if count % 1024 == 0:
             merged.journal.flush()
     merged.journal.flush()
-    return conclude(merged, output, BuildLog(merged, output, verbose=verbose, kept=True))
+    merged.home = output.path
+    output.replace_previous()
+    return conclude(merged, output, BuildLog(merged, output, Style(verbose)))

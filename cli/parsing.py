@@ -1,12 +1,12 @@
-"""An argument parser whose errors are one line with a suggestion, and exit code 4."""
+"""An argument parser whose errors are one line, and exit code 4."""
 
 import argparse
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-from opgrid.errors import BadInput, unknown
+from opgrid.errors import BadInput
 
 
 class Parser(argparse.ArgumentParser):
@@ -17,13 +17,9 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message} (see {self.prog} --help)")
 
-    def parse_intermixed(self, arguments: Sequence[str]) -> argparse.Namespace:
-        args, strangers = self.parse_known_intermixed_args(arguments)
-        if strangers:
-            flags = [flag for action in self._actions for flag in action.option_strings]
-            error = unknown("option", strangers[0].partition("=")[0], flags)
-            raise BadInput(f"{error} Options for pytest go after --")
-        return args
+    @property
+    def flags(self) -> list[str]:
+        return [flag for action in self._actions for flag in action.option_strings]
 
 
 def at_least(least: int, kind: Callable[[str], float] = int) -> Callable[[str], float]:

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from opgrid.errors import BadInput
+from opgrid.errors import BadInput, unknown
 from opgrid.reports import outcomes
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.journal import Event
-from opgrid.reports.run import BUILD_KEYS, FAILURES, Run
+from opgrid.reports.run import BUILD_KEYS, FAILURES, Run, Suite, Test
 
 
 def read_run(path: Path, *, lock: bool = False) -> Run:
@@ -21,6 +21,18 @@ def read_run(path: Path, *, lock: bool = False) -> Run:
     if run is None:
         raise BadInput(f"{folder.journal} is empty: the run ended before it had begun")
     return run
+
+
+def find_test(past: Run, typed: str) -> tuple[Suite, Test]:
+    """By its id, or the end of that."""
+    tests = {suite.id_of(test): (suite, test) for suite, test in past.entries()}
+    found = [name for name in tests if f"::{name}".endswith(f"::{typed.strip()}")]
+    if len(found) > 1:
+        raise BadInput(f"{typed} is the end of {len(found)} ids, such as {found[0]} and {found[1]}")
+    if not found:
+        failing = [name for name, (_, test) in tests.items() if test.outcome in FAILURES]
+        raise unknown("test", typed, failing[:2000])
+    return tests[found[0]]
 
 
 def failed_tests(previous: Run) -> dict[str, set[str] | None]:

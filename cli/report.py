@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from opgrid.cli.display import BuildLog
+from opgrid.cli.display import BuildLog, Style
 from opgrid.cli.previous import read_run
 from opgrid.cli.verdict import conclude
 from opgrid.errors import BadInput
@@ -18,6 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     folder, past = ReportsFolder(args.folder), read_run(args.folder, lock=True)
     try:
-        return conclude(past, folder, BuildLog(past, folder, verbose=args.verbose, kept=True))
+        return conclude(past, folder, BuildLog(past, folder, Style(args.verbose)))
     except OSError as error:
         raise BadInput(f"cannot write reports to {args.folder}: {error.strerror}") from None

@@ -12,7 +12,7 @@ from opgrid.cli import previous, targets
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.errors import BadInput, unknown
 from opgrid.harness.flags import REPEATED_IN_RERUNS, as_words
-from opgrid.reports.run import FAILURES, Run, Suite, Test
+from opgrid.reports.run import FAILURES
 from opgrid.reports.text import one_line
 
 
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     past = previous.read_run(args.folder)
-    suite, test = _find(past, args.test)
+    suite, test = previous.find_test(past, args.test)
     story, at = past.story(test.decisive), test.properties or {}
     labels = story.properties.get("failed_samples") or story.properties.get("xfailed_samples")
     if not labels:
@@ -55,9 +55,11 @@ def run(args: argparse.Namespace) -> int:
     modules = map(module_name, (*given.get("import", ()), *given.get("ops_from", ())))
     imports = [module for module in modules if module != "torch"]
     reproducer = Reproducer(at["check"], imports, dangerous=test.outcome in ("crashed", "timeout"))
-    (target,) = targets.parse_targets([suite.path])
+    target = targets.parse_target(suite.path)
     with contextlib.redirect_stdout(io.StringIO()) as log:
-        pytest.main([f"{target.path}::{test.name}", *options], plugins=[reproducer])
+        pytest.main(
+            [f"{os.path.relpath(target.path)}::{test.name}", *options], plugins=[reproducer]
+        )
 
     if reproducer.script:
         headline = one_line(story.message.partition("\n")[0])
@@ -76,14 +78,3 @@ def run(args: argparse.Namespace) -> int:
             f"No script of plain torch was found that fails alike. Use: {command}", file=sys.stderr
         )
     return ExitCode.FAILURES
-
-
-def _find(past: Run, typed: str) -> tuple[Suite, Test]:
-    tests = {suite.id_of(test): (suite, test) for suite, test in past.entries()}
-    found = [name for name in tests if f"::{name}".endswith(f"::{typed.strip()}")]
-    if len(found) > 1:
-        raise BadInput(f"{typed} is the end of {len(found)} ids, such as {found[0]} and {found[1]}")
-    if not found:
-        failing = [name for name, (_, test) in tests.items() if test.outcome in FAILURES]
-        raise unknown("test", typed, failing[:2000])
-    return tests[found[0]]

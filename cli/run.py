@@ -1,19 +1,20 @@
-"""`run_tests`: from its arguments to a plan, and from the plan to a verdict."""
+"""`run_tests`: from a plan to a verdict."""
 
 import argparse
 import contextlib
-import dataclasses
 import os
 import shutil
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NoReturn
 
-from opgrid.cli import previous, run_options, targets
-from opgrid.cli.config import Config, load_config, suite_name
-from opgrid.cli.display import BuildLog, ProgressBar, Reporting, Silent, say
+from opgrid.cli import previous, pytest_flags, run_options, targets
+from opgrid.cli.config import Config, load_config
+from opgrid.cli.display import BuildLog, ProgressBar, Silent, Style, say
 from opgrid.cli.exit_codes import ExitCode
+from opgrid.cli.planning import Planner, Prepared, Wanted
 from opgrid.cli.verdict import conclude
 from opgrid.errors import BadInput
 from opgrid.harness.flags import FLAGS, REPEATED_IN_RERUNS, as_words
@@ -21,21 +22,17 @@ from opgrid.reports import durations, log
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.journal import Event
 from opgrid.reports.run import Run
-from opgrid.reports.text import one_line
-from opgrid.sharding import resources
+from opgrid.reports.text import one_line, visible
 from opgrid.sharding.coordinator import Coordinator
-from opgrid.sharding.plan import Plan, SuitePlan
+from opgrid.sharding.plan import Plan, nameable
 from opgrid.sharding.processes import Processes
-from opgrid.sharding.servers import Servers
-from opgrid.sharding.survey import Interrupted, Survey, survey
-
-_USED_BY_EVERY_SUITE = ("opgrid.opinfos.database", "scipy.special")
+from opgrid.sharding.recorder import Watcher
+from opgrid.sharding.survey import Interrupted
 
 
 def main(arguments: Sequence[str]) -> ExitCode:
     args = run_options.parse(arguments)
-    config = load_config(args.config)
-    args.expectations = [*map(str, config.expectations), *(args.expectations or ())]
+    config = configure(args)
     reports = args.reports or config.reports
     folder = ReportsFolder(
         reports / "shard-{}-of-{}".format(*args.shard) if args.shard_auto else reports
@@ -46,96 +43,166 @@ def main(arguments: Sequence[str]) -> ExitCode:
     if args.slurm and not args.dry_run:
         from opgrid.cli.cluster import run_on_slurm
 
-        targets.parse_targets(args.paths)
+        for path in args.paths if "--pyargs" not in args.pytest_args else ():
+            targets.parse_target(path)
         return run_on_slurm(args, arguments, config, folder, {"baseline": args.known_failures})
-    failed = None
-    if args.last_failed:
-        last = folder.load()
-        if last is None:
-            raise BadInput(f"--last-failed needs a previous run, and {folder.path} holds none")
-        args.paths, failed = args.paths or last.header["paths"], previous.failed_tests(last)
-    wanted = targets.parse_targets(args.paths)
+    failed = _last_failed(args, config, folder)
 
-    jobs = 1 if args.pdb else args.jobs or config.jobs or resources.default_jobs()
-    environment = resources.worker_environment(jobs, config.environment)
-    with Processes(environment) as processes:
-        imports = () if args.paths else _USED_BY_EVERY_SUITE
-        servers = Servers(processes, as_words(args, ["expectations"], "--opgrid-"), imports)
+    with Processes() as processes:
         try:
-            paths = list(dict.fromkeys(target.path for target in wanted))
-            timeout = config.timeout if args.timeout is None else args.timeout
-            found = survey(processes, servers, paths, run_options.pytest_arguments(args), timeout)
+            resuming = args.resume and folder.journal.exists()
+            prepared = Planner(args, config, processes).prepare(failed, resuming=resuming)
         except Interrupted as signal:
             say([f"Interrupted by {signal} before any test was found."])
             return ExitCode.INCOMPLETE
-        plan = _plan(args, config, wanted, found, failed, jobs)
         hints = timings or folder.earlier_durations()
-        plan = dataclasses.replace(plan, durations=timings or plan.durations, hints=hints)
+        plan = replace(prepared.plan, durations=timings or prepared.plan.durations, hints=hints)
         if failed is not None and not plan.suites:
             say(["No selected test failed in the previous run."])
             return ExitCode.NOTHING_SELECTED
-        if not args.pdb:
-            header = _header(args, config, plan, found)
-            return _Session(args, plan, header, processes, servers).carry_out(folder)
-    return _debug(plan, environment)
+        if not (args.pdb or prepared.found.alone):
+            sitting = Sitting(args, config, replace(prepared, plan=plan), processes, arguments)
+            return sitting.print_ids() if args.dry_run else sitting.carry_out(folder)
+    return _become_pytest(plan, processes.environment, debug=args.pdb)
 
 
-def _plan(
-    args: argparse.Namespace,
-    config: Config,
-    wanted: Sequence[targets.Target],
-    found: Survey,
-    failed: dict[str, set[str] | None] | None,
-    jobs: int,
-) -> Plan:
-    suites = []
-    for path in targets.choose_files(found.files, wanted, args.include, args.exclude, config):
-        file = targets.file_id(path)
-        if failed is None or file in failed:
-            suite = SuitePlan(
-                file=file,
-                path=path,
-                settings=config.settings_for(suite_name(file), args.timeout),
-                selectors=targets.selectors_for(path, wanted),
-                only=failed[file] if failed else None,
-            )
-            suites.append(suite)
-    return Plan(
-        suites=suites,
-        pytest_args=run_options.pytest_arguments(args),
-        shard=args.shard,
-        jobs=jobs,
-        reruns=config.reruns if args.reruns is None else args.reruns,
-        maxfail=args.maxfail,
+def configure(args: argparse.Namespace) -> Config:
+    """The settings, with the flags that outrank them."""
+    config = load_config(args.config)
+    args.expectations = [*map(str, config.expectations), *(args.expectations or ())]
+    timeout = config.timeout if args.timeout is None else args.timeout
+    script = config.script and args.isolation != "session"
+    return replace(
+        config, timeout=timeout, script=script, isolation=args.isolation or config.isolation
     )
 
 
-def _header(
-    args: argparse.Namespace,
-    config: Config,
-    plan: Plan,
-    found: Survey,
-) -> Event:
+def _last_failed(args: argparse.Namespace, config: Config, folder: ReportsFolder) -> Wanted | None:
+    """pytest's `--lf` looks at one session, so where each file has its own it means ours."""
+    has_paths = args.paths or any(map(os.path.exists, args.pytest_args))
+    if "--lf" in args.pytest_args and (config.isolation == "file" or not has_paths):
+        args.pytest_args.remove("--lf")
+        args.last_failed = True
+    if not args.last_failed:
+        return None
+    if (last := folder.load()) is None:
+        raise BadInput(f"--last-failed needs a previous run, and {folder.path} holds none")
+    args.paths = args.paths if has_paths else last.header["paths"]
+    return previous.failed_tests(last)
+
+
+class Sitting:
+    """A plan, with the processes to carry it out."""
+
+    def __init__(
+        self,
+        args: argparse.Namespace,
+        config: Config,
+        prepared: Prepared,
+        processes: Processes,
+        arguments: Sequence[str],
+    ) -> None:
+        self._args, self._prepared, self._processes = args, prepared, processes
+        self._header = _header(args, config, prepared) | {"arguments": list(arguments)}
+
+    def carry_out(self, folder: ReportsFolder) -> ExitCode:
+        args, plan, found = self._args, self._prepared.plan, self._prepared.found
+        if args.no_reports:
+            folder = ReportsFolder(self._processes.scratch / "reports")
+        folder.lock()
+        named = [suite for suite in plan.suites if suite.selectors]
+        if named and len(plan.sessions) > 1 and folder.journal.exists():
+            # A mistyped test must be refused before the previous reports are removed.
+            self._list(
+                replace(
+                    plan, suites=[s for s in plan.suites if s in named or not s.settings.isolated]
+                )
+            )
+        run = self._open(folder)
+        run.home = None if args.no_reports else folder.path
+        banner = found.banner if not args.quiet else ()
+        say(log.harmless(visible(line)) for line in banner)
+        for remark in pytest_flags.remarks(found, args.typed_flags):
+            run.record({"event": "notice", "text": remark})
+        kind = ProgressBar if sys.stdout.isatty() else BuildLog
+        display = kind(run, folder, Style(args.verbose - args.quiet, found.live_output))
+        try:
+            with contextlib.closing(display):
+                self._coordinator(plan, run, display).run_tests(found.death)
+                self._processes.kill_all()
+                return conclude(run, folder, display)
+        except OSError as error:
+            remedy = f"`opgrid report {folder.path}` shows what was recorded, and --resume goes on"
+            print(f"run_tests: error: {error}. The run is incomplete: {remedy}", file=sys.stderr)
+            return ExitCode.INCOMPLETE
+        finally:
+            folder.keep_previous()
+
+    def rehearse(self) -> Run:
+        """Run the tests, and neither show nor keep anything."""
+        run = Run.start(self._processes.scratch / "rehearsal", self._header)
+        self._coordinator(self._prepared.plan, run, Silent()).run_tests(self._prepared.found.death)
+        return run
+
+    def print_ids(self) -> ExitCode:
+        if death := self._prepared.found.death:
+            raise BadInput(death["message"])
+        run = self._list(self._prepared.plan)
+        suites = run.suites.values()
+        say(one_line(suite.id_of(test)) for suite, test in run.entries() if test.name)
+        broken = [suite for suite in suites if suite.has_failed_as_a_whole]
+        for suite in broken:
+            print(*log.problem_lines(run, suite), sep="\n", file=sys.stderr)
+        if run.stopped or broken:
+            return ExitCode.INCOMPLETE if run.stopped else ExitCode.FAILURES
+        return ExitCode.OK if any(suite.selected for suite in suites) else ExitCode.NOTHING_SELECTED
+
+    def _open(self, folder: ReportsFolder) -> Run:
+        run = folder.load() if self._args.resume else None
+        if run is None:
+            return folder.start(self._header)
+        previous.check_resumable(run, self._header)
+        folder.remove_views()
+        run.record({"event": "resumed", "policy": self._header["policy"]})
+        return run
+
+    def _list(self, plan: Plan) -> Run:
+        run = Run.start(self._processes.scratch / "listing", self._header)
+        self._coordinator(plan, run, Silent()).list_tests()
+        return run
+
+    def _coordinator(self, plan: Plan, run: Run, watcher: Watcher) -> Coordinator:
+        ready = self._prepared
+        return Coordinator(
+            plan, run, self._processes, ready.servers, ready.launcher, ready.found.relay, watcher
+        )
+
+
+def _header(args: argparse.Namespace, config: Config, prepared: Prepared) -> Event:
     """The first event of the journal: all that the reports and `--resume` need to know."""
+    plan, found = prepared.plan, prepared.found
+    options = pytest_flags.without_paths(args.pytest_args, prepared.paths[len(args.paths) :])
     selection = {
         f"--{name}": getattr(args, name.replace("-", "_"))
         for name in FLAGS
         if name != "strict-expectations"
     }
-    selection |= {"-k": args.k, "-m": args.m, "pytest arguments": args.pytest_args}
-    selection |= {"--last-failed": args.last_failed}
+    selection |= {"-k": args.k, "-m": args.m, "--last-failed": args.last_failed}
+    selection["pytest arguments"] = pytest_flags.without(options, pytest_flags.SHOWING)
     selection["tests"] = sorted(f"{s.file}::{test}" for s in plan.suites for test in s.selectors)
 
-    rerun = [_program(), *as_words(args, REPEATED_IN_RERUNS, "--")]
-    rerun += [f"--config={args.config}"] if args.config else []
+    options = pytest_flags.without(options, (*pytest_flags.WRITING, "--lf"))
+    options += ["--no-cov"] * found.coverage
+    options += [] if found.seed is None else [f"--randomly-seed={found.seed}"]
+    rerun = [_program(), *as_words(args, (*REPEATED_IN_RERUNS, "config", "isolation"), "--")]
     rerun += [] if args.timeout is None else [f"--timeout={args.timeout:g}"]
-    rerun += ["--no-reports", *(["--", *args.pytest_args] if args.pytest_args else [])]
+    rerun += ["--no-reports", *(["--", *options] if options else [])]
 
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "environment": found.environment,
+        "environment": prepared.environment,
         "folder": os.getcwd(),
-        "paths": args.paths,
+        "paths": prepared.paths,
         "suites": {suite.file: targets.command_line_name(suite.path) for suite in plan.suites},
         "selection": {key: value for key, value in selection.items() if value},
         "shard": list(plan.shard),
@@ -157,79 +224,17 @@ def _program() -> str:
     return "run_tests" if on_path and os.path.samefile(on_path, ours) else os.path.abspath(ours)
 
 
-class _Session:
-    """A plan, with the processes to carry it out."""
-
-    def __init__(
-        self,
-        args: argparse.Namespace,
-        plan: Plan,
-        header: Event,
-        processes: Processes,
-        servers: Servers,
-    ) -> None:
-        self._args, self._plan, self._header = args, plan, header
-        self._processes, self._servers = processes, servers
-
-    def carry_out(self, folder: ReportsFolder) -> ExitCode:
-        args, plan = self._args, self._plan
-        if args.dry_run:
-            return self._print_ids(self._list(plan))
-        if args.no_reports:
-            folder = ReportsFolder(self._processes.scratch / "reports")
-        folder.lock()
-        if named := [suite for suite in plan.suites if suite.selectors and folder.journal.exists()]:
-            # A mistyped test must be refused before the previous reports are removed.
-            self._list(Plan(suites=named, pytest_args=plan.pytest_args, jobs=plan.jobs))
-        run = self._open(folder)
-        display: Reporting
-        if sys.stdout.isatty():
-            display = ProgressBar(run, folder, verbose=args.verbose > 0)
-        else:
-            display = BuildLog(run, folder, verbose=args.verbose > 0, kept=not args.no_reports)
-        try:
-            with contextlib.closing(display):
-                Coordinator(plan, run, self._processes, self._servers, display).run_tests()
-                self._processes.kill_all()
-                return conclude(run, folder, display, kept=not args.no_reports)
-        except OSError as error:
-            remedy = f"`opgrid report {folder.path}` shows what was recorded, and --resume goes on"
-            print(f"run_tests: error: {error}. The run is incomplete: {remedy}", file=sys.stderr)
-            return ExitCode.INCOMPLETE
-
-    def _open(self, folder: ReportsFolder) -> Run:
-        run = folder.load() if self._args.resume else None
-        if run is None:
-            return folder.start(self._header)
-        previous.check_resumable(run, self._header)
-        folder.remove_views()
-        run.record({"event": "resumed", "policy": self._header["policy"]})
-        return run
-
-    def _list(self, plan: Plan) -> Run:
-        run = Run.start(self._processes.scratch / "listing", self._header)
-        Coordinator(plan, run, self._processes, self._servers, Silent()).list_tests()
-        return run
-
-    def _print_ids(self, run: Run) -> ExitCode:
-        suites = run.suites.values()
-        say(one_line(suite.id_of(test)) for suite, test in run.entries() if test.name)
-        broken = [suite for suite in suites if suite.has_failed_as_a_whole]
-        for suite in broken:
-            print(*log.problem_lines(run, suite), sep="\n", file=sys.stderr)
-        if run.stopped or broken:
-            return ExitCode.INCOMPLETE if run.stopped else ExitCode.FAILURES
-        return ExitCode.OK if any(suite.selected for suite in suites) else ExitCode.NOTHING_SELECTED
-
-
-def _debug(plan: Plan, environment: dict[str, str]) -> NoReturn:
-    """Become pytest, which then has the terminal to itself."""
-    tests = []
-    for suite in plan.suites:
-        names = suite.selectors or sorted(suite.only or ())
-        tests += [f"{suite.path}::{name}" for name in names] or [str(suite.path)]
-        environment = {**environment, **suite.settings.environment}
-    if not tests:
+def _become_pytest(plan: Plan, environment: dict[str, str], *, debug: bool) -> NoReturn:
+    """It then has the terminal to itself."""
+    arguments = list(plan.arguments)
+    if plan.suites:
+        arguments = list(plan.options)
+        for suite in reversed(plan.suites):
+            path, names = nameable(suite.path), suite.selectors or sorted(suite.only or ())
+            arguments[:0] = [f"{path}::{name}" for name in names] or [path]
+            environment = {**environment, **suite.settings.environment}
+    elif debug:
         sys.exit(ExitCode.NOTHING_SELECTED)
-    options = ["--pdb", "--numprocesses=0", "--force-reruns=0", "--reruns=0", *plan.pytest_args]
-    os.execve(sys.executable, [sys.executable, "-P", "-m", "pytest", *tests, *options], environment)
+    arguments += ["--pdb", "--numprocesses=0", "--force-reruns=0", "--reruns=0"] * debug
+    sys.stdout.flush()
+    os.execve(sys.executable, [sys.executable, "-P", "-m", "pytest", *arguments], environment)

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from opgrid.cli import pytest_flags
 from opgrid.cli.parsing import Parser, at_least, sbatch_word
 from opgrid.errors import BadInput
 from opgrid.harness.flags import FLAGS, as_words
 from opgrid.sharding.ci_variables import shard_from
+from opgrid.sharding.plan import ISOLATIONS
 
 _EPILOG = """Exit codes: 0 no failure, 1 failures, 2 interrupted or incomplete, 3 internal error,
 4 bad input, 5 nothing selected."""
@@ -47,12 +49,12 @@ _CONFLICTS = {
 def _parser() -> Parser:
     parser = Parser(
         prog="run_tests",
-        usage="run_tests [PATH[::TEST] ...] [options] [-- PYTEST_ARGS]",
-        description="Run pytest or unittest files on warm, forked workers. With no PATH, check "
-        "the installed PyTorch with the suites that ship with opgrid.",
+        usage="run_tests [PATH[::TEST] ...] [options] [pytest's options] [-- PYTEST_ARGS]",
+        description="Run pytest or unittest files on several workers. With no PATH, check the "
+        "installed PyTorch with the suites that ship with opgrid. An option that is not listed "
+        "here goes to pytest, and so does everything after --.",
         epilog=_EPILOG,
     )
-    parser.add_argument("paths", nargs="*", metavar="PATH[::TEST]", help="files or folders")
 
     add = parser.add_argument_group("selecting tests").add_argument
     add(
@@ -71,7 +73,7 @@ def _parser() -> Parser:
         action="extend",
         default=[],
         metavar="SUITE",
-        help="not the suites whose names start so",
+        help="not the suites whose names start so; with no SUITE, -x is --maxfail 1",
     )
     add("-k", metavar="EXPR", help="only tests whose names match, as in pytest")
     add("-m", metavar="EXPR", help="only tests whose marks match, as in pytest")
@@ -83,11 +85,17 @@ def _parser() -> Parser:
         "--durations",
         type=Path,
         metavar="FILE",
-        help="balance the shards by an earlier run's times",
+        help="balance the shards by an earlier run's times; with a number, pytest's option",
     )
     add("--last-failed", action="store_true", help="only what failed in the previous run")
     add("--resume", action="store_true", help="only what the previous run did not finish")
-    add("--dry-run", action="store_true", help="print the ids of the selected tests; run none")
+    add(
+        "--dry-run",
+        "--collect-only",
+        "--co",
+        action="store_true",
+        help="print the ids of the selected tests; run none",
+    )
 
     operators = parser.add_argument_group("operator tests")
     for name, settings in FLAGS.items():
@@ -95,11 +103,18 @@ def _parser() -> Parser:
 
     add = parser.add_argument_group("running").add_argument
     add("-j", "--jobs", type=at_least(1), metavar="N", help="workers (default: by CPUs and memory)")
+    add("-n", "--numprocesses", dest="jobs", type=_as_in_xdist, metavar="N", help="the same")
+    add(
+        "--isolation",
+        choices=ISOLATIONS,
+        help="one pytest session for all the files (the default), or one for each",
+    )
     add(
         "--reruns",
         type=at_least(0),
         metavar="N",
-        help="retries in the same process, before one in a new process (default: 2; 0: none at all)",
+        help="retry N times in the same process and once in a new one, and accept a pass; 0: never "
+        "(default: retry twice and once, but a failure stands)",
     )
     add(
         "--timeout",
@@ -131,13 +146,27 @@ def _parser() -> Parser:
     add("--reports", type=Path, metavar="DIR", help="where to write (default: test-reports)")
     add("--no-reports", action="store_true", help="leave the reports folder alone")
     add("-v", "--verbose", action="count", default=0, help="print a line for each test")
+    add("-q", "--quiet", action="count", default=0, help="print only failures and the verdict")
+    add("-s", dest="show_output", action="store_true", help="print each test's output as it ends")
     return parser
 
 
+def flags() -> list[str]:
+    return _parser().flags
+
+
+def _as_in_xdist(text: str) -> int | None:
+    return None if text in ("auto", "logical") else max(int(at_least(0)(text)), 1)
+
+
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _parser()
     split = arguments.index("--") if "--" in arguments else len(arguments)
-    args = _parser().parse_intermixed(arguments[:split])
-    args.pytest_args = list(arguments[split + 1 :])
+    ours, theirs = pytest_flags.disambiguate(arguments[:split])
+    args, others = parser.parse_known_args(pytest_flags.mark_gaps(ours, parser.flags))
+    rest = [*others, pytest_flags.GAP, *arguments[split + 1 :], pytest_flags.GAP, *theirs]
+    args.paths, args.pytest_args = pytest_flags.split_off_paths(rest)
+    args.typed_flags = {word.partition("=")[0] for word in ours}.intersection(parser.flags)
     for one, others in _CONFLICTS.items():
         for other in others if getattr(args, one) else ():
             if getattr(args, other):
@@ -168,18 +197,20 @@ def _shard(args: argparse.Namespace) -> tuple[int, int]:
 def for_a_task(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     """The arguments without those that the submitter sees to, and then those from `--` on."""
     split = arguments.index("--") if "--" in arguments else len(arguments)
-    options, words = [], iter(arguments[:split])
+    ours, theirs = pytest_flags.disambiguate(arguments[:split])
+    options, words = [], iter(ours)
     for word in words:
         flag, equals, _ = word.partition("=")
         if flag not in (*_SLURM_FLAGS, "--reports", "--durations", "--baseline"):
             options.append(word)
         elif not equals:
             next(words)
-    return options, list(arguments[split:])
+    return options, ["--", *arguments[split + 1 :], *theirs]
 
 
 def pytest_arguments(args: argparse.Namespace) -> list[str]:
     expressions = [
         word for flag in "km" if getattr(args, flag) for word in (f"-{flag}", getattr(args, flag))
     ]
-    return [*expressions, *as_words(args, FLAGS, "--opgrid-"), *args.pytest_args]
+    shown = ["--capture=no"] * args.show_output + ["--verbose"] * args.verbose
+    return [*expressions, *shown, *as_words(args, FLAGS, "--opgrid-"), *args.pytest_args]

@@ -9,6 +9,7 @@ from pathlib import Path
 import opgrid.suites
 from opgrid.cli.config import Config, suite_name
 from opgrid.errors import BadInput, unknown
+from opgrid.sharding.plan import nameable
 
 SHIPPED = Path(opgrid.suites.__file__).parent
 
@@ -17,33 +18,66 @@ SHIPPED = Path(opgrid.suites.__file__).parent
 class Target:
     path: Path
     test: str = ""  # what follows `::`
+    root: Path | None = None  # for a package that `--pyargs` names: the folder that holds it
 
 
-def parse_targets(arguments: Sequence[str]) -> list[Target]:
-    """No arguments mean the suites that ship. So does a name of theirs that is no file here."""
+def parse_target(argument: str) -> Target:
+    """The name of a suite that ships stands for it, if it is no file here."""
+    typed, _, test = argument.partition("::")
+    choices = (Path(typed), Path(f"{typed}.py"), SHIPPED / f"{suite_name(typed)}.py")
+    path = next(filter(os.path.exists, choices), None)
+    if path is None:
+        folder = Path(typed).parent
+        raise unknown(
+            "file or folder", typed, map(str, folder.glob("*") if os.path.isdir(folder) else ())
+        )
+    if test and path.is_dir():
+        raise BadInput(f"{argument}: a test is named after a file, and {typed} is a folder")
+    return Target(Path(os.path.abspath(path)), test)
+
+
+def for_pytest(argument: str) -> str:
+    """As typed where pytest takes that, since its rootdir may depend on it."""
+    target, (typed, colons, test) = parse_target(argument), argument.partition("::")
+    if os.path.exists(typed) and "[" not in typed:
+        return argument
+    name = nameable(target.path)
+    return f"{name}{colons}{test}" if os.path.isfile(name) else name
+
+
+def found_targets(arguments: Sequence[str], files: Sequence[Path]) -> list[Target]:
+    """Of arguments that pytest has accepted, so one that is no path is a module."""
     targets = []
     for argument in arguments:
-        typed, _, test = argument.partition("::")
-        choices = (Path(typed), Path(f"{typed}.py"), SHIPPED / f"{suite_name(typed)}.py")
-        path = next(filter(os.path.exists, choices), None)
-        if path is None:
-            folder = Path(typed).parent
-            raise unknown(
-                "file or folder", typed, map(str, folder.glob("*") if os.path.isdir(folder) else ())
-            )
-        if test and path.is_dir():
-            raise BadInput(f"{argument}: a test is named after a file, and {typed} is a folder")
-        targets.append(Target(Path(os.path.abspath(path)), test))
-    return targets or [Target(SHIPPED)]
+        try:
+            targets.append(parse_target(argument))
+        except BadInput:
+            module, _, test = argument.partition("::")
+            parts = tuple(module.split("."))
+            places = (each for file in files for each in (file, *file.parents))
+            for path in places:
+                if (*path.parts[-len(parts) : -1], path.stem) == parts:
+                    targets.append(Target(path, test, path.parents[len(parts) - 1]))
+                    break
+    return targets
 
 
-def file_id(path: Path) -> str:
-    """What the ids of the file's tests start with, wherever opgrid is installed."""
-    return os.path.relpath(path, SHIPPED if path.is_relative_to(SHIPPED) else Path.cwd())
+def has_tests(folder: Path) -> bool:
+    patterns = ("test_*.py", "*_test.py", "test", "tests", "conftest.py", "pytest.ini", "*/tests")
+    return any(any(folder.glob(pattern)) for pattern in (*patterns, "*/test_*.py"))
+
+
+def file_id(path: Path, targets: Sequence[Target] = ()) -> str:
+    """What the ids of the file's tests start with, wherever its package is installed."""
+    roots = [
+        SHIPPED,
+        *(each.root for each in targets if each.root and path.is_relative_to(each.path)),
+    ]
+    return os.path.relpath(path, next(filter(path.is_relative_to, roots), Path.cwd()))
 
 
 def command_line_name(path: Path) -> str:
-    """The shortest name by which `parse_targets` finds the file again."""
+    """The shortest name by which `parse_target` finds the file again."""
     name = file_id(path)
     if path.is_relative_to(SHIPPED) and os.path.exists(name):
         return str(path)
@@ -66,14 +100,15 @@ def choose_files(
     """A suite that is asked for by name runs even if the settings exclude it."""
     by_name: dict[str, Path] = {}
     for path in files:
-        if (other := by_name.setdefault(suite_name(file_id(path)), path)) != path:
+        if (other := by_name.setdefault(suite_name(file_id(path, targets)), path)) != path:
             raise BadInput(f"{other} and {path} have the same suite name; run them apart")
     included, prefixes = set(map(suite_name, include)), tuple(map(suite_name, exclude))
     for name in sorted(included - by_name.keys()):
         raise unknown("suite", name, by_name)
     for prefix in prefixes:
         if not (config.excludes(prefix) or any(name.startswith(prefix) for name in by_name)):
-            raise unknown("suite", prefix, by_name)
+            error = unknown("suite", prefix, by_name)
+            raise BadInput(f"{error} Here -x excludes suites; pytest's -x is --maxfail 1")
     if included:
         by_name = {name: by_name[name] for name in included}
     chosen = {name: path for name, path in sorted(by_name.items()) if not name.startswith(prefixes)}

@@ -8,17 +8,18 @@ from opgrid.cli.display import Reporting, describe_counts, say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.harness.spelling import device_pattern, matches
 from opgrid.harness.staleness import Stale, Testimony, find_stale
+from opgrid.reports import coverage
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.log import harmless
 from opgrid.reports.outcomes import key_of
 from opgrid.reports.run import FAILURES, MAXFAIL, Run
 from opgrid.reports.step_summary import step_summary
-from opgrid.reports.text import one_line
+from opgrid.reports.text import one_line, visible
 
 _MOST_SHOWN = 100  # of the stale entries; results.json has them all
 
 
-def conclude(run: Run, folder: ReportsFolder, display: Reporting, *, kept: bool = True) -> ExitCode:
+def conclude(run: Run, folder: ReportsFolder, display: Reporting) -> ExitCode:
     for suite in folder.unwritten(run):
         display.suite_closed(suite)
     display.close()
@@ -27,13 +28,17 @@ def conclude(run: Run, folder: ReportsFolder, display: Reporting, *, kept: bool 
         run.journal.flush()
     stale = [entry["line"] for entry in run.stale]
     code, reason = _verdict(run, stale)
-    folder.write_results(run, {"exit_code": code, "stale_expectations": stale})
-
     verdict = (
         f"{describe_counts(run.counts()) or 'No tests'} ({run.seconds:.1f} s). {reason}".strip()
     )
-    if kept:
-        folder.write_page(run, verdict, good=code == ExitCode.OK)
+    where = f"The reports are in {folder.path}"
+    if code == ExitCode.NOTHING_SELECTED and folder.journal.exists() and folder.keep_previous():
+        where = f"The previous reports are still in {folder.path}"
+    else:
+        folder.replace_previous()
+        folder.write_results(run, {"exit_code": code, "stale_expectations": stale})
+        if run.home:
+            folder.write_page(run, verdict, good=code == ExitCode.OK)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with contextlib.suppress(OSError), open(summary, "a", encoding="utf-8") as file:
             file.writelines(f"{line}\n" for line in step_summary(run, verdict))
@@ -41,7 +46,8 @@ def conclude(run: Run, folder: ReportsFolder, display: Reporting, *, kept: bool 
     more = [f"… and {len(stale) - _MOST_SHOWN} more"] * (len(stale) > _MOST_SHOWN)
     lines = [*stale[:_MOST_SHOWN], *more, *_new_failures(run)[:_MOST_SHOWN]]
     lines += [*run.header.get("problems", ()), verdict]
-    lines += [f"The reports are in {folder.path}"] if kept else []
+    lines += [where] if run.home else []
+    say(harmless(visible(notice)) for notice in run.notices)
     say(harmless(one_line(line)) for line in lines)
     return code
 
@@ -69,11 +75,13 @@ def _verdict(run: Run, stale: list[str]) -> tuple[ExitCode, str]:
         return ExitCode.FAILURES, ""
     if new := _new_failures(run):
         return ExitCode.FAILURES, f"Failures that the baseline lacks: {len(new):,}."
+    if run.header["shard"][1] == 1 and (reason := coverage.shortfall(run.coverage)):
+        return ExitCode.FAILURES, reason
     if policy["fail_on_flaky"] and "flaky" in counts:
         return ExitCode.FAILURES, "Flaky tests fail under --fail-on-flaky."
     if policy["strict_expectations"] and stale:
         return ExitCode.FAILURES, "Stale expectations fail under --strict-expectations."
-    if not any(suite.selected for suite in run.suites.values()):
+    if not (run.may_be_empty or any(suite.selected for suite in run.suites.values())):
         return ExitCode.NOTHING_SELECTED, "The selection matches no test."
     if idle := _idle_devices(run):
         return ExitCode.NOTHING_SELECTED, f"The selection has no test for --device {idle[0]}."

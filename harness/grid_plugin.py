@@ -99,7 +99,12 @@ class GridPlugin:
         trial.excuses_missing_kernels = at.device in profiled and at.check != "reference"
         trial.op_of_other_torch = releases.entry_in_doubt(case.arguments.get("op"))
         if self._checkpoint:
-            trial.on_sample = lambda label: self._checkpoint(properties=_blame(case, [label]))
+            # A kernel that crashes only sometimes is broken.
+            fatal = {"excusable": False}
+            self._checkpoint(properties=fatal)
+            trial.on_sample = lambda label: self._checkpoint(
+                properties=_blame(case, [label]) | fatal
+            )
         else:
             trial.rerun_command = lambda label: self._rerun_command(item, label)
         token = current_trial.set(trial)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from opgrid.errors import BadInput
-from opgrid.reports.run import Run
+from opgrid.reports.run import SESSION, Run
 
 FORMAT = 1
 NAME = "durations.json"
@@ -62,7 +62,7 @@ def write(file: IO[str], run: Run, earlier: Durations) -> None:
     """A test that this run left out keeps its earlier time. One that no longer exists goes."""
     narrowed = run.header["selection"].keys() - {"--seed", "--expectations", "--import"}
     file.write(f'{{"format": {FORMAT}, "suites": {{')
-    for position, name in enumerate({**earlier.suites, **run.suites}):
+    for position, name in enumerate(filter(SESSION.__ne__, {**earlier.suites, **run.suites})):
         times = dict(earlier.suites.get(name, {}))
         if suite := run.suites.get(name):
             if not narrowed and suite.selected == len(suite.tests) > 0:

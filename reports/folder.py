@@ -30,6 +30,8 @@ class ReportsFolder:
         self.journal = path / "journal" / "events.jsonl"
         self._written: set[str] = set()
         self._locked = False
+        self._pending: Run | None = None  # a run that has not yet replaced the previous one
+        self._deferred: list[Suite] = []
 
     def lock(self) -> None:
         """Take the folder until this process ends, however it ends."""
@@ -55,12 +57,27 @@ class ReportsFolder:
         return Run.load(self.journal)
 
     def start(self, header: Event) -> Run:
-        """Begin a run in place of the previous one."""
+        """Begin a run. The previous one stays until `replace_previous`."""
         try:
-            self.remove_views()
-            return Run.start(self.journal, header)
+            self._pending = Run.start(self.journal.with_name("next.opgrid"), header)
         except OSError as error:
             raise self._unwritable(error) from None
+        return self._pending
+
+    def replace_previous(self) -> None:
+        run, self._pending = self._pending, None
+        if run:
+            self.remove_views()
+            run.journal.path = run.journal.path.replace(self.journal)
+            for suite in self._deferred:
+                self.write_suite(run, suite)
+
+    def keep_previous(self) -> bool:
+        """Drop the new run, unless it has replaced the previous one. Returns whether it did."""
+        if self._pending is None:
+            return False
+        self._pending.journal.path.unlink(missing_ok=True)
+        return True
 
     def remove_views(self) -> None:
         """Remove what any run has written here, and nothing else. The journal and the durations stay."""
@@ -95,7 +112,9 @@ class ReportsFolder:
 
     def write_suite(self, run: Run, suite: Suite) -> None:
         self._written.add(suite.file)
-        if not suite.entries:
+        if self._pending:
+            self._deferred.append(suite)
+        if self._pending or not suite.entries:
             return
         xml = self.xml_path(run, suite)
         with self._replacing(xml) as file:

@@ -42,7 +42,7 @@ def _case(run: Run, suite: Suite, test: Test) -> TestCase:
         return case
 
     decisive = test.decisive
-    story = run.story(decisive)
+    story = run.verdict_on(test)
     if properties := {**(test.properties or {}), **story.properties}:
         element = Properties()
         for key, value in properties.items():
@@ -51,8 +51,8 @@ def _case(run: Run, suite: Suite, test: Test) -> TestCase:
     if (result := _result(outcome, story)) is not None:
         if outcome in FAILURES:
             # GitLab shows the text of the element, and not its message.
-            rerun = run.rerun_command(suite, test, story)
-            result.text = visible(f"{story.details or story.message}\n\nTo rerun: {rerun}")
+            lines = [story.details or story.message, "", *run.commands_for(suite, test)]
+            result.text = visible("\n".join(lines))
         case.append(result)
     for attempt in test.attempts:
         if attempt is not decisive and attempt.outcome in FAILURES:

@@ -38,14 +38,14 @@ def test_lines(run: Run, suite: Suite) -> Iterator[str]:
 def failure_lines(run: Run, suite: Suite, test: Test) -> Iterator[str]:
     """The last failing attempt of a test that failed or is flaky."""
     failures = [attempt for attempt in test.attempts if attempt.outcome in FAILURES]
-    story = run.story(failures[-1])
+    story = run.story(failures[-1]) if test.outcome == "flaky" else run.verdict_on(test)
     tries = f" ({', '.join(each.outcome for each in test.attempts)})" if test.attempts[1:] else ""
     yield f"___ {harmless(one_line(suite.id_of(test)))}: {test.outcome}{tries} ___"
     yield from quoted(story.details or story.message)
     if story.output:
         yield "--- output ---"
         yield from quoted(story.output)
-    yield harmless(f"To rerun: {one_line(run.rerun_command(suite, test, story))}")
+    yield from (harmless(one_line(line)) for line in run.commands_for(suite, test))
     yield ""
 
 

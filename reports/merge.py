@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from opgrid.reports.journal import Event, Journal
-from opgrid.reports.run import BUILD_KEYS, FAILURES, Run, digest_of
+from opgrid.reports.run import BUILD_KEYS, FAILURES, SESSION, Run, digest_of
 
 _PATH_FLAGS = ("--expectations", "--profile")
 _NAMED = 3
@@ -27,7 +27,10 @@ class Merge:
         self._count = count = self._model["shard"][1]
         self._lacking = [index for index in range(1, count + 1) if index not in self._shards]
         self.problems += [f"Shard {index} of {count} is missing." for index in self._lacking]
-        self._unproven = {file for file in self._model["suites"] if not self._is_proven(file)}
+        self._files = list({file: None for _, run in self._shards.values() for file in run.suites})
+        self._unproven = {
+            file for file in self._files if file != SESSION and not self._is_proven(file)
+        }
 
     def _admit(self, name: str, run: Run, model: str, plans: Mapping[str, dict[str, Any]]) -> None:
         index, count = run.header["shard"]
@@ -53,7 +56,7 @@ class Merge:
 
     def _is_proven(self, file: str) -> bool:
         """All shards collected the same tests, and together they hold each of them once."""
-        suites = {index: run.suites[file] for index, (_, run) in sorted(self._shards.items())}
+        suites = {index: run.suite(file) for index, (_, run) in sorted(self._shards.items())}
         if all(suite.has_failed_as_a_whole and not suite.selected for suite in suites.values()):
             return not self._lacking  # none could collect it, which is a failure like any other
         listings = {index: (s.selected, s.digest) for index, s in suites.items() if s.listed}
@@ -102,13 +105,14 @@ class Merge:
                 if kind in ("start", "attempt"):
                     if owners.setdefault((event["suite"], event["test"]), index) == index:
                         yield event | {"shard": index} if kind == "start" else event
-                elif kind in ("listed", "warning"):
+                elif kind in ("listed", "warning", "notice"):
                     yield event
         runs = [run for _, run in self._shards.values()]
-        for file in self._model["suites"]:
+        yield from (event for run in runs for event in run.coverage)
+        for file in dict.fromkeys([*self._files, SESSION]):
             if file in self._unproven:
                 yield {"event": "unaccounted", "suite": file}
-            elif all(run.suites[file].closed for run in runs):
+            elif all(run.suites[file].closed for run in runs if file in run.suites):
                 yield {"event": "closed", "suite": file}
         stopped = next((run.stopped for run in runs if run.stopped), None)
         yield {"event": "ended", "stopped": stopped, "seconds": max(run.seconds for run in runs)}

@@ -29,6 +29,7 @@ def write_page(file: IO[str], run: Run, verdict: str, good: bool) -> None:
     if merged := run.header.get("merged"):
         facts["shard"] = f"all {merged}, merged"
     notes = [*run.header.get("problems", ()), *(entry["line"] for entry in run.stale[:100])]
+    notes += list(run.notices)[:100]
     file.write(
         string.Template(head).substitute(
             style=style,
@@ -94,7 +95,7 @@ def _data(run: Run) -> Iterator[str]:
 def _story(run: Run, suite: Suite, test: Test) -> dict[str, Any]:
     attempts = []
     for attempt in test.attempts:
-        story = run.story(attempt)
+        story = run.verdict_on(test) if attempt is test.decisive else run.story(attempt)
         texts = visible(story.details or story.message), visible(story.output)
         attempts.append([attempt.outcome, round(attempt.seconds, 3), *texts])
     return {

@@ -28,6 +28,7 @@ def write_results(file: IO[str], run: Run, extra: Mapping[str, Any]) -> None:
         "environment": run.header["environment"],
         "counts": run.counts(),
         "warnings": warnings,
+        "notices": list(run.notices),
         **extra,
     }
     file.write(json.dumps(head, indent=1).removesuffix("\n}") + ',\n "tests": [')
@@ -37,12 +38,12 @@ def write_results(file: IO[str], run: Run, extra: Mapping[str, Any]) -> None:
 
 
 def _entry(run: Run, suite: Suite, test: Test) -> dict[str, Any]:
-    outcome, story = test.outcome, run.story(test.decisive)
+    outcome, story = test.outcome, run.verdict_on(test)
     message = story.message
     if outcome == "flaky":
         message = run.story(next(a for a in test.attempts if a.outcome in FAILURES)).message
     elif outcome in FAILURES:
-        message += f"\nTo rerun: {run.rerun_command(suite, test, story)}"
+        message = "\n".join([message, *run.commands_for(suite, test)])
     properties = {**(test.properties or {}), **story.properties}
     return {
         "id": suite.id_of(test),

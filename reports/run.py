@@ -5,7 +5,7 @@ import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,19 @@ FAILURES = frozenset({"failed", "crashed", "timeout"})
 # whole, or was not reached.
 WHOLE_FILE = ""
 
-MAXFAIL = "maxfail"  # the reason for a stop that is not a signal
+# The suite that stands for the pytest session. Its one entry is a failure outside any file.
+SESSION = "pytest_session"
+
+MAXFAIL = "maxfail"  # the reason for a stop that is no interruption
 
 BUILD_KEYS = ("torch", "torch_git", "torch_build")  # of the environment
+
+UNASKED, INEXCUSABLE, UNCOLLECTED = "unasked", "inexcusable", "uncollected"
+_VOID_BECAUSE = {
+    UNASKED: "which counts only if you ask for retries: with --reruns N, the setting `reruns` "
+    "or a `flaky` mark.",
+    INEXCUSABLE: "which never excuses a failing teardown of a wider fixture, or a crash in a check.",
+}
 
 _TEXTS = ("message", "details", "output", "properties")
 
@@ -36,6 +46,8 @@ class Attempt:
     offset: int | None  # of its event, if that holds any text
     worker: str = ""
     began: float = 0  # seconds since 1970
+    void: str = ""  # for a retry that does not undo the failure before it: why
+    after_others: bool = False  # its process had run other tests
 
 
 @dataclass(frozen=True)
@@ -60,15 +72,28 @@ class Test:
 
     @property
     def decisive(self) -> Attempt | None:
-        """The last attempt, except that a retry which skips does not undo a failure."""
-        ran = [attempt for attempt in self.attempts if attempt.outcome != "skipped"]
-        return (ran or self.attempts or (None,))[-1]
+        """The last attempt, except that a retry which skips or is void does not undo a failure."""
+        return (self._counting or self.attempts or (None,))[-1]
+
+    @property
+    def _counting(self) -> list[Attempt]:
+        return [each for each in self.attempts if each.outcome != "skipped" and not each.void]
+
+    @property
+    def passed_on_retry(self) -> Attempt | None:
+        """The attempt that did, whether or not it counts."""
+        passes = (each for each in self.attempts[1:] if each.outcome not in {*FAILURES, "skipped"})
+        return (
+            next(passes, None)
+            if self.attempts[:1] and self.attempts[0].outcome in FAILURES
+            else None
+        )
 
     @property
     def outcome(self) -> str:
         if len(self.attempts) < 2:
             return self.attempts[0].outcome if self.attempts else "not_run"
-        ran = [attempt.outcome for attempt in self.attempts if attempt.outcome != "skipped"]
+        ran = [attempt.outcome for attempt in self._counting]
         last = ran[-1] if ran else "skipped"
         return "flaky" if last not in FAILURES and FAILURES.intersection(ran) else last
 
@@ -86,6 +111,7 @@ class Suite:
     closed: bool = False
     selected: int = 0  # in all shards together
     digest: str = ""  # of the names of those
+    cases: Mapping[str, str] = field(default_factory=dict)  # what each numbered id stands for
     notes: Mapping[str, Any] = field(default_factory=dict)
     warnings: Counter[str] = field(default_factory=Counter)
 
@@ -120,10 +146,16 @@ class Run:
         self.journal = journal
         self.header = header
         self.suites = {file: Suite(file, path) for file, path in header["suites"].items()}
+        if header["format"] > 1:
+            self.suites[SESSION] = Suite(SESSION, "", listed=True)
+        self.home: Path | None = None  # its reports folder, if that is kept
+        self.notices: dict[str, None] = {}  # what is printed before the verdict
+        self.coverage: list[Event] = []  # of each shard, where a threshold is to be held
+        self.may_be_empty = False  # a plugin has said that selecting nothing is no error
         self.stopped: str | None = None  # why the run ended early
         self.seconds = 0.0
         self.stale: list[Event] = []  # expectation entries
-        self._starts: dict[tuple[str, str], tuple[str, float]] = {}  # of the tests that are running
+        self._starts: dict[tuple[str, str], Event] = {}  # of the tests that are running
 
     @classmethod
     def start(cls, path: Path, header: Event) -> "Run":
@@ -145,9 +177,10 @@ class Run:
             return None
         if header["event"] != "run":
             raise BadInput(f"{path}: the first line is damaged, so the run cannot be read")
-        if header["format"] != FORMAT:
+        if header["format"] not in range(1, FORMAT + 1):
             raise BadInput(f"{path} has format {header['format']}; it needs a newer opgrid")
         run = cls(journal, header)
+        run.home = path.parents[1]
         for event, offset in events:
             run._apply(event, offset)
         return run
@@ -158,37 +191,63 @@ class Run:
     def _apply(self, event: Event, offset: int) -> None:
         match event["event"]:
             case "attempt":
-                tests, name = self.suites[event["suite"]].tests, event["test"]
+                tests, name = self.suite(event["suite"]).tests, event["test"]
                 test = tests.get(name) or tests.setdefault(name, Test(name))
                 told = offset if any(map(event.get, _TEXTS)) else None
-                start = self._starts.pop((event["suite"], name), ("", 0))
-                outcome = sys.intern(event["outcome"])
-                test.attempts += (Attempt(outcome, event["seconds"], told, *start),)
+                attempt = Attempt(sys.intern(event["outcome"]), event["seconds"], told)
+                if start := self._starts.pop((event["suite"], name), None):
+                    worker = ".".join(
+                        str(start[key]) for key in ("shard", "worker") if key in start
+                    )
+                    attempt.worker, attempt.began = sys.intern(worker), start["time"]
+                    attempt.after_others = not start.get("first", "process" not in start)
+                attempt.void = event.get("void", "")
+                test.attempts += (attempt,)
                 test.done = event["final"]
             case "start":
-                worker = (
-                    f"{event['shard']}.{event['worker']}" if "shard" in event else event["worker"]
-                )
-                self._starts[event["suite"], event["test"]] = sys.intern(str(worker)), event["time"]
+                self._starts[event["suite"], event["test"]] = event
             case "unaccounted":
-                self.suites[event["suite"]].tests.setdefault(WHOLE_FILE, Test(WHOLE_FILE))
+                self.suite(event["suite"]).tests.setdefault(WHOLE_FILE, Test(WHOLE_FILE))
             case "listed":
-                suite = self.suites[event["suite"]]
+                suite = self.suite(event["suite"])
                 suite.listed, suite.selected, suite.notes = True, event["selected"], event["notes"]
-                suite.digest = event.get("digest", "")
+                suite.digest, suite.cases = event.get("digest", ""), event.get("cases", {})
+                for name in event.get("gone", ()):
+                    suite.tests.pop(name, None)
                 for name, properties in event["tests"]:
                     suite.tests.setdefault(name, Test(name, _shared(properties)))
             case "warning":
-                self.suites[event["suite"]].warnings[event["message"]] += 1
+                self.suite(event["suite"]).warnings[event["message"]] += 1
             case "closed":
-                self.suites[event["suite"]].closed = True
+                self.suite(event["suite"]).closed = True
+            case "notice":
+                self.notices[event["text"]] = None
+            case "empty-allowed":
+                self.may_be_empty = True
+            case "coverage":
+                self.coverage.append(event)
             case "stale":
                 self.stale = event["entries"]
             case "resumed":
                 self.stopped, self.header["policy"] = None, event["policy"]
+                self.coverage.clear()
             case "ended":
                 self.stopped = event["stopped"]
                 self.seconds += event["seconds"]
+
+    def suite(self, file: str) -> Suite:
+        """A plugin may add tests of a file that was not planned."""
+        return self.suites.get(file) or self.suites.setdefault(file, Suite(file, file))
+
+    def verdict_on(self, test: Test) -> Story:
+        """The texts of the decisive attempt. They say so if a retry passed in vain."""
+        story, retry = self.story(test.decisive), test.passed_on_retry
+        if retry is None or not retry.void:
+            return story
+        note = f"\nIt passed on retry, {_VOID_BECAUSE[retry.void]}"
+        return replace(
+            story, message=story.message + note, details=story.details and story.details + note
+        )
 
     def story(self, attempt: Attempt | None) -> Story:
         if attempt is None or attempt.offset is None:
@@ -200,7 +259,17 @@ class Run:
         """A shell command that runs the test, or just its failing sample, and writes no reports."""
         program, *options = self.header["rerun"]
         target = f"{suite.path}::{test.name}" if test.name else suite.path
-        return shlex.join([program, target, *story.properties.get("rerun_args", ()), *options])
+        targets = self.header["paths"] if suite.file == SESSION else [target]
+        return shlex.join([program, *targets, *story.properties.get("rerun_args", ()), *options])
+
+    def commands_for(self, suite: Suite, test: Test) -> list[str]:
+        """What to type to see a failure again."""
+        lines = [f"To rerun: {self.rerun_command(suite, test, self.story(test.decisive))}"]
+        if self.home and test.passed_on_retry and test.attempts[0].after_others:
+            program = self.header["rerun"][0].removesuffix("run_tests") + "opgrid"
+            command = shlex.join([program, "bisect", str(self.home), suite.id_of(test)])
+            lines.insert(0, f"To find the earlier tests that make it fail: {command}")
+        return lines
 
     def entries(self) -> Iterator[tuple[Suite, Test]]:
         return ((suite, test) for suite in self.suites.values() for test in suite.entries)

@@ -15,7 +15,9 @@ def step_summary(run: Run, verdict: str) -> Iterator[str]:
     index, count = run.header["shard"]
     environment = run.header["environment"]
     yield f"<h3>opgrid{f', shard {index} of {count}' * (count > 1)}: {_text(verdict)}</h3>"
-    build = f"torch {environment['torch']}, {environment['cpu_capability']}, Python {environment['python']}"
+    torch = environment["torch"] and f"torch {environment['torch']}"
+    parts = torch, environment["cpu_capability"], f"Python {environment['python']}"
+    build = ", ".join(filter(None, parts))
     yield f"<p>{_text(build)}</p>"
     yield from (f"<p>{_text(problem)}</p>" for problem in run.header.get("problems", [])[:_CAUSES])
     causes = failures_by_cause(run)

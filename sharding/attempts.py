@@ -1,25 +1,60 @@
 """From pytest's reports on one attempt at a test to its outcome and its texts."""
 
 import json
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pytest
 
 from opgrid.reports.text import clip
-from opgrid.sharding.channel import Message
+from opgrid.sharding.channel import Message, pack
+from opgrid.sharding.link import Link
 
 LONGEST_MESSAGE = 4_000
 LONGEST_DETAILS = 32_000
 _LONGEST_PROPERTY = 1_000_000  # a test may name thousands of samples
+_MOST_WARNINGS = 200  # different ones, from one process
+_OUTPUT = ("Captured stdout", "Captured stderr")  # an attempt has that apart
 
 Report = pytest.TestReport | pytest.CollectReport
+
+
+class Recording:
+    """A plugin that passes warnings on, and keeps reports for the controller to replay."""
+
+    def __init__(self, link: Link, *, everything: bool) -> None:
+        """Unless it keeps `everything`, it keeps only what led to a failure."""
+        self.link, self._everything = link, everything
+        self._records: list[tuple[str, object]] = []
+        self._warned: set[str] = set()
+
+    def add_report(self, kind: str, config: pytest.Config, report: Report) -> None:
+        data = config.hook.pytest_report_to_serializable(config=config, report=report)
+        self._records.append((kind, data))
+
+    def take(self, *, failed: bool) -> str | None:
+        records, self._records = self._records, []
+        return pack(records) if records and (failed or self._everything) else None
+
+    def pytest_warning_recorded(
+        self, warning_message: warnings.WarningMessage, when: str, nodeid: str
+    ) -> None:
+        at, category = warning_message, warning_message.category.__name__
+        text = clip(f"{at.filename}:{at.lineno}: {category}: {at.message}", 1000)
+        if text not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(text)
+            self.link.channel.hold({"type": "warning", "message": text})
+        if self._everything and when != "config":  # the controller has those of its own
+            about = {"text": str(at.message), "category": category, "when": when, "nodeid": nodeid}
+            self._records.append(("warning", about | {"place": (at.filename, at.lineno)}))
 
 
 def describe(reports: Sequence[Report]) -> Message:
     """A failure of any phase or subtest fails the attempt. Otherwise subtests do not count."""
     if failures := [report for report in reports if report.outcome in ("failed", "rerun")]:
-        logs = dict.fromkeys(f"--- {title} ---\n{text}" for title, text in reports[-1].sections)
+        sections = (each for each in reports[-1].sections if not each[0].startswith(_OUTPUT))
+        logs = dict.fromkeys(f"--- {title} ---\n{text}" for title, text in sections)
         details = "\n\n".join([*map(_details, failures), *logs])
         message = clip(_message(failures[0]), LONGEST_MESSAGE)
         return {"outcome": "failed", "message": message, "details": clip(details, LONGEST_DETAILS)}

@@ -1,6 +1,9 @@
 """JSON messages, one a line, between the coordinator and a process that it started."""
 
+import base64
+import contextlib
 import json
+import marshal
 import socket
 from collections import deque
 from typing import Any
@@ -15,6 +18,7 @@ class Channel:
         self.descriptors: deque[int] = deque()  # received along with messages
         self.inbox: deque[Message] = deque()
         self._partial: list[bytes] = []
+        self.backlog = bytearray()  # posted, and not yet sent
         self._outbox: list[str] = []
 
     def hold(self, message: Message) -> None:
@@ -25,6 +29,17 @@ class Channel:
         self.hold(message)
         data, self._outbox = "".join(self._outbox).encode(), []
         self.connection.sendall(data)
+
+    def post(self, message: Message) -> None:
+        """Never waits for the other end. `flush` sends it."""
+        self.backlog += json.dumps(message).encode() + b"\n"
+
+    def flush(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            try:
+                del self.backlog[: self.connection.send(self.backlog, socket.MSG_DONTWAIT)]
+            except ConnectionError:
+                self.backlog.clear()
 
     def send_descriptor(self, descriptor: int, message: Message) -> None:
         socket.send_fds(self.connection, [b" "], [descriptor])
@@ -51,3 +66,28 @@ class Channel:
             self._partial.clear()
         self._partial.append(rest)
         return bool(data)
+
+
+def pack(value: object) -> str:
+    """For plugins' data, which may hold tuples, sets and bytes. Other objects become text."""
+    try:
+        data = marshal.dumps(value)  # type: ignore[arg-type]
+    except ValueError:
+        data = marshal.dumps(_plain(value))
+    return base64.b64encode(data).decode()
+
+
+def unpack(text: str) -> Any:
+    return marshal.loads(base64.b64decode(text))
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, dict):
+        return {_plain(key): _plain(each) for key, each in value.items()}
+    for kind in (list, tuple, set, frozenset):
+        if isinstance(value, kind):
+            return kind(map(_plain, value))
+    for scalar in (bool, int, float, complex, bytes):
+        if isinstance(value, scalar):
+            return scalar(value)  # type: ignore[call-overload]
+    return None if value is None else "".join(str(value))

@@ -1,6 +1,7 @@
 """Where every process of a run starts. Its first message says which role it has."""
 
 import gc
+import os
 import signal
 import socket
 import sys
@@ -8,12 +9,15 @@ import sys
 from opgrid.sharding import lifetime
 from opgrid.sharding.channel import Channel
 from opgrid.sharding.link import Link
+from opgrid.sharding.resources import OUR_HASH_SEED
 
 
 def main() -> None:
     gc.disable()  # imports make no garbage, and looking for it takes a fifth of their time
     lifetime.die_with_parent()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in a background job
+    if os.environ.pop(OUR_HASH_SEED, None):
+        del os.environ["PYTHONHASHSEED"]  # an interpreter that a test starts draws its own
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     job = channel.receive()
     if job is None:
@@ -21,15 +25,13 @@ def main() -> None:
     link = Link(channel, job)
     sys.argv = ["pytest"]
 
-    from opgrid.sharding import discovery, host, server
+    if job["role"] == "controller":
+        from opgrid.sharding import controller
+
+        controller.run_controller(link)
+
+    from opgrid.sharding import host, server
 
     while link.job["role"] == "server":
         link = server.serve(link)
-    if link.job["role"] == "discovery":
-        discovery.discover(link)
-    gc.enable()
-    host.run_suite(link)
-
-
-if __name__ == "__main__":
-    main()
+    host.run_session(link)

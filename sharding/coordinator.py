@@ -1,31 +1,30 @@
-"""The coordinator: carries out the scheduler's decisions, and records what the children say."""
+"""The coordinator: carries out the scheduler's decisions, and hears what the children say."""
 
 import math
 import signal
 import time
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import Path
 
-from opgrid.reports.durations import Durations
-from opgrid.reports.run import FAILURES, MAXFAIL, WHOLE_FILE, Run, Suite, Test, digest_of
+from opgrid.errors import BadInput
+from opgrid.reports.run import FAILURES, MAXFAIL, SESSION, Run
 from opgrid.sharding.channel import Message
-from opgrid.sharding.plan import Plan, SuitePlan, loading_limit
-from opgrid.sharding.preloads import for_listing, preloads
-from opgrid.sharding.processes import Child, Processes, describe_exit
-from opgrid.sharding.resources import visible_gpus
-from opgrid.sharding.scheduler import Close, Dismiss, Launch, Scheduler
+from opgrid.sharding.launcher import Launcher
+from opgrid.sharding.plan import Plan, SessionPlan, SuitePlan, loading_limit
+from opgrid.sharding.preloads import for_listing
+from opgrid.sharding.processes import Child, Processes, describe_death
+from opgrid.sharding.recorder import Recorder, Watcher
+from opgrid.sharding.relay import Relay
+from opgrid.sharding.scheduler import Close, Dismiss, Job, Launch, Listed, Scheduler
 from opgrid.sharding.servers import Servers
-from opgrid.sharding.shards import Shards, slow_tests_first, slowest_files_first
+from opgrid.sharding.shards import slowest_files_first
+from opgrid.sharding.survey import complaint
 
 # After a stop: for workers to tear down their fixtures, and for other files to be listed.
 _STOP_SECONDS = 3
-
-
-class Watcher(Protocol):
-    def suite_opened(self, suite: Suite) -> None: ...
-    def test_ended(self, suite: Suite, test: Test) -> None: ...
-    def suite_closed(self, suite: Suite) -> None: ...
-    def tick(self) -> None: ...
+# The first worker has a small session to itself for this long. A quick one then runs exactly as
+# under plain pytest, and shows the failures that one test causes in another.
+_HEAD_START_SECONDS, _SMALL_SESSION = 0.5, 100
 
 
 @dataclass(eq=False)
@@ -33,212 +32,307 @@ class _Task:
     """A process that the scheduler asked for."""
 
     launch: Launch
-    plan: SuitePlan
-    suite: Suite
+    session: SessionPlan
+    workerinput: str | None = None  # None until the controller has heard of it
     child: Child | None = None  # None while its server warms up
+    collecting: Path | None = None
     test: str | None = None
+    first_test: str | None = None
     since: float = 0
-    doing: str = "while importing the file"
+    doing: str = "while collecting the tests"
+    ending: Message | None = None  # how its pytest session ended
+    starts_anew: bool = False
     said_bye: bool = False
 
 
 class Coordinator:
     def __init__(
-        self, plan: Plan, run: Run, processes: Processes, servers: Servers, watcher: Watcher
+        self,
+        plan: Plan,
+        run: Run,
+        processes: Processes,
+        servers: Servers,
+        launcher: Launcher,
+        relay: Relay,
+        watcher: Watcher,
     ) -> None:
-        self._plan, self._run, self._watcher = plan, run, watcher
-        self._processes, self._servers = processes, servers
-        self._suites = {suite.file: suite for suite in plan.suites}
-        splits = {suite.file: suite.settings.split for suite in plan.suites}
-        self._shards = Shards(plan.shard[1], splits, plan.durations)
-        # One worker gains nothing by another order, and some suites depend on theirs.
-        self._hints = plan.hints if plan.jobs > 1 else Durations()
-        files = slowest_files_first(self._suites, self._hints)
-        todo = [self._suites[file] for file in files if not run.suites[file].complete]
-        self._preloads = dict(
-            zip([s.file for s in todo], preloads([s.path for s in todo]), strict=True)
-        )
+        self._plan, self._run, self._watcher, self._relay = plan, run, watcher, relay
+        self._processes, self._servers, self._launcher = processes, servers, launcher
+        self._recorder = Recorder(plan, run, relay, watcher)
+        self._sessions = {session.name: session for session in plan.sessions}
+        self._timeouts = {suite.file: suite.settings.timeout for suite in plan.suites}
+        names = slowest_files_first(self._sessions, self._recorder.hints)
+        todo = [self._sessions[x] for x in names if x == SESSION or not run.suites[x].complete]
         self._scheduler = Scheduler(
-            [(suite.file, suite.settings.split) for suite in todo],
+            [Job(s.name, s.settings.split, len(s.suites) * s.shared) for s in todo],
             jobs=plan.jobs,
-            retry=plan.reruns > 0,
+            retry=plan.reruns != 0,
             eager=plan.maxfail > 0,
         )
         self._tasks: dict[int, _Task] = {}
         self._by_child: dict[Child, _Task] = {}
-        self._opened: set[str] = set()
-        self._listed: set[str] = set()
-        self._cold = {suite.file for suite in todo if suite.settings.fork is False}
-        self._failures = 0
+        self._waiting: list[_Task] = []  # for tests
+        self._listed: dict[str, _Task] = {}  # the process that listed each session
+        self._head_start_ends = 0.0
+        self._end_outputs: dict[str, int] = {}  # what workers printed as their sessions ended
         self._stopped: str | None = None
         self._give_up_at = math.inf
         self._changed = True
+        self._controller_is_over = False
 
     def list_tests(self) -> None:
-        """Collect every suite, and run nothing."""
+        """Collect every session, and run nothing."""
         self._scheduler.only_list()
-        self._preloads = {file: for_listing(steps) for file, steps in self._preloads.items()}
-        self.run_tests()
+        preloads = self._launcher.preloads
+        self._launcher.preloads = {name: for_listing(steps) for name, steps in preloads.items()}
+        self._loop()
+        self._launcher.preloads = preloads
+        self._run.stopped = self._stopped
 
-    def run_tests(self) -> None:
-        began, processes = time.monotonic(), self._processes
-        while True:
-            if self._changed:
-                self._act()
-            self._run.journal.flush()
-            self._watcher.tick()
-            if self._scheduler.finished or time.monotonic() > self._give_up_at:
-                break
-            for child, message in processes.events():
-                if processes.stop_signal:
-                    self._stop(processes.stop_signal.name)
-                self._changed |= message["type"] not in ("start", "end")
-                if task := self._by_child.get(child):
-                    self._hear(task, child, message)
-                else:
-                    self._servers.hear(child, message)
-            if processes.stop_signal:
-                self._stop(processes.stop_signal.name)
+    def run_tests(self, death: Message | None) -> None:
+        """`death` is that of the controller, if a conftest has killed it. No file can run then."""
+        began = time.monotonic()
+        if death:
+            for file in [suite.file for suite in self._plan.suites] or [SESSION]:
+                self._recorder.file_ended(file, dict(death))
+        else:
+            self._recorder.relay_earlier_results()
+            self._loop()
+            self._end_session()
+        if not self._stopped:
+            self._recorder.close_files(list(self._run.suites))
         seconds = round(time.monotonic() - began, 3)
         self._run.record({"event": "ended", "stopped": self._stopped, "seconds": seconds})
         self._run.journal.flush()
 
+    def _loop(self) -> None:
+        while True:
+            if self._changed:
+                self._act()
+            self._serve_waiting()
+            self._run.journal.flush()
+            self._watcher.tick()
+            if self._scheduler.finished or self._is_out_of_time():
+                return
+            self._listen()
+
+    def _is_out_of_time(self) -> bool:
+        """After `--maxfail` nothing presses, so workers may end their sessions in peace."""
+        is_awaited = self._stopped == MAXFAIL and any(t.first_test for t in self._tasks.values())
+        return time.monotonic() > self._give_up_at and not is_awaited
+
+    def _listen(self) -> None:
+        processes = self._processes
+        for child, message in processes.events():
+            if processes.stop_signal:
+                self._stop(processes.stop_signal.name)
+            self._changed |= message["type"] not in ("start", "end", "collecting", "warning")
+            if task := self._by_child.get(child):
+                self._hear(task, child, message)
+            elif child is self._relay.child:
+                self._hear_controller(child, message)
+            else:
+                self._servers.hear(child, message)
+            if 0 < self._plan.maxfail <= self._recorder.failures and not self._scheduler.finished:
+                self._stop(MAXFAIL)
+        if processes.stop_signal:
+            self._stop(processes.stop_signal.name)
+
+    def _end_session(self) -> None:
+        """The controller ends as pytest would, with the plugins' summaries and verdict."""
+        controller, limit = self._relay.child, loading_limit(self._plan.timeout, cold=True)
+        selected = sum(suite.selected for suite in self._run.suites.values())
+        self._relay.post("finish", stopped=self._stopped, selected=selected)
+        controller.allow(limit)
+        give_up_at = math.inf
+        while not self._controller_is_over and time.monotonic() < give_up_at:
+            if self._processes.stop_signal:
+                give_up_at = min(give_up_at, time.monotonic() + _STOP_SECONDS / 2)
+            self._listen()
+        for text, slot in self._end_outputs.items():
+            if text and not any(text in notice for notice in self._run.notices):
+                self._recorder.notice(f"At the end of the worker gw{slot}:\n{text}")
+
     def _stop(self, reason: str) -> None:
-        if self._stopped:
-            return
-        self._stopped, self._changed = reason, True
-        self._give_up_at = time.monotonic() + _STOP_SECONDS
-        self._scheduler.only_list()
-        for child, task in self._by_child.items():
-            if self._scheduler.is_worker(task.launch.process):
-                child.signal(signal.SIGINT)
-                child.allow(_STOP_SECONDS / 2)
+        if self._stopped in (None, MAXFAIL) and reason != self._stopped:
+            self._stopped, self._changed = reason, True
+            self._give_up_at = time.monotonic() + _STOP_SECONDS
+            self._scheduler.only_list()
+            for child, task in self._by_child.items():
+                if task.test or (
+                    reason != MAXFAIL and self._scheduler.is_worker(task.launch.process)
+                ):
+                    child.signal(signal.SIGINT)
+                    child.allow(10 if reason == MAXFAIL else _STOP_SECONDS / 2)
 
     def _act(self) -> None:
         self._changed = False
         closed = []
         for action in self._scheduler.next_actions():
             match action:
-                case Launch(process, file):
-                    self._tasks[process] = _Task(action, self._suites[file], self._run.suites[file])
+                case Launch(process, name, host, slot):
+                    self._tasks[process] = _Task(action, self._sessions[name])
+                    if host is None:
+                        self._relay.post("node", node=process, slot=slot, jobs=self._plan.jobs)
                 case Dismiss(process):
                     self._dismiss(self._tasks[process])
-                case Close(file):
-                    closed.append(self._run.suites[file])
+                case Close(name):
+                    closed += [suite.file for suite in self._sessions[name].suites]
         for task in self._tasks.values():
             if task.child is None:
                 self._start(task)
-        for suite in closed:
-            if all(test.done for test in suite.entries):
-                self._run.record({"event": "closed", "suite": suite.file})
-            self._watcher.suite_closed(suite)
+        self._recorder.close_files(closed)
 
     def _start(self, task: _Task) -> None:
-        launch, settings, file = task.launch, task.plan.settings, task.suite.file
-        job: Message = {"slot": launch.slot, "retry": launch.retry, "reruns": self._plan.reruns}
-        job["gpus"] = self._gpus_for(task)
-        parent = None
+        launch, session = task.launch, task.session
         if launch.host is not None:
-            parent, task.doing = self._tasks[launch.host].child, "before its first test"
-            job["role"] = "worker"
+            host = self._tasks[launch.host].child
+            assert host is not None
+            task.child = self._launcher.fork_worker(launch, session, host)
+            task.doing = "before its first test"
+        elif self._launcher.is_ready_for(session) and task.workerinput:
+            task.child = self._launcher.start_host(launch, session, task.workerinput)
         else:
-            if file not in self._cold:
-                server = self._servers.get(settings.environment, self._preloads[file])
-                if not server.settled:
-                    return
-                parent = None if server.error or server.hazard else server.child
-            job |= {"role": "host", "path": str(task.plan.path), "fork": settings.fork}
-            job |= {"arguments": self._plan.pytest_args, "warm": parent is not None}
-            job["temporary"] = str(self._processes.scratch / "tmp")
-        if parent:
-            task.child = self._processes.fork(parent, job)
-        else:
-            task.child = self._processes.spawn(job, settings.environment)
-        task.child.allow(loading_limit(settings.timeout, cold=parent is None))
+            return
         task.since, self._by_child[task.child] = time.monotonic(), task
-        if file not in self._opened and not self._stopped:
-            self._opened.add(file)
-            self._watcher.suite_opened(task.suite)
-
-    def _gpus_for(self, task: _Task) -> str | None:
-        """One GPU for each slot in turn. A test that runs alone gets them all."""
-        settings, count = task.plan.settings, self._run.header["environment"]["gpus"]
-        gpus = visible_gpus({**self._processes.environment, **settings.environment}, count)
-        if len(gpus) < 2:
-            return None
-        if task.launch.alone or settings.serial:
-            return ",".join(gpus)
-        return gpus[task.launch.slot % len(gpus)]
+        if not (session.shared or self._stopped):
+            self._recorder.open_file(session.name)
 
     def _dismiss(self, task: _Task) -> None:
         assert task.child is not None
         task.child.send({"role": "dismissed"})
         _begin_leaving(task, task.child)
 
+    def _hear_controller(self, child: Child, message: Message) -> None:
+        match message["type"]:
+            case "configured" if task := self._tasks.get(message["node"]):
+                task.workerinput = message["workerinput"]
+            case "stop":
+                self._stop_for_plugin(message["reason"])
+            case "over":
+                self._controller_is_over = True
+                self._recorder.notice(message["output"])
+                if message["coverage"]:
+                    self._run.record({"event": "coverage", **message["coverage"]})
+                if not (message["code"] or self._recorder.has_selected):
+                    self._run.record({"event": "empty-allowed"})
+                if "failure" in message and not self._stopped:
+                    self._recorder.file_ended(SESSION, message["failure"], relayed=True)
+                if not self._scheduler.finished:
+                    self._stop("the end of pytest's session")
+            case "exited" if not self._controller_is_over:
+                self._controller_is_over = True
+                limit = loading_limit(self._plan.timeout, cold=True)
+                if not self._stopped:
+                    death = describe_death(child, limit, "in the controller, outside any test")
+                    self._recorder.file_ended(SESSION, death, relayed=True)
+                if not self._scheduler.finished:
+                    self._stop("the end of pytest's session")
+
+    def _stop_for_plugin(self, reason: str) -> None:
+        self._recorder.notice(f"pytest was told to stop: {reason}")
+        self._stop(MAXFAIL if self._plan.maxfail == 1 else "a plugin")
+
     def _hear(self, task: _Task, child: Child, message: Message) -> None:
-        process, file = task.launch.process, task.suite.file
+        process = task.launch.process
         match message["type"]:
             case "start":
-                task.test, task.since = self._scheduler.started(process), time.monotonic()
+                test = task.test = self._scheduler.started(process)
+                task.since, task.first_test = time.monotonic(), task.first_test or test
                 if not self._stopped:
-                    child.allow(task.plan.settings.timeout)
-                start = {
-                    "test": task.test,
-                    "worker": task.launch.slot,
-                    "time": round(time.time(), 3),
-                }
-                self._run.record({"event": "start", "suite": file, **start})
+                    child.allow(self._timeout_for(task))
+                self._recorder.started(test, task.launch, message, first=task.first_test == test)
             case "end":
-                self._end_attempt(task, child, message)
+                self._end_attempt(task, message)
             case "want":
-                child.send({"tests": self._scheduler.want(process, message["returned"])})
+                self._offer_tests(task, child, message["returned"], patient=message["patient"])
+            case "collecting":
+                self._begin_collecting(task, child, message["path"])
             case "collected":
                 self._collected(task, child, message)
             case "finishing" if not self._stopped:
                 _begin_leaving(task, child)
             case "warning":
-                self._warn(task.suite, message["message"])
-            case "file-failed" if not self._stopped:
-                self._record_for_file(task.suite, message)
+                self._recorder.warn(self._place_of(task), message["message"])
+            case "teardown-failed" if not self._stopped:
+                self._recorder.file_ended(self._place_of(task), message)
+            case "stop":
+                self._stop_for_plugin(message["reason"])
+            case "over" | "abandoned":
+                task.ending = message
             case "needs-cold-start":
-                self._cold.add(file)
+                self._launcher.preloads[task.session.name], task.starts_anew = (), True
             case "bye":
                 task.said_bye = True
             case "exited":
                 self._bury(task, child, message["had_leaks"])
 
-    def _collected(self, task: _Task, child: Child, message: Message) -> None:
-        suite, settings = task.suite, task.plan.settings
-        index = self._plan.shard[0]
-        todo: list[tuple[str, bool]] = []
-        if suite.file not in self._listed:
-            self._listed.add(suite.file)
-            found = {name: (serial, properties) for name, serial, properties in message["tests"]}
-            selected = task.plan.select(list(found))
-            names = self._shards.part(suite.file, selected, index)
-            listing = {
-                "tests": [(name, found[name][1]) for name in names],
-                "notes": message["notes"],
-                "digest": digest_of(selected),
-            }
-            self._run.record(
-                {"event": "listed", "suite": suite.file, "selected": len(selected), **listing}
-            )
-            if settings.split:
-                names = slow_tests_first(names, self._hints.suites.get(suite.file, {}))
-            todo = [(n, found[n][0] or settings.serial) for n in names if not suite.tests[n].done]
-        # Every shard reports a failure, since it may be the only one to meet it.
-        problem = message["problem"]
-        if problem and (problem["outcome"] in FAILURES or index == 1):
-            self._record_for_file(suite, problem)
-        hosts = self._scheduler.collected(task.launch.process, todo, forkable=message["forkable"])
-        task.doing = "outside any test"
-        child.allow(0 if hosts else loading_limit(settings.timeout))
-        child.send({"host": hosts})
+    def _timeout_for(self, task: _Task) -> float:
+        return self._timeouts.get(self._place_of(task), self._plan.timeout)
 
-    def _end_attempt(self, task: _Task, child: Child, message: Message) -> None:
-        name, failed = task.test, message["outcome"] in FAILURES
-        assert name is not None
+    def _place_of(self, task: _Task) -> str:
+        """The suite that answers for what the process does now."""
+        if task.test:
+            return task.test.partition("::")[0]
+        files = self._files_below(task) if task.collecting else task.session.suites
+        return files[0].file if len(files) == 1 else SESSION
+
+    def _files_below(self, task: _Task) -> list[SuitePlan]:
+        path = task.collecting
+        if suite := task.session.by_path.get(str(path)):
+            return [suite]
+        return [s for s in task.session.suites if path and s.path.is_relative_to(path)]
+
+    def _begin_collecting(self, task: _Task, child: Child, path: str | None) -> None:
+        task.collecting, task.since = Path(path) if path else None, time.monotonic()
+        task.doing = "while importing the file" if path else "while collecting the tests"
+        suite = task.session.by_path.get(path or "")
+        timeout = (suite or task.session).settings.timeout
+        child.allow(loading_limit(timeout, cold=not self._launcher.preloads[task.session.name]))
+
+    def _collected(self, task: _Task, child: Child, message: Message) -> None:
+        session, process = task.session, task.launch.process
+        todo: list[Listed] = []
+        if first := session.name not in self._listed:
+            self._listed[session.name] = task
+            lost = self._launcher.lost[session.name]
+            files = (s.file for s in session.suites if any(map(s.path.is_relative_to, lost)))
+            todo = self._recorder.list_session(session, message, files)
+            self._recorder.session_listed(session, message, todo, process)
+            if session.shared and len(todo) < _SMALL_SESSION:
+                self._head_start_ends = time.monotonic() + _HEAD_START_SECONDS
+        hosts = self._scheduler.collected(process, todo, forkable=message["forkable"])
+        task.collecting, task.doing = None, "outside any test"
+        child.allow(0 if hosts else loading_limit(session.settings.timeout))
+        aliases = self._recorder.aliases(message["cases"])
+        child.send({"host": hosts, "first": first, "aliases": aliases})
+
+    def _offer_tests(self, task: _Task, child: Child, returned: int, *, patient: bool) -> None:
+        name, tests = task.session.name, None
+        leader = self._listed[name]
+        is_early = name == SESSION and time.monotonic() < self._head_start_ends
+        leads = leader.launch.process in self._tasks and self._scheduler.is_worker(
+            leader.launch.process
+        )
+        if task is leader or task.first_test or not (is_early and leads):
+            tests = self._scheduler.want(task.launch.process, returned)
+        if tests is None and patient:
+            self._waiting.append(task)
+            child.allow(0)
+        else:
+            if patient and not self._stopped:
+                child.allow(loading_limit(task.session.settings.timeout))
+            child.send({"tests": tests})
+
+    def _serve_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for task in waiting:
+            if task.child and task.launch.process in self._tasks:
+                self._offer_tests(task, task.child, 0, patient=True)
+
+    def _end_attempt(self, task: _Task, message: Message) -> None:
+        test, failed = task.test, message["outcome"] in FAILURES
+        assert test is not None
         final = False
         if not message.pop("again", False):
             task.test, task.doing = None, "between tests"
@@ -246,61 +340,48 @@ class Coordinator:
             final = self._scheduler.ended(task.launch.process, wants_retry=retry)
         # After a stop, a failure may be the work of the signal.
         if not (failed and self._stopped):
-            self._record_attempt(task.suite, name, message, final)
+            self._recorder.attempt_ended(test, message, task.launch, final=final)
 
     def _bury(self, task: _Task, child: Child, had_leaks: bool) -> None:
-        del self._tasks[task.launch.process], self._by_child[child]
-        cleanly = task.said_bye and child.code == 0
-        charge = self._scheduler.died(task.launch.process, cleanly=cleanly)
-        if cleanly and had_leaks:
-            self._warn(task.suite, "leaked an orphaned process, which was ended")
-        if self._stopped or (cleanly and not charge):
-            return
-        seconds = time.monotonic() - task.since
-        where = "" if charge else f" {task.doing}"
-        if child.timed_out:
-            limit = task.plan.settings.timeout if charge else round(seconds)
-            outcome, message = "timeout", f"Timeout: no end after {limit:g} s{where}"
-        else:
-            outcome, message = (
-                "crashed",
-                f"Crash: the process {describe_exit(child.code or 0)}{where}",
-            )
-        attempt = {
-            "outcome": outcome,
-            "seconds": round(seconds, 6),
-            "message": f"{message}\n{child.traces.last_stacks()}".strip(),
-            "output": child.traces.last_output(),
-            "properties": child.traces.last_checkpoint(),
-        }
-        if charge:
-            self._record_attempt(task.suite, charge.test, attempt, charge.final)
-        else:
-            self._record_for_file(task.suite, attempt)
-
-    def _record_for_file(self, suite: Suite, attempt: Message) -> None:
-        """A file has one entry, however many of its processes meet the fault."""
-        is_news = attempt["outcome"] in FAILURES or WHOLE_FILE not in suite.tests
-        if is_news and not suite.has_failed_as_a_whole:
-            self._record_attempt(suite, WHOLE_FILE, {"seconds": 0, **attempt}, final=True)
-
-    def _record_attempt(self, suite: Suite, name: str, attempt: Message, final: bool) -> None:
-        attempt.pop("type", None)
-        self._run.record(
-            {"event": "attempt", "suite": suite.file, "test": name, "final": final, **attempt}
+        launch, ending, place = task.launch, task.ending or {}, self._place_of(task)
+        del self._tasks[launch.process], self._by_child[child]
+        exited = task.said_bye and child.code == 0
+        abandoned = ending.get("type") == "abandoned"
+        # The shared session is collected again, without the file that kills it.
+        costs_a_file = task.collecting and task.session.shared and not task.starts_anew
+        costs_a_file = bool(
+            costs_a_file and SESSION not in self._listed and self._files_below(task)
         )
-        if final:
-            test = suite.tests[name]
-            self._watcher.test_ended(suite, test)
-            self._failures += test.outcome in FAILURES
-            if 0 < self._plan.maxfail <= self._failures:
-                self._stop(MAXFAIL)
+        cleanly = (exited and not abandoned) or costs_a_file
+        charge = self._scheduler.died(launch.process, cleanly=cleanly)
+        if launch.host is None:
+            error = None if "workeroutput" in ending or exited else "Not properly terminated"
+            self._relay.post(
+                "down", node=launch.process, error=error, workeroutput=ending.get("workeroutput")
+            )
+        if exited and had_leaks:
+            self._recorder.warn(place, "leaked an orphaned process, which was ended")
+        if self._stopped:
+            return
+        if ending.get("refused") and not self._recorder.has_selected:
+            raise BadInput(complaint(ending["failure"]["details"]))
 
-    def _warn(self, suite: Suite, message: str) -> None:
-        if message not in suite.warnings:
-            self._run.record({"event": "warning", "suite": suite.file, "message": message})
+        seconds = time.monotonic() - task.since
+        if charge:
+            attempt = describe_death(child, self._timeout_for(task), "")
+            attempt["seconds"] = round(seconds, 6)
+            self._recorder.attempt_ended(charge.test, attempt, launch, final=charge.final)
+            return
+        fault = None if exited else describe_death(child, round(seconds), task.doing)
+        if abandoned or not launch.retry:  # a session for one test may well end badly
+            fault = ending.get("failure", fault)
+            self._end_outputs.setdefault("" if fault else ending.get("output", ""), launch.slot)
+        if costs_a_file and task.collecting:
+            self._launcher.lost[SESSION].add(task.collecting)
+        for file in [suite.file for suite in self._files_below(task)] or [place] if fault else ():
+            self._recorder.file_ended(file, dict(fault or {}))
 
 
 def _begin_leaving(task: _Task, child: Child) -> None:
     task.doing, task.since = "at interpreter exit", time.monotonic()
-    child.allow(loading_limit(task.plan.settings.timeout))
+    child.allow(loading_limit(task.session.settings.timeout))

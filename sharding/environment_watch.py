@@ -3,8 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Container, Iterator
 from types import FrameType
 from typing import Any
 
@@ -18,14 +17,14 @@ _PASSING_THROUGH = ("os", "collections.abc", "unittest.mock", __name__)
 
 
 @contextlib.contextmanager
-def watching_environment(test_file: Path, on_change: Callable[[], None]) -> Iterator[None]:
-    """Call `on_change` if the file changes any variable, or other code one that torch reads."""
+def watching_environment(files: Container[str], on_change: Callable[[str], None]) -> Iterator[None]:
+    """Call `on_change` with the name, if a test file changes any variable, or other code one that torch reads."""
 
     def watched(original: Callable[..., None]) -> Callable[..., None]:
         def change(key: Any, *value: Any) -> None:
             name, new = os.fsdecode(key), os.fsdecode(value[0]) if value else None
-            if os.environ.get(name) != new and _matters(name, test_file, sys._getframe()):
-                on_change()
+            if os.environ.get(name) != new and _matters(name, files, sys._getframe()):
+                on_change(name)
             original(key, *value)
 
         return change
@@ -38,9 +37,9 @@ def watching_environment(test_file: Path, on_change: Callable[[], None]) -> Iter
         os.putenv, os.unsetenv = originals
 
 
-def _matters(name: str, test_file: Path, frame: FrameType) -> bool:
+def _matters(name: str, files: Container[str], frame: FrameType) -> bool:
     while frame.f_back and frame.f_globals.get("__name__") in _PASSING_THROUGH:
         frame = frame.f_back
     if frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", "numpy"):
         return False
-    return frame.f_globals.get("__file__") == str(test_file) or name.startswith(_LIBRARY_PREFIXES)
+    return frame.f_globals.get("__file__") in files or name.startswith(_LIBRARY_PREFIXES)

@@ -1,13 +1,16 @@
 """Serving forks: what the warm server does for files, and a collected file for its workers."""
 
+import contextlib
+import fcntl
 import gc
 import os
-import random
 import select
 import signal
 import socket
+import stat
 import sys
 import warnings
+from pathlib import Path
 
 import psutil
 
@@ -35,6 +38,18 @@ def fork_hazard() -> str | None:
     return None
 
 
+def shareable_descriptors() -> set[int]:
+    """Open files, sockets and pipes, whose position or content forks would have in common."""
+    found = set()
+    for entry in Path("/proc/self/fd").glob("*"):
+        with contextlib.suppress(OSError):  # the listing's own is closed by now
+            descriptor = int(entry.name)
+            appends = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND
+            if not (appends or stat.S_ISCHR(os.fstat(descriptor).st_mode)):
+                found.add(descriptor)
+    return found
+
+
 def _fork_and_wait() -> None:
     with warnings.catch_warnings(action="ignore"):  # of the very threads that we are counting
         child = os.fork()
@@ -49,7 +64,6 @@ def serve_forks(link: Link) -> Link | None:
     Returns in each child with that child's link, and in this process with None once dismissed.
     """
     gc.freeze()  # or each child's first collection would copy every page
-    random_state = random.getstate()
     channel, children = link.channel, dict[int, int]()
     woken, waker = socket.socketpair()
     waker.setblocking(False)
@@ -75,7 +89,6 @@ def serve_forks(link: Link) -> Link | None:
                 channel.send({"type": "forked", "process": job["process"], "pid": pid})
                 continue
             lifetime.begin_forked()
-            random.setstate(random_state)  # Python reseeds in a child; a file's seed must hold
             child = Link(Channel(connection), job)
             link.close()
             for descriptor in channel.descriptors:

@@ -1,159 +1,274 @@
-"""A host: the pytest session of one file. It collects, and then forks workers or is one."""
+"""A host: a pytest session that collects its files, and then is a worker or forks workers."""
 
 import contextlib
+import gc
 import os
-import warnings
-from collections.abc import Iterator
+import sys
+from collections.abc import Generator
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import pytest
 
-from opgrid.reports.text import clip
-from opgrid.sharding import lifetime
-from opgrid.sharding.attempts import LONGEST_MESSAGE, describe, plain_properties
-from opgrid.sharding.channel import Message
+from opgrid.sharding import coverage_data, lifetime, script
+from opgrid.sharding.attempts import Recording, describe
+from opgrid.sharding.channel import Message, pack, unpack
 from opgrid.sharding.environment_watch import watching_environment
-from opgrid.sharding.forking import fork_hazard, serve_forks
+from opgrid.sharding.forking import fork_hazard, serve_forks, shareable_descriptors
 from opgrid.sharding.link import Link
-from opgrid.sharding.pytest_internals import move_temporary_folder
-from opgrid.sharding.session import run_pytest
+from opgrid.sharding.listing import Listing, unheeded_loaders
+from opgrid.sharding.pytest_internals import module_collector, move_temporary_folder, refuse_input
+from opgrid.sharding.random_state import SeedWatch
+from opgrid.sharding.session import ChildSession, Ending, unknown_plugins
+from opgrid.sharding.terminal import Statistics
 from opgrid.sharding.worker import Worker
 
 # A plugin with one of these hooks expects to see a session through in the process that began it.
 _CLOSING_HOOKS = ("pytest_runtestloop", "pytest_sessionfinish", "pytest_unconfigure")
-_SAFE_TO_CUT_SHORT = ("_pytest", "opgrid", "pytest_rerunfailures", "_hypothesis_pytestplugin")
-_MOST_WARNINGS = 200
 
 
-class _Host:
+class _Host(ChildSession):
     def __init__(self, link: Link) -> None:
-        self.link = link
-        self.path = Path(link.job["path"])
+        super().__init__(link)
         self.while_collecting = contextlib.ExitStack()
-        self.collected = False
-        self.names: dict[str, object] = {}  # the test module's globals
-        self._problems: list[pytest.CollectReport] = []
-        self._warnings: set[str] = set()
-        self._temporary = Path(link.job["temporary"])
+        self.script: object = None  # the test module, if that is `__main__`
+        self._job = job = link.job  # a fork's link has another
+        self._only = job["only"] and Path(job["only"])
+        self._ignored = set(map(Path, job["ignored"]))
+        self._listing = Listing(job["files"], "no")
+        self._recording = Recording(link, everything=job["listening"])
+        self._modules: list[Any] = []
+        self._problems: dict[Path, list[pytest.CollectReport]] = {}
+        self._outputs: dict[Path, str] = {}
+        self._seeds, self._descriptors = SeedWatch(), shareable_descriptors()
+        self._workeroutput: dict[str, Any] | None = None  # if the controller knows of this session
+        self._selecting = self._collected = self._interrupted = False
+        self._answers_for_end = True
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_configure(self, config: pytest.Config) -> None:
-        config.args[:] = [str(self.path)]  # a path in `addopts` is a suite of its own
-        if config.option.basetemp:
-            self._temporary = config.invocation_params.dir / config.option.basetemp
+    def prepare(self, early_config: pytest.Config) -> None:
+        """A file with other settings than the controller's has other plugins, and stands alone."""
+        if str(early_config.inipath or "") == (self._job["inifile"] or ""):
+            self._workeroutput = {}
+            vars(early_config)["workerinput"] = unpack(self._job["workerinput"])
+            vars(early_config)["workeroutput"] = self._workeroutput
+            coverage_data.prepare(early_config, (1, 1), resuming=True)
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_cmdline_main")
+    def pytest_leave_to_controller(self, config: pytest.Config) -> None:
+        option = config.option
+        option.xmlpath, option.durations, option.reportchars = None, None, "N"
+        option.usepdb = option.cacheclear = False
+        option.loadgroup = self.typed.get("dist") == "loadgroup"
+        if self._workeroutput is not None:
+            option.max_warnings = sys.maxsize
+        if self.typed.get("capture") != "no":
+            refuse_input()
+        # The coordinator picks the tests, since it can say which name was meant.
+        paths = [each.partition("::")[0] for each in config.args]
+        config.args[:] = [self._job["argument"]] if self._only else dict.fromkeys(paths)
+        self._listing = Listing(self._job["files"], self.typed.get("dist", "no"))
+
+    @pytest.hookimpl(specname="pytest_sessionstart")
+    def pytest_join(self, session: pytest.Session) -> None:
+        plugins = session.config.pluginmanager
+        plugins.register(_XdistFixtures())  # last, so that they win
+        self.link.take_output()  # the controller has printed the same
+        plugins.register(self._recording)
+        if self._job["listening"]:
+            plugins.register(Statistics(session.config))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         """pytest would make a node for each other file of the folder, in each file's session."""
-        return None if self.path.is_relative_to(collection_path) else True
+        elsewhere = self._only and not self._only.is_relative_to(collection_path)
+        return bool(elsewhere or collection_path in self._ignored) or None
 
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makemodule(
+        self, module_path: Path, parent: pytest.Collector
+    ) -> pytest.Module | None:
+        if self.script and module_path == self._only:
+            return module_collector(self.script, module_path, parent)
+        return None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> pytest.CollectReport | None:
+        """pytest does not ask whether to ignore a file that is named on its command line."""
+        if collector.path in self._ignored and not isinstance(collector, pytest.Session):
+            return pytest.CollectReport(collector.nodeid, "skipped", ("", 0, "left out"), [])
+        return None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_make_collect_report")
+    def pytest_watch_collector(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        path = collector.path
+        if path in self._ignored:
+            return (yield)
+        if isinstance(collector, pytest.File):
+            self._listing.note_collector(collector)
+        if isinstance(collector, (pytest.File, pytest.Directory)):
+            self.link.take_output()
+            self.link.channel.send({"type": "collecting", "path": str(path)})
+        report = yield
         if not report.passed:
-            self._problems.append(report)
+            self._problems.setdefault(path, []).append(report)
+            self._outputs[path] = self._outputs.get(path, "") + self.link.take_output()
+            self._recording.add_report("collect", collector.config, report)
+        elif (
+            isinstance(collector, pytest.Module)
+            and type(collector).collect is pytest.Module.collect
+        ):
+            with contextlib.suppress(KeyError):  # not imported, as under --lf
+                self._modules.append(vars(collector)["_obj"])
+        return report
 
-    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
-        at = warning_message
-        text = clip(f"{at.filename}:{at.lineno}: {at.category.__name__}: {at.message}", 1000)
-        if text not in self._warnings and len(self._warnings) < _MOST_WARNINGS:
-            self._warnings.add(text)
-            self.link.channel.hold({"type": "warning", "message": text})
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self) -> Generator[None]:
+        self.link.channel.send({"type": "collecting", "path": None})
+        self._selecting = True
+        yield
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self.while_collecting.close()
-        config, items = session.config, dict(_named(session.items))
-        if module := getattr(next(iter(session.items), None), "module", None):
-            self.names = vars(module)
-        forced = self.link.job["fork"]
-        forkable = not (fork_hazard() or _has_closing_hooks(config)) if forced is None else forced
-        tests = [
-            (name, bool(item.get_closest_marker("serial")), plain_properties(item.user_properties))
-            for name, item in items.items()
-        ]
-        notes = {k: v for each in config.hook.pytest_opgrid_suite_notes() for k, v in each.items()}
-        self.report_collection(tests=tests, notes=notes, forkable=forkable)
-        del tests
-
-        answer = self.link.channel.receive()
-        if answer and answer["host"]:
-            if child := serve_forks(self.link):
-                # The file may have chosen its own GPUs.
-                chosen = os.environ.get("CUDA_VISIBLE_DEVICES") != self.link.job["gpus"]
-                self.link = child
-                _take_slot(child.job, gpus=not chosen)
-                try:
-                    inherited = dict(self.names)
-                    self._work(session, items)
-                    lifetime.leave(child, self.names, inherited)
-                except BaseException as error:  # the end of the session is the parent's
-                    child.dump_traceback(error)
-                    lifetime.exit_now(1)
-        elif answer:
-            self._work(session, items)
+        self._report_collection(session)
+        answer = self.link.channel.receive() or {"host": True}
+        items = self._listing.items
+        items |= {test: items[other] for test, other in answer.get("aliases", {}).items()}
+        if not answer["host"]:
+            self._answers_for_end = self._work(session) or answer["first"]
+        else:
+            self._answers_for_end = answer.get("first", False)
+            self._fork_workers(session)
+        self.tests_are_over()
+        self.link.channel.send({"type": "finishing"})
+        self.link.take_output()
+        if self._interrupted:
+            raise KeyboardInterrupt
         return True
 
-    def report_collection(self, problem: Message | None = None, **found: object) -> None:
-        self.collected = True
-        if self._problems:
-            problem = describe(self._problems)
-        output = self.link.take_output()
-        if problem:
-            problem["output"] = output
-        self.link.channel.send({"type": "collected", "problem": problem, **found})
+    def _report_collection(self, session: pytest.Session) -> None:
+        config, listing, forkable = session.config, self._listing, self._job["fork"]
+        if forkable is None:
+            opened = shareable_descriptors() - self._descriptors
+            forkable = not (opened or unknown_plugins(config, _CLOSING_HOOKS) or fork_hazard())
+        problems = {
+            file: describe(reports) | {"output": self._outputs[path]}
+            for path, reports in self._problems.items()
+            for file in listing.files_below(path)
+        }
+        notes = {k: v for each in config.hook.pytest_opgrid_suite_notes() for k, v in each.items()}
+        message = {"type": "collected", "forkable": forkable, "problems": problems, "notes": notes}
+        message["unheeded"] = [] if self.script else list(unheeded_loaders(self._modules))
+        message["reports"] = self._recording.take(failed=bool(problems))
+        self.link.channel.send(message | listing.describe(session.items))
+        self._collected = True
 
-    def _work(self, session: pytest.Session, items: dict[str, pytest.Item]) -> None:
-        self._temporary.mkdir(parents=True, exist_ok=True)
-        move_temporary_folder(
-            session.config, self._temporary / f"worker-{self.link.job['process']}"
-        )
-        Worker(self.link, session, items).run()
+    def _fork_workers(self, session: pytest.Session) -> None:
+        in_fork = self._seeds.prepare_forks()
+        if not (child := serve_forks(self.link)):
+            return
+        in_fork()
+        # The file may have chosen its own GPUs.
+        chosen = os.environ.get("CUDA_VISIBLE_DEVICES") != self._job["gpus"]
+        self.link = self._recording.link = child
+        _take_slot(child.job, gpus=not chosen)
+        getattr(session.config, "workerinput", {})["workerid"] = os.environ["PYTEST_XDIST_WORKER"]
+        try:
+            inherited = [dict(vars(module)) for module in self._modules]
+            self._work(session)
+            child.channel.send({"type": "finishing"})
+            if self._interrupted:
+                lifetime.die_of_interrupt()
+            lifetime.leave(child, list(map(vars, self._modules)), inherited)
+        except BaseException as error:  # the end of the session is the parent's
+            child.dump_traceback(error)
+            lifetime.exit_now(1)
+
+    def _work(self, session: pytest.Session) -> bool:
+        """Whether it was given any test."""
+        temporary = Path(self._job["temporary"])
+        temporary.mkdir(parents=True, exist_ok=True)
+        move_temporary_folder(session.config, temporary / f"worker-{self.link.job['process']}")
+        worker = Worker(self.link, session, self._listing.items, self._recording)
+        try:
+            worker.run()
+        except KeyboardInterrupt:
+            self._interrupted = True
+        return worker.has_worked
+
+    def conclude(self, ending: Ending) -> None:
+        """Tell the coordinator how the session ended."""
+        message: Message = {
+            "type": "over",
+            "output": ending.output if self._answers_for_end else "",
+        }
+        if self._workeroutput is not None:
+            ended = {"exitstatus": ending.code, "shouldfail": False, "shouldstop": False}
+            message["workeroutput"] = pack(self._workeroutput | ended)
+        if not self._collected:
+            refused = self._selecting and ending.code == pytest.ExitCode.USAGE_ERROR
+            message |= {"type": "abandoned", "failure": ending.as_failure(), "refused": refused}
+        elif self._answers_for_end and not self._interrupted and self.failed_at_its_end(ending):
+            message["failure"] = ending.as_failure()
+        self.link.channel.send(message)
+        if self._interrupted:
+            lifetime.die_of_interrupt()
+
+    def leave(self) -> NoReturn:
+        lifetime.leave(self.link, list(map(vars, self._modules)))
 
 
-def run_suite(link: Link) -> NoReturn:
-    host, job = _Host(link), link.job
+class _XdistFixtures:
+    """xdist's own would not do where it is turned off, or for a file that stands alone."""
+
+    @pytest.fixture(scope="session")
+    def worker_id(self) -> str:
+        """As under xdist: `gw0`, `gw1`, and never the same in two workers that run at once."""
+        return os.environ["PYTEST_XDIST_WORKER"]
+
+    @pytest.fixture(scope="session")
+    def testrun_uid(self) -> str:
+        """As under xdist: the same in all workers of a run."""
+        return os.environ["PYTEST_XDIST_TESTRUNUID"]
+
+
+def run_session(link: Link) -> NoReturn:
+    gc.enable()
+    job, host = link.job, _Host(link)
+    os.environ.update(job["environment"])
+    identity = unpack(job["workerinput"])
+    os.environ["PYTEST_XDIST_TESTRUNUID"] = identity["testrunuid"]
+    os.environ["PYTEST_XDIST_WORKER_COUNT"] = str(identity["workercount"])
     _take_slot(job, gpus=True)
 
-    def start_again_without_torch() -> None:
+    def start_again_without_torch(_variable: str) -> None:
         link.channel.hold({"type": "needs-cold-start"})
         link.channel.send({"type": "bye"})
         lifetime.exit_now(0)
 
+    def run_pytest() -> None:
+        host.conclude(host.run(job["arguments"]))
+
     host.while_collecting.enter_context(lifetime.collecting_garbage_seldom())
-    if job["warm"] and job["fork"] is None:
-        host.while_collecting.enter_context(
-            watching_environment(host.path, start_again_without_torch)
-        )
-    code = run_pytest(link, [job["path"], *job["arguments"]], host)
-    link.dump_stacks_on_crash()
-    if not host.collected or code in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
-        output = link.take_output().strip()
-        last_line = clip(output.rpartition("\n")[2], LONGEST_MESSAGE)
-        message = f"pytest exited with code {int(code)}: {last_line}"
-        problem = {"outcome": "failed", "message": message, "details": output}
-        if host.collected:
-            link.channel.hold({"type": "file-failed", **problem})
-        else:
-            host.report_collection(problem, tests=[], notes={}, forkable=False)
-    lifetime.leave(link, host.names, inherited={})
-
-
-def _named(items: list[pytest.Item]) -> Iterator[tuple[str, pytest.Item]]:
-    """Each item under the part of its id that follows the file, made unique if need be."""
-    seen: dict[str, int] = {}
-    for item in items:
-        name = item.nodeid.partition("::")[2] or item.name
-        seen[name] = seen.get(name, 0) + 1
-        yield name if seen[name] == 1 else f"{name}#{seen[name]}", item
-
-
-def _has_closing_hooks(config: pytest.Config) -> bool:
-    hooks = (getattr(config.hook, name) for name in _CLOSING_HOOKS)
-    modules = {each.function.__module__ for hook in hooks for each in hook.get_hookimpls()}
-    return any(module.partition(".")[0] not in _SAFE_TO_CUT_SHORT for module in modules)
+    if job["preloaded"] and job["fork"] is None:
+        watch = watching_environment(job["files"], start_again_without_torch)
+        host.while_collecting.enter_context(watch)
+    if job["script"] and script.is_script(Path(job["only"])):
+        host.script = sys.modules["__main__"]
+        if outcome := script.run_script(Path(job["only"]), run_pytest):
+            outcome["output"] = link.take_output()
+            link.channel.hold({"type": "abandoned", "failure": outcome, "refused": False})
+    else:
+        run_pytest()
+    host.leave()
 
 
 def _take_slot(job: Message, *, gpus: bool) -> None:
     os.environ["OPGRID_WORKER"] = str(job["slot"])
+    os.environ["PYTEST_XDIST_WORKER"] = f"gw{job['slot']}"
     if gpus and job["gpus"] is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = job["gpus"]

@@ -18,7 +18,8 @@ def _marked(mark: str) -> list[psutil.Process]:
     return [process for process in processes if mark in (process.info["environ"] or ())]
 
 
-def main(mark: str, scratch: str) -> None:
+def main() -> None:
+    mark, scratch = sys.argv[1:]
     # A batch system signals every process of a job, and this one has to outlast the others.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
@@ -30,7 +31,3 @@ def main(mark: str, scratch: str) -> None:
                 process.kill()
         time.sleep(0.01)
     shutil.rmtree(scratch, ignore_errors=True)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

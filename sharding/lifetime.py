@@ -9,6 +9,7 @@ import atexit
 import contextlib
 import ctypes
 import gc
+import itertools
 import os
 import signal
 import sys
@@ -16,7 +17,7 @@ import threading
 import time
 import types
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
 
 import psutil
@@ -29,9 +30,11 @@ _NOT_WORTH_A_PASS = 500_000
 _PR_SET_PDEATHSIG = 1
 _HELPERS_OF_PYTHON = ("multiprocessing.resource_tracker", "multiprocessing.forkserver")
 
+Globals = dict[str, object]
+
 exit_now = os._exit  # before `Link` wraps it
 _libc = ctypes.PyDLL(None)
-_forked = False
+_skips_finalization = False
 
 
 @contextlib.contextmanager
@@ -51,9 +54,17 @@ def die_with_parent() -> None:
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def begin_spawned() -> None:
+    """For a process that needs no more of an interpreter's exit than its handlers."""
+    global _skips_finalization
+    _skips_finalization = True
+    gc.freeze()
+    gc.enable()
+
+
 def begin_forked() -> None:
-    global _forked
-    _forked = True
+    global _skips_finalization
+    _skips_finalization = True
     os.setsid()
     die_with_parent()
     atexit._clear()
@@ -65,10 +76,10 @@ def begin_forked() -> None:
         _libc.on_exit(_libc._exit, None)
 
 
-def leave(link: Link, names: dict[str, object], inherited: Mapping[str, object]) -> NoReturn:
+def leave(link: Link, modules: Sequence[Globals], inherited: Sequence[Globals] = ()) -> NoReturn:
     """Run the exit handlers, end what the tests left running, and exit.
 
-    `names` are the test module's globals. Those that were `inherited` are the parent's to destroy.
+    `modules` are the test modules' globals. Those that were `inherited` are the parent's to destroy.
     """
     leaks = _stuck_threads()
     # multiprocessing's exit handler waits for its children, however long they run.
@@ -77,19 +88,27 @@ def leave(link: Link, names: dict[str, object], inherited: Mapping[str, object])
     atexit._run_exitfuncs()
     impatience.cancel()
     impatience.join()
-    _release_objects(names, inherited)
+    for names, theirs in itertools.zip_longest(modules, inherited, fillvalue=dict[str, object]()):
+        _release_objects(names, theirs)
+    gc.collect()
     leaks += _kill_children()
     for leak in leaks:
         link.channel.hold({"type": "warning", "message": f"leaked {leak}, which was ended"})
     link.channel.send({"type": "bye"})
-    if not (_forked or leaks):
+    if not (_skips_finalization or leaks):
         sys.exit(0)
     if hasattr(_libc, "on_exit") and not leaks:
         _libc.exit(0)
     exit_now(0)
 
 
-def _release_objects(names: dict[str, object], but: Mapping[str, object]) -> None:
+def die_of_interrupt() -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGINT)
+    exit_now(1)  # a test has blocked the signal
+
+
+def _release_objects(names: Globals, but: Mapping[str, object]) -> None:
     """Run the destructors of a module's objects, as the interpreter would at its exit."""
     for name in reversed(list(names)):
         is_code = (
@@ -99,7 +118,6 @@ def _release_objects(names: dict[str, object], but: Mapping[str, object]) -> Non
         )
         if not is_code and not (name in but and but[name] is names[name]):
             del names[name]
-    gc.collect()
 
 
 def _stuck_threads() -> list[str]:

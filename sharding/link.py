@@ -3,12 +3,13 @@
 import _thread
 import faulthandler
 import io
-import json
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from json import dumps  # by name, here and below, since tests patch these modules
+from os import dup2, ftruncate, lseek, pwrite
 from typing import Any
 
 from opgrid.sharding.channel import Channel, Message
@@ -28,7 +29,9 @@ class Link:
         self._output = os.open(traces.output, flags | os.O_APPEND, 0o600)
         self._stacks = os.open(traces.stacks, flags | os.O_APPEND, 0o600)
         self._checkpoint = os.open(traces.checkpoint, flags, 0o600)
-        self._has_checkpoint = False
+        self.last_checkpoint: Mapping[str, Any] = {}
+        self._errors = self._output
+        self._seen = {self._output: 0}  # of each file, how much `new_output` has given
         self._restore_streams()
         self.dump_stacks_on_crash()
 
@@ -76,20 +79,36 @@ class Link:
 
     def checkpoint(self, properties: Mapping[str, Any]) -> None:
         """Leave properties for the running test, in case it does not get to report them."""
-        os.pwrite(self._checkpoint, json.dumps(properties).encode() + b"\n", 0)
-        self._has_checkpoint = True
+        pwrite(self._checkpoint, dumps(properties).encode() + b"\n", 0)
+        self.last_checkpoint = properties
 
     def take_output(self) -> str:
         """What was written since the last call. Streams that a test closed are opened again."""
         self._restore_streams()
-        if self._has_checkpoint:
-            os.pwrite(self._checkpoint, b"\n", 0)
-            self._has_checkpoint = False
-        if not os.lseek(self._output, 0, os.SEEK_END):
-            return ""
-        text = head_and_tail(self._output)
-        os.ftruncate(self._output, 0)
+        if self.last_checkpoint:
+            self.checkpoint({})
+        text = ""
+        for descriptor in self._seen:
+            if lseek(descriptor, 0, os.SEEK_END):
+                text += head_and_tail(descriptor)
+                ftruncate(descriptor, 0)
+                self._seen[descriptor] = 0
         return text
+
+    def keep_streams_apart(self) -> None:
+        """For plugins, which expect that. It loses the order between the two."""
+        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
+        self._errors = os.open(Traces(self.job["traces"]).errors, flags, 0o600)
+        self._seen[self._errors] = 0
+        self._restore_streams()
+
+    def new_output(self) -> Iterator[tuple[str, str]]:
+        """Each stream's name and what it has gained. That stays in the file, in case of a crash."""
+        for name, descriptor in (("stdout", self._output), ("stderr", self._errors)):
+            start, end = self._seen[descriptor], lseek(descriptor, 0, os.SEEK_END)
+            if end > start:
+                self._seen[descriptor] = end
+                yield name, head_and_tail(descriptor, start)
 
     def close(self) -> None:
         self.channel.connection.close()
@@ -97,8 +116,8 @@ class Link:
             os.close(descriptor)
 
     def _restore_streams(self) -> None:
-        for descriptor, name in ((1, "stdout"), (2, "stderr")):
-            os.dup2(self._output, descriptor)
+        for file, descriptor, name in ((self._output, 1, "stdout"), (self._errors, 2, "stderr")):
+            dup2(file, descriptor)
             if not _is_open(_streams.get(name)):
                 raw = io.FileIO(descriptor, "w", closefd=False)
                 _streams[name] = io.TextIOWrapper(raw, "utf-8", "replace", write_through=True)

@@ -1,16 +1,18 @@
-"""Which modules the warm servers import for which files."""
+"""Which modules the warm servers import for which sessions."""
 
 import ast
-import contextlib
 import itertools
+import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 Imports = tuple[str, ...]
 # Each step is a server that is forked from the one before it and imports more.
 Preloads = tuple[Imports, ...]
+
+TORCH: Imports = ("torch",)
 
 # torch imports these at the first `assert_close`, meta op or `gradcheck`, in every process.
 # That takes as long as importing torch itself, so it is done once, if any file looks like it.
@@ -19,14 +21,43 @@ _USES_LAZY_PARTS = re.compile(
     rb"assert_close|gradcheck|[\"']meta[\"']|torch\.(compile|optim|testing)|opgrid"
 )
 
+_IMPORTS_TORCH = re.compile(rb"^(?:import (?:[\w.]+, *)*|from )(?:torch|opgrid)\b", re.MULTILINE)
+_LOOKS_FOR_TORCH = re.compile(rb"sys\.modules.{0,40}[\"']torch|[\"']torch[\"'].{0,40}sys\.modules")
+
 _LIBRARIES = ("torch", "numpy", "scipy", "opgrid")
 _MOST_SERVERS = 4
 _CODE = re.compile(r"(def|class|if|try|for|with)\b|@|[\w.]+ ?[=(\[]")
 
 
-def preloads(paths: Sequence[Path]) -> list[Preloads]:
-    lazy = _LAZY_PARTS_OF_TORCH if any(map(_uses_lazy_parts, paths)) else ()
-    return [tuple(filter(None, (lazy, shared))) for shared in _shared_imports(paths)]
+def for_files(paths: Sequence[Path], conftests: Sequence[Path], first: Imports) -> list[Preloads]:
+    """For files that are sessions of their own. `first` is torch, and what all of them import."""
+    lazy = _LAZY_PARTS_OF_TORCH if _any_has(_USES_LAZY_PARTS, paths) else ()
+    importers = [each.parent for each in conftests if _any_has(_IMPORTS_TORCH, [each])]
+    found = []
+    for path, shared in zip(paths, _shared_imports(paths), strict=True):
+        wanted = any(map(path.is_relative_to, importers)) or _any_has(_IMPORTS_TORCH, [path])
+        wanted = wanted and not _any_has(_LOOKS_FOR_TORCH, [path])
+        found.append(tuple(filter(None, (first, lazy, shared))) if wanted else ())
+    return found
+
+
+def for_session(paths: Sequence[Path], conftests: Sequence[Path]) -> Preloads:
+    """Only what every worker would import anyway, before any other statement has run."""
+    files = [*conftests, *paths]
+    if not _any_has(_IMPORTS_TORCH, files) or _any_has(_LOOKS_FOR_TORCH, files):
+        return ()
+    common = () if conftests else _leading_imports(paths[0])
+    for path in paths[1:]:
+        common = common and tuple(filter(_leading_imports(path).__contains__, common))
+    return (TORCH, common) if common else (TORCH,)
+
+
+def guess(targets: Iterable[Path]) -> Preloads:
+    """From a few files, so that torch can load while pytest is still looking for the rest."""
+    samples = (sorted(path.glob("*test*.py"))[:3] if path.is_dir() else [path] for path in targets)
+    return (
+        (TORCH,) if _any_has(_IMPORTS_TORCH, itertools.islice(itertools.chain(*samples), 6)) else ()
+    )
 
 
 def for_listing(steps: Preloads) -> Preloads:
@@ -34,10 +65,9 @@ def for_listing(steps: Preloads) -> Preloads:
     return tuple(step for step in steps if step != _LAZY_PARTS_OF_TORCH)
 
 
-def _uses_lazy_parts(path: Path) -> bool:
-    with contextlib.suppress(OSError):
-        return bool(_USES_LAZY_PARTS.search(path.read_bytes()))
-    return False
+def _any_has(pattern: re.Pattern[bytes], paths: Iterable[Path]) -> bool:
+    readable = (path for path in paths if path.suffix == ".py" and os.access(path, os.R_OK))
+    return any(pattern.search(path.read_bytes()) for path in readable if path.is_file())
 
 
 def _shared_imports(paths: Sequence[Path]) -> list[Imports]:

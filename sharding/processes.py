@@ -70,10 +70,10 @@ class Child:
 class Processes:
     """A context manager. No process of the run outlives it, or the coordinator."""
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    def __init__(self) -> None:
         self.id = uuid.uuid4().hex
         self.stop_signal: signal.Signals | None = None
-        self.environment = {**environment, f"OPGRID_RUN_{self.id}": "1"}
+        self.environment: dict[str, str] = {}  # of the children that are spawned from now on
         self._children: dict[int, Child] = {}
         self._numbers = itertools.count()
         self._last_look = time.monotonic()
@@ -97,6 +97,13 @@ class Processes:
         self.kill_all()
         self._janitor.communicate()
         signal.set_wakeup_fd(-1)
+        self._selector.close()
+        for each in (
+            self._woken,
+            self._waker,
+            *(c.channel.connection for c in self._children.values()),
+        ):
+            each.close()
 
     def _note_signal(self, number: int, _frame: object) -> None:
         self.stop_signal = self.stop_signal or signal.Signals(number)
@@ -108,7 +115,7 @@ class Processes:
                 "child",
                 str(theirs.fileno()),
                 pass_fds=[theirs.fileno()],
-                env={**self.environment, **environment},
+                env={**self.environment, **environment, f"OPGRID_RUN_{self.id}": "1"},
                 output=child.traces.output,
             )
         child.pid = child.popen.pid
@@ -145,7 +152,11 @@ class Processes:
 
         An exit is never inferred from a closed channel, which a leaked fork could keep open.
         """
-        for key, _ in self._selector.select(_TICK_SECONDS):
+        behind = [each.channel for each in self._children.values() if each.channel.backlog]
+        for channel in behind:
+            channel.flush()
+        waiting = any(channel.backlog for channel in behind)
+        for key, _ in self._selector.select(_TICK_SECONDS / (20 if waiting else 1)):
             if key.data is None:
                 self._woken.recv(4096)
             elif not key.data.channel.read():
@@ -213,14 +224,30 @@ def _python(
 ) -> subprocess.Popen[bytes]:
     """In a session of its own, out of reach of the terminal's signals.
 
-    As under the `pytest` command, the working folder is not on the module path.
+    As under the `pytest` command, the working folder is not on the module path. As in xdist's
+    workers, `__main__` is empty: programs under test look at it to learn their name.
     """
-    command = [sys.executable, "-P", "-m", f"opgrid.sharding.{module}", *arguments]
+    start = f"__import__('opgrid.sharding.{module}').sharding.{module}.main()"
+    command = [sys.executable, "-P", "-c", start, *arguments]
     options.setdefault("stdin", subprocess.DEVNULL)
     with output.open("ab") as file:
         return subprocess.Popen(
             command, stdout=file, stderr=file, start_new_session=True, **options
         )
+
+
+def describe_death(child: Child, seconds: float, where: str) -> Message:
+    """The attempt of a process that crashed, or that was killed after `seconds`."""
+    if child.timed_out:
+        outcome, message = "timeout", f"Timeout: no end after {seconds:g} s {where}"
+    else:
+        outcome, message = "crashed", f"Crash: the process {describe_exit(child.code or 0)} {where}"
+    return {
+        "outcome": outcome,
+        "message": f"{message.strip()}\n{child.traces.last_stacks()}".strip(),
+        "output": child.traces.last_output(),
+        "properties": child.traces.last_checkpoint(),
+    }
 
 
 def describe_exit(code: int) -> str:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 
+OUR_HASH_SEED = "OPGRID_SET_HASH_SEED"
+
 _BYTES_PER_WORKER = 1.5 * 2**30
 
 
@@ -34,8 +36,10 @@ def allowed_memory(root: Path = Path("/")) -> int:
     return min(limits)
 
 
-def default_jobs() -> int:
-    return max(1, min(allowed_cpus(), int(allowed_memory() / _BYTES_PER_WORKER)))
+def default_jobs(configured: Mapping[str, str]) -> int:
+    threads = {**configured, **os.environ}.get("OMP_NUM_THREADS", "")
+    (each,) = _numbers(threads.partition(",")[0])[:1] or [1]  # the others are for nested regions
+    return max(1, min(allowed_cpus() // each, int(allowed_memory() / _BYTES_PER_WORKER)))
 
 
 def worker_environment(jobs: int, configured: Mapping[str, str]) -> dict[str, str]:
@@ -47,6 +51,9 @@ def worker_environment(jobs: int, configured: Mapping[str, str]) -> dict[str, st
     if jobs > 1 and environment["OMP_NUM_THREADS"] == "1":
         # A test may ask for more threads, which would then spin on the other workers' CPUs.
         environment.setdefault("OMP_WAIT_POLICY", "passive")
+    if not environment.get("PYTHONHASHSEED"):
+        # Parameters that come from a set must have one order in every worker, shard and rerun.
+        environment |= {"PYTHONHASHSEED": "1", OUR_HASH_SEED: "1"}
     return environment
 
 

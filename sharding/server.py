@@ -1,27 +1,30 @@
-"""The warm server: imports torch once, and forks a process for each test file."""
+"""A warm server: imports pytest or torch once, and forks a process for each session."""
 
 import contextlib
 import importlib
+import importlib.util
 import os
 import platform
-import random
 import re
+import runpy
 import sys
 import warnings
 import zlib
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import pytest
 
-from opgrid.sharding import lifetime
+from opgrid.sharding import lifetime, random_state
 from opgrid.sharding.forking import fork_hazard, serve_forks
 from opgrid.sharding.link import Link
 
 
 def serve(link: Link) -> Link:
     """Returns only in a forked child, with that child's link."""
-    first = "torch" not in sys.modules
+    if "arguments" in link.job:
+        _load_pytest_plugins(link.job["arguments"])
     try:
         # Under pytest, the filters that a module adds as it is imported do not last either.
         with warnings.catch_warnings(), lifetime.collecting_garbage_seldom():
@@ -30,16 +33,14 @@ def serve(link: Link) -> Link:
     except Exception as error:
         link.channel.send({"type": "unusable", "error": f"{type(error).__name__}: {error}"})
         lifetime.exit_now(0)
-    if first:
-        _load_pytest_plugins(link.job["arguments"])
-    environment = _describe_environment() if first else {}
+    environment = _describe_environment()
     link.channel.send({"type": "ready", "environment": environment, "hazard": fork_hazard()})
 
     child = serve_forks(link)
     if child is None:
         lifetime.exit_now(0)
     if child.job["role"] != "server":
-        _reseed()
+        random_state.reseed()
     return child
 
 
@@ -52,16 +53,29 @@ def _load_pytest_plugins(arguments: list[str]) -> None:
         pytest.main(["-VV", "--noconftest", "--capture=no", "-c", os.devnull, *arguments])
 
 
-def _reseed() -> None:
-    """A new process does not share its random numbers with its siblings."""
-    random.seed()
-    sys.modules["torch"].default_generator.seed()
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
-
-
 def _describe_environment() -> dict[str, Any]:
-    torch = sys.modules["torch"]
+    return {
+        **_describe_torch(),
+        "threads": os.environ.get("OMP_NUM_THREADS"),
+        "python": platform.python_version(),
+        "pytest": pytest.__version__,
+        "platform": f"{sys.platform}-{platform.machine()}",
+        "host": platform.node(),
+    }
+
+
+def _describe_torch() -> dict[str, Any]:
+    """Without importing it. Only its version is known then."""
+    if (torch := sys.modules.get("torch")) is None:
+        spec, version = importlib.util.find_spec("torch"), {}
+        with contextlib.suppress(OSError):
+            if spec and spec.origin:
+                version = runpy.run_path(str(Path(spec.origin).with_name("version.py")))
+        unknown = dict.fromkeys(("torch_build", "blas", "cpu_capability", "gpus"))
+        return {
+            "torch": version.get("__version__"),
+            "torch_git": version.get("git_version"),
+        } | unknown
     build = torch.__config__.show()
     blas = re.search(r"BLAS_INFO=(\w+)", build)
     settings = build.partition("Build settings:")[2]  # the lines before it describe this CPU
@@ -72,9 +86,4 @@ def _describe_environment() -> dict[str, Any]:
         "blas": blas and blas[1],
         "cpu_capability": torch.backends.cpu.get_cpu_capability(),
         "gpus": torch.cuda.device_count(),
-        "threads": os.environ.get("OMP_NUM_THREADS"),
-        "python": platform.python_version(),
-        "pytest": pytest.__version__,
-        "platform": f"{sys.platform}-{platform.machine()}",
-        "host": platform.node(),
     }

@@ -1,4 +1,4 @@
-"""The warm servers of a run: one for each environment, and forks of it that import more."""
+"""The warm servers of a run: pytest for each environment, and forks of it that import more."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ class Server:
     error: str | None = None  # why it could not import its modules
     hazard: str | None = None  # why it must not fork
     environment: dict[str, Any] | None = None
+    preloads: Preloads = ()
 
     @property
     def settled(self) -> bool:
@@ -25,34 +26,40 @@ class Server:
 
 
 class Servers:
-    def __init__(
-        self, processes: Processes, pytest_args: Sequence[str] = (), imports: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, processes: Processes, pytest_args: Sequence[str] = ()) -> None:
         """A server parses `pytest_args`, so that a plugin can do slow work for all its forks."""
         self._processes = processes
-        self._job = {"role": "server", "imports": ["torch", *imports], "arguments": [*pytest_args]}
+        self._arguments = list(pytest_args)
         self._servers: dict[tuple[frozenset[tuple[str, str]], Preloads], Server] = {}
 
     def get(self, environment: Mapping[str, str], preloads: Preloads = ()) -> Server:
         """The server to fork from, or to wait for. If a step of `preloads` fails, the one before."""
-        parent = self.get(environment, preloads[:-1]) if preloads else None
-        if parent and (not parent.ready or parent.hazard):
+        server = self.attempt(environment, preloads)
+        if server.preloads and (server.error or server.hazard):
+            return self.get(environment, server.preloads[:-1])
+        return server
+
+    def attempt(self, environment: Mapping[str, str], preloads: Preloads) -> Server:
+        """The same, but the step that has failed, if one has."""
+        parent = self.attempt(environment, preloads[:-1]) if preloads else None
+        if parent and (not parent.ready or (parent.hazard and parent.preloads)):
             return parent
-        key = frozenset(environment.items()), preloads
+        key = frozenset({**self._processes.environment, **environment}.items()), preloads
         if key not in self._servers:
-            if parent:
-                child = self._processes.fork(
-                    parent.child, {"role": "server", "imports": preloads[-1]}
-                )
+            job = {"role": "server", "imports": preloads[-1] if preloads else []}
+            if parent and not parent.hazard:
+                child = self._processes.fork(parent.child, job)
             else:
-                child = self._processes.spawn(self._job, environment)
+                child = self._processes.spawn(job | {"arguments": self._arguments}, environment)
             child.allow(_WARM_UP_SECONDS)
-            self._servers[key] = Server(child)
-        server = self._servers[key]
-        return parent if parent and (server.error or server.hazard) else server
+            self._servers[key] = Server(child, preloads=preloads)
+        return self._servers[key]
 
     def hear(self, child: Child, message: Message) -> None:
-        key, server = next((k, s) for k, s in self._servers.items() if s.child is child)
+        """What any other child says, such as a controller that was given up, is passed over."""
+        key, server = next((x for x in self._servers.items() if x[1].child is child), (None, None))
+        if key is None or server is None:
+            return
         match message["type"]:
             case "ready":
                 server.ready, server.hazard = True, message["hazard"]

@@ -50,6 +50,17 @@ class Shards:
         places = self.places(file, names)
         return [name for name in names if places[name] == index - 1]
 
+    def part_in_units(
+        self, units: Mapping[tuple[str, str], str | None], index: int
+    ) -> set[tuple[str, str]]:
+        """The same for the files of a session together, where tests of one unit stay together."""
+        weights: Counter[str] = Counter()
+        names = {test: unit or "::".join(test) for test, unit in units.items()}
+        for (file, name), unit in names.items():
+            weights[unit] += self._known.get(file, {}).get(name, self._typical)
+        places = _longest_first(weights.items(), [0] * self._count, 0)
+        return {test for test, unit in names.items() if places[unit] == index - 1}
+
     def places(self, file: str, names: Sequence[str]) -> dict[str, int]:
         """The shard of each test, from 0. Their order does not matter: it may differ by process."""
         known, first = self._known.get(file, {}), self._positions[file]

@@ -1,86 +1,114 @@
-"""Before a run: does torch import, are the options right, and which files hold tests?"""
+"""Before a run: are the options right, which files hold tests, and does torch import?"""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from opgrid.errors import BadInput
+from opgrid.sharding.channel import Message
 from opgrid.sharding.plan import loading_limit
-from opgrid.sharding.processes import Child, Processes
-from opgrid.sharding.servers import Servers
+from opgrid.sharding.preloads import Preloads
+from opgrid.sharding.processes import Child, Processes, describe_death
+from opgrid.sharding.relay import Relay
+from opgrid.sharding.servers import Server, Servers
 
-_USAGE_ERROR = 4  # pytest's exit code
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Survey:
-    files: list[Path]
-    environment: dict[str, Any]
+    """What the controller found. It goes on, behind `relay`, until the run is over."""
+
+    relay: Relay
+    death: Message | None = None  # if it died instead; the rest is then unknown
+    alone: bool = False  # the options ask for something that pytest does without the runner
+    files: Sequence[str] = ()
+    paths: Sequence[str] = ()  # those of the arguments that pytest takes for paths
+    options: Mapping[str, Any] = field(default_factory=dict)  # pytest's, where they are scalars
+    flags: Sequence[str] = ()  # that pytest and its plugins have
+    rootdir: str = "."
+    inifile: str | None = None
+    conftests: Sequence[str] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)  # what conftests have set
+    read_by_torch: Sequence[str] = ()  # the names of those that torch must see as it loads
+    banner: Sequence[str] = ()  # what plugins printed as the session began
+    temporary: str | None = None  # `--basetemp`
+    seed: int | None = None  # pytest-randomly's
+    live_output: bool = False
+    own_scheduler: bool = False
+    coverage: bool = False
 
 
 class Interrupted(Exception):
     """A signal came before there was anything to report."""
 
 
-def survey(
-    processes: Processes,
-    servers: Servers,
-    paths: Sequence[Path],
-    pytest_args: Sequence[str],
-    timeout: float,
-) -> Survey:
-    """The files are found by a second process, while the server is importing torch."""
-    server = servers.get({})
-    job = {"role": "discovery", "arguments": [*map(str, paths), *pytest_args]}
-    scout = processes.spawn(job, {})
-    scout.allow(loading_limit(timeout, cold=True))
-    files: list[Path] | None = None
-    refusal, scouting = None, True
-    while scouting or not server.settled:
-        for child, message in processes.events():
-            if child is not scout:
-                servers.hear(child, message)
+class Surveyor:
+    """The controller looks for the files while the servers import `preloads`."""
+
+    def __init__(self, processes: Processes, servers: Servers, preloads: Preloads) -> None:
+        self._processes, self._servers, self._preloads = processes, servers, preloads
+
+    def survey(self, job: Message, timeout: float) -> Survey:
+        fatal: list[str] = []  # folders whose conftest kills the process that loads it
+        while True:
+            self._servers.attempt({}, self._preloads)
+            child = self._processes.spawn({"role": "controller", "fatal": fatal, **job}, {})
+            child.allow(limit := loading_limit(timeout, cold=True))
+            message = self._hear_from(child, limit)
+            child.allow(0)
+            match message.pop("type"):
+                case "found":
+                    listening = message.pop("listening", False)
+                    relay = Relay(
+                        child, listening=listening, failed_before=message.pop("failed_before", ())
+                    )
+                    return Survey(relay=relay, **message)
+                case "refused" if message["code"]:
+                    raise BadInput(message["error"] or complaint(message["output"]))
+                case "refused":  # a plugin has made pytest do something else
+                    return Survey(relay=Relay(child, listening=False, failed_before=()), alone=True)
+                case _ if folder := message.pop("properties").get("folder"):
+                    fatal.append(folder)
+                case _:
+                    return Survey(
+                        relay=Relay(child, listening=False, failed_before=()), death=message
+                    )
+
+    def _hear_from(self, controller: Child, limit: float) -> Message:
+        heard: list[Message] = []
+
+        def hear(child: Child, message: Message) -> None:
+            if child is not controller:
+                self._servers.hear(child, message)
             elif message["type"] == "exited":
-                scouting = False
-            elif message["code"] == _USAGE_ERROR and not message["unreadable"]:
-                refusal = _complaint(child)
-            elif message["code"] in (0, 1, 4, 5):
-                unreadable = [Path(folder) for folder in message["unreadable"]]
-                within = [p for p in paths if any(map(p.is_relative_to, unreadable))]
-                below = [f for f in unreadable if any(map(f.is_relative_to, paths))]
-                files = [*map(Path, message["files"]), *_by_name([*within, *below])]
-        if processes.stop_signal:
-            raise Interrupted(processes.stop_signal.name)
-    if server.environment is None:
-        raise BadInput(
-            f"cannot import torch ({server.error}); install the build that you want to test"
-        )
-    if refusal:
-        raise BadInput(refusal)
-    return Survey(sorted(set(_by_name(paths) if files is None else files)), server.environment)
+                heard.append(message | describe_death(child, limit, "while loading a conftest"))
+            else:
+                heard.append(message)
+
+        self._wait(lambda: bool(heard), hear)
+        return heard[0]
+
+    def warm_up(self, preloads: Preloads) -> Server:
+        """The server that has imported them, or the one that could not."""
+        self._preloads = preloads
+        self._wait(lambda: self._servers.attempt({}, preloads).settled, self._servers.hear)
+        return self._servers.attempt({}, preloads)
+
+    def _wait(self, is_over: Callable[[], bool], hear: Callable[[Child, Message], None]) -> None:
+        while not is_over():
+            self._servers.attempt({}, self._preloads)
+            for child, message in self._processes.events():
+                hear(child, message)
+            if self._processes.stop_signal:
+                raise Interrupted(self._processes.stop_signal.name)
 
 
-def _by_name(paths: Iterable[Path]) -> list[Path]:
-    """Where a conftest keeps pytest from looking. Each file then meets that fault, and reports it."""
-    files = []
-    for path in paths:
-        if not path.is_dir():
-            files.append(path)
-            continue
-        for file in (*path.rglob("test_*.py"), *path.rglob("*_test.py")):
-            if not any(
-                part.startswith(".") or part == "site-packages"
-                for part in file.relative_to(path).parts
-            ):
-                files.append(file)
-    return files
-
-
-def _complaint(scout: Child) -> str:
+def complaint(output: str) -> str:
     """pytest's usage error on one line."""
-    lines = [line.strip() for line in scout.traces.last_output().splitlines() if line.strip()]
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
     for marker in ("error: ", "ERROR: "):
         if found := [line.partition(marker)[2] for line in lines if marker in line]:
             return found[0]
-    return " ".join(dict.fromkeys([*lines[:1], *(x.removeprefix("E").strip() for x in lines[-1:])]))
+    last = [re.sub(r"^(E |INTERNALERROR>)\s*", "", line) for line in lines[-1:]]
+    first = [line for line in lines[:1] if not line.startswith("INTERNALERROR>")]
+    return " ".join(dict.fromkeys([*first, *last]))

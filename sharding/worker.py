@@ -1,10 +1,10 @@
-"""A worker: runs the tests of one collected file that the coordinator hands it."""
+"""A worker: runs the tests of a collected session that the coordinator hands it."""
 
+import contextlib
 import itertools
-import signal
 import traceback
 from collections import deque
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from os import getpid  # by name, here and below: tests patch `os` and `time`
 from time import monotonic
 from typing import Any
@@ -12,22 +12,30 @@ from typing import Any
 import pytest
 
 from opgrid.sharding import lifetime
-from opgrid.sharding.attempts import describe, plain_properties
+from opgrid.sharding.attempts import Recording, describe, plain_properties
 from opgrid.sharding.channel import Message
 from opgrid.sharding.link import Link
-from opgrid.sharding.pytest_internals import tear_down_for
+from opgrid.sharding.plan import DEFAULT_RERUNS
+from opgrid.sharding.pytest_internals import surround_teardown, take_over_teardown
+from opgrid.sharding.session import unknown_plugins
 
 # A batch that has taken this long is handed back, so that idle workers can share the rest.
 _BATCH_SECONDS = 0.2
+_INEXCUSABLE = {"excusable": False}
 
 
 class Worker:
     """A pytest plugin while it runs, to see each attempt begin and end."""
 
     def __init__(
-        self, link: Link, session: pytest.Session, items: Mapping[str, pytest.Item]
+        self,
+        link: Link,
+        session: pytest.Session,
+        items: Mapping[str, pytest.Item],
+        recording: Recording,
     ) -> None:
-        self._link, self._session, self._items = link, session, items
+        self.has_worked = False
+        self._link, self._session, self._items, self._recording = link, session, items, recording
         self._queue: deque[str] = deque()
         self._batch_ends = 0.0
         self._dismissed = False
@@ -36,36 +44,56 @@ class Worker:
         self._known_properties = 0
         self._reports: list[pytest.TestReport] = []
         self._began: float | None = None  # while an attempt is under way
-        self._failed = False
+        self._pid = link.pid  # of the process that set the test up
+        self._failed = self._wide_teardown_failed = False
+        self._reruns_configured = False  # in pytest's own settings
+        self._tear_down_for = take_over_teardown(session, self._tear_down_after_test)
 
     def run(self) -> None:
         config, link = self._session.config, self._link
-        config.option.reruns = link.job["reruns"]
-        if link.job["retry"] or not link.job["reruns"]:
-            config.option.force_reruns = 0  # overrules `flaky` marks too
+        self._set_reruns(config)
         config.pluginmanager.register(self)
+        if link.job["listening"]:
+            link.keep_streams_apart()
+            config.pluginmanager.register(_OutputSections(link))
         link.dump_stacks_on_any_end()
         link.take_output()
         try:
-            self._ask()
-            while self._queue:
+            while self._queue or self._ask(patient=True):
                 self._run_test(self._queue.popleft())
+                if reason := self._session.shouldfail or self._session.shouldstop:
+                    link.channel.send({"type": "stop", "reason": str(reason)})
+                    break
                 if self._failed:
-                    self._ask()  # the coordinator may want to stop
+                    self._ask(patient=True)  # the coordinator may want to stop
         except KeyboardInterrupt as interrupt:
             # Only the coordinator knows whether the run was interrupted or a test raised this.
             link.dump_traceback(interrupt)
-            self._tear_down()
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGINT)
+            self._tear_down_all()
+            raise
         link.channel.send({"type": "finishing"})
-        self._tear_down()
+        self._tear_down_all()
 
-    def _run_test(self, name: str) -> None:
-        item = self._current = self._items.get(name)
+    def _set_reruns(self, config: pytest.Config) -> None:
+        job, option = self._link.job, config.option
+        if config.pluginmanager.has_plugin("rerunfailures"):
+            theirs = option.force_reruns or option.reruns, config.getini("reruns")
+            self._reruns_configured = any(each not in (None, "") for each in theirs)
+            # A plugin that runs tests in its own way must not lose them to retries that nobody wanted.
+            is_free = not unknown_plugins(config, ["pytest_runtest_protocol"], wrappers=False)
+            if job["reruns"] is not None:
+                option.reruns = job["reruns"]
+            elif is_free and not self._reruns_configured:
+                option.reruns = DEFAULT_RERUNS
+            if job["retry"] or job["reruns"] == 0:
+                option.force_reruns = 0  # overrules `flaky` marks too
+
+    def _run_test(self, test: str) -> None:
+        item = self._current = self._items.get(test)
+        self.has_worked = True
         if item is None:
             message = "this process did not collect the test; do the ids differ between processes?"
-            self._end({"outcome": "failed", "message": message})
+            self._end({"outcome": "failed", "message": message, "absent": True})
             return
         self._known_properties = len(item.user_properties)
         self._begin()
@@ -75,6 +103,7 @@ class Worker:
             # From `pytest.exit` or a plugin's hook. What state that left is unknown, so we stop.
             details = "".join(traceback.format_exception(error))
             message = f"{type(error).__name__}: {error}"
+            self._reports.clear()
             self._end({"outcome": "failed", "message": message, "details": details})
             self._queue.clear()
             self._dismissed = True
@@ -83,50 +112,110 @@ class Worker:
             self._end(describe(self._reports) if self._reports else silence)
 
     def _likely_next(self, item: pytest.Item) -> pytest.Item | None:
-        """At the end of a batch this is a guess, which `pytest_runtest_teardown` corrects."""
+        """At the end of a batch this is a guess. Only plugins see it."""
         if self._queue:
             return self._items.get(self._queue[0])
-        if self._link.job["retry"]:
-            return None
-        return self._successors.get(item)
+        return None if self._link.job["retry"] else self._successors.get(item)
 
-    def _ask(self) -> None:
-        """Hand back what is left of the batch, and get the next."""
-        if self._dismissed:
+    def _ask(self, *, patient: bool) -> bool:
+        """Hand back what is left of the batch, and get the next. Returns whether there is one.
+
+        A patient worker waits while others may yet hand tests back.
+        """
+        if not self._dismissed:
+            self._link.channel.send(
+                {"type": "want", "returned": len(self._queue), "patient": patient}
+            )
+            answer = self._link.channel.receive() or {"tests": []}
+            self._queue = deque(answer["tests"] or ())
+            self._dismissed = answer["tests"] == []
+            self._batch_ends = monotonic() + _BATCH_SECONDS
+        return bool(self._queue)
+
+    def _tear_down_after_test(self, following: pytest.Item | pytest.Collector | None) -> None:
+        __tracebackhide__ = True
+        item = self._current
+        if getpid() != self._pid:
+            lifetime.exit_now(0)  # a test forked, and its child came back from it
+        if item is None or self._pid != self._link.pid:  # the latter under pytest-forked
+            self._tear_down_for(following)
             return
-        self._link.channel.send({"type": "want", "returned": len(self._queue)})
-        answer = self._link.channel.receive()
-        self._queue = deque(answer["tests"] if answer else ())
-        self._dismissed = not self._queue
-        self._batch_ends = monotonic() + _BATCH_SECONDS
-
-    def _tear_down(self) -> None:
         try:
-            tear_down_for(self._session, None)
-        except (Exception, pytest.fail.Exception) as error:
+            self._tear_down_for(item.parent)  # type: ignore[arg-type]
+        finally:
+            if not self._queue or monotonic() > self._batch_ends:
+                self._ask(patient=False)
+            if self._queue:
+                following = self._items.get(self._queue[0], self._session)
+            else:
+                following = None if self._dismissed else self._session
+            if following is None or following.parent is not item.parent:
+                with self._wide_teardown():
+                    self._tear_down_for(following)
+
+    @contextlib.contextmanager
+    def _wide_teardown(self) -> Iterator[None]:
+        """What earlier tests did may be to blame, so a retry of this one would prove nothing."""
+        __tracebackhide__ = True
+        before = self._link.last_checkpoint
+        self._link.checkpoint(_INEXCUSABLE)
+        try:
+            yield
+        except BaseException:
+            self._wide_teardown_failed = True
+            self._forbid_reruns()
+            raise
+        finally:
+            self._link.checkpoint(before)
+
+    def _tear_down_all(self) -> None:
+        self._current = None
+        try:
+            self._tear_down_for(None)
+        except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
             failure = {"message": f"{type(error).__name__} in a fixture's teardown: {error}"}
             failure["details"] = "".join(traceback.format_exception(error))
-            self._link.channel.send({"type": "file-failed", "outcome": "failed", **failure})
+            self._link.channel.send({"type": "teardown-failed", "outcome": "failed", **failure})
 
     def _begin(self) -> float:
-        self._link.channel.send({"type": "start"})
+        message: Message = {"type": "start"}
+        if self._current and (self._reruns_configured or "flaky" in self._current.keywords):
+            message["asked"] = self._asks_for_retries(self._current)
+        self._link.channel.send(message)
         self._began = monotonic()
         return self._began
+
+    def _asks_for_retries(self, item: pytest.Item) -> bool:
+        if mark := item.get_closest_marker("flaky"):
+            return bool(mark.kwargs.get("reruns", mark.args[0] if mark.args else 1))
+        return self._reruns_configured
+
+    def _forbid_reruns(self) -> None:
+        if self._current and self._session.config.pluginmanager.has_plugin("rerunfailures"):
+            self._current.add_marker(pytest.mark.flaky(reruns=0, condition=False), append=False)
 
     def _end(self, attempt: Message, *, again: bool = False) -> None:
         began = self._begin() if self._began is None else self._began
         attempt |= {"type": "end", "seconds": round(monotonic() - began, 6)}
         if output := self._link.take_output():
             attempt["output"] = output
-        item = self._current
-        if item and (added := item.user_properties[self._known_properties :]):
+        item, self._failed = self._current, attempt["outcome"] == "failed"
+        added = item.user_properties[self._known_properties :] if item else ()
+        if added or (self._wide_teardown_failed and self._failed):
             attempt["properties"] = plain_properties(added)
+            attempt["properties"] |= _INEXCUSABLE if self._wide_teardown_failed else {}
+        if self._failed or self._link.job["listening"]:
+            for report in self._reports:
+                self._recording.add_report("test", self._session.config, report)
+        reports = self._recording.take(failed=self._failed)
+        if reports and self._reports:
+            attempt["reports"] = reports
         if again:
             attempt["again"] = True
         else:
             self._current = None
         self._reports.clear()
-        self._began, self._failed = None, attempt["outcome"] == "failed"
+        self._began, self._wide_teardown_failed = None, False
         self._link.channel.hold(attempt)
 
     @pytest.hookimpl(tryfirst=True)
@@ -134,26 +223,20 @@ class Worker:
         if self._began is None:
             self._begin()
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> Generator[None, None, None]:
-        if getpid() != self._link.pid:
-            lifetime.exit_now(0)  # a test forked, and its child came back from it
-        try:
-            return (yield)
-        finally:
-            if not self._queue or monotonic() > self._batch_ends:
-                self._ask()
-                actual = self._items.get(self._queue[0]) if self._queue else None
-                if actual is not nextitem:
-                    tear_down_for(self._session, actual)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        self._pid = getpid()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: "pytest.FixtureDef[Any]") -> None:
+        if fixturedef.scope != "function":
+            surround_teardown(fixturedef, self._wide_teardown)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
-        if not (report.failed and isinstance(report, pytest.SubtestReport)):
-            return
-        if self._current and self._session.config.pluginmanager.has_plugin("rerunfailures"):
+        if report.failed and isinstance(report, pytest.SubtestReport):
             # pytest-rerunfailures would skip teardowns for a rerun that it then does not make.
-            self._current.add_marker(pytest.mark.flaky(reruns=0, condition=False), append=False)
+            self._forbid_reruns()
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self) -> None:
@@ -162,3 +245,18 @@ class Worker:
 
     def pytest_opgrid_checkpoint(self, properties: Mapping[str, Any]) -> None:
         self._link.checkpoint(properties)
+
+
+class _OutputSections:
+    """Gives reports the sections that pytest's capture would, for plugins that read them."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: "pytest.CallInfo[None]"
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        for stream, text in self._link.new_output():
+            item.add_report_section(call.when, stream, text)
+        return (yield)

@@ -1,0 +1,160 @@
+"""From the arguments of `run_tests`, and what pytest makes of them, to a plan."""
+
+import argparse
+import os
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from opgrid.cli import pytest_flags, run_options, targets
+from opgrid.cli.config import Config, suite_name
+from opgrid.cli.display import say
+from opgrid.errors import BadInput
+from opgrid.harness.flags import as_words
+from opgrid.sharding import preloads, resources
+from opgrid.sharding.launcher import Launcher, choose_preloads
+from opgrid.sharding.plan import Plan, SuitePlan, files_by_name, nameable
+from opgrid.sharding.processes import Processes
+from opgrid.sharding.servers import Servers
+from opgrid.sharding.survey import Survey, Surveyor
+
+_USED_BY_EVERY_SUITE = (*preloads.TORCH, "opgrid.opinfos.database", "scipy.special")
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd")
+
+# Names of tests by file. None stands for all the tests of a file.
+Wanted = Mapping[str, Collection[str] | None]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    found: Survey
+    paths: list[str]  # as typed
+    environment: dict[str, Any]  # for the reports
+    servers: Servers
+    launcher: Launcher
+
+
+class Planner:
+    def __init__(self, args: argparse.Namespace, config: Config, processes: Processes) -> None:
+        self._args, self._config, self._processes = args, config, processes
+        self._servers = Servers(processes, as_words(args, ["expectations"], "--opgrid-"))
+        self._jobs = args.jobs or config.jobs or resources.default_jobs(config.environment)
+        self._first = preloads.TORCH
+        processes.environment = resources.worker_environment(self._jobs, config.environment)
+
+    def prepare(self, wanted: Wanted | None, *, resuming: bool) -> Prepared:
+        args, options = self._args, run_options.pytest_arguments(self._args)
+        by_module = "--pyargs" in args.pytest_args
+        paths = args.paths if by_module else list(map(targets.for_pytest, args.paths))
+        values = (word.partition("::")[0] for word in args.pytest_args)
+        found = None
+        if paths or by_module or any(map(os.path.exists, values)):
+            found = self._survey([*paths, *options], resuming, unsure=not paths)
+        if found is None or not (paths or found.paths or found.alone or found.death):
+            self._announce()
+            paths, self._first = [nameable(targets.SHIPPED)], _USED_BY_EVERY_SUITE
+            found = self._survey([*paths, *options], resuming, unsure=False)
+
+        others = [path for path in found.paths if path not in paths]
+        typed = [*args.paths, *filter(options.__contains__, others)]
+        plan = self._plan(found, wanted, [*(args.paths or paths), *others])
+        plan = replace(
+            plan, arguments=[*paths, *options], options=pytest_flags.without_paths(options, others)
+        )
+        environment = resources.worker_environment(plan.jobs, self._config.environment)
+        inherited = {k: v for k, v in found.environment.items() if k in found.read_by_torch}
+        self._processes.environment = environment | inherited
+
+        steps = choose_preloads(plan, found, self._first)
+        described = {} if found.alone else self._describe_environment(steps.values())
+        gpus = described.get("gpus") or 0
+        launcher = Launcher(plan, found, self._processes, self._servers, steps, gpus)
+        return Prepared(plan, found, typed, described, self._servers, launcher)
+
+    def _announce(self) -> None:
+        args = self._args
+        what = " and ".join(args.ops_from or ()) or "the installed torch"
+        line = f"No PATH is given, so this checks {what} with the suites that ship with opgrid."
+        if targets.has_tests(Path.cwd()):
+            line += " For the tests in this folder: run_tests ."
+        if args.dry_run:  # its standard output is for programs
+            print(line, file=sys.stderr)
+        else:
+            say([line])
+
+    def _survey(self, arguments: list[str], resuming: bool, *, unsure: bool) -> Survey:
+        shipped = self._first != preloads.TORCH
+        named = (Path(each.partition("::")[0]) for each in self._args.paths)
+        early = (self._first,) if shipped else preloads.guess(named)
+        job = {"arguments": arguments, "unsure": unsure, "resuming": resuming}
+        job |= {"shard": self._args.shard, "jobs": self._jobs}
+        surveyor = Surveyor(self._processes, self._servers, early)
+        try:
+            return surveyor.survey(job, self._config.timeout)
+        except BadInput as error:
+            if shipped and "torch" in str(error):
+                self._describe_environment([early])
+            raise pytest_flags.with_suggestion(error, run_options.flags()) from None
+
+    def _describe_environment(self, preloaded: Collection[preloads.Preloads]) -> dict[str, Any]:
+        """torch is imported only if the tests do so, or if there are GPUs to share out."""
+        surveyor = Surveyor(self._processes, self._servers, ())
+        needed = any(preloaded) or any(map(os.path.exists, _GPU_DRIVERS))
+        server = surveyor.warm_up((self._first,) if needed else ())
+        if server.error and self._first == preloads.TORCH:
+            server = surveyor.warm_up(())  # each file that needs torch will say so
+        if server.environment is None:
+            remedy = "install the build that you want to test"
+            raise BadInput(f"cannot import torch ({server.error}); {remedy}")
+        return server.environment
+
+    def _plan(self, found: Survey, wanted: Wanted | None, named: Sequence[str]) -> Plan:
+        args, config = self._args, self._config
+        files = list(map(Path, found.files))
+        places = targets.found_targets(named, files)
+        if found.death:
+            files = files_by_name(place.path for place in places)
+        if any(place.path.is_relative_to(targets.SHIPPED) for place in places):
+            config = replace(config, isolation="file")  # they have a rootdir of their own
+        within = [file for file in files if any(file.is_relative_to(each.path) for each in places)]
+        suites = []
+        # pytest is given more than was named where a path has a bracket in it.
+        candidates = within if any("[" in str(each.path) for each in places) else files
+        for path in (
+            []
+            if found.alone
+            else targets.choose_files(candidates, places, args.include, args.exclude, config)
+        ):
+            file = targets.file_id(path, places)
+            if wanted is None or file in wanted:
+                suite = SuitePlan(
+                    file=file,
+                    path=path,
+                    settings=config.settings_for(suite_name(file)),
+                    selectors=targets.selectors_for(path, places),
+                    only=wanted[file] if wanted else None,
+                )
+                suites.append(suite)
+        chosen = {suite.path for suite in suites}
+        is_stepwise = any(found.options.get(f"stepwise{x}") for x in ("", "_skip", "_reset"))
+        stops_at_once = is_stepwise and not found.options.get("stepwise_skip")
+        return Plan(
+            suites=suites,
+            left_out=[file for file in files if file not in chosen],
+            isolation=config.isolation,
+            shard=args.shard,
+            jobs=1 if is_stepwise or found.own_scheduler else self._jobs_for(found),
+            timeout=config.timeout,
+            reruns=config.reruns if args.reruns is None else args.reruns,
+            maxfail=args.maxfail or found.options.get("maxfail") or int(stops_at_once),
+        )
+
+    def _jobs_for(self, found: Survey) -> int:
+        """pytest's own settings may have a number of workers."""
+        jobs, theirs = self._jobs, found.options.get("numprocesses")
+        if isinstance(theirs, int) and not (self._args.jobs or self._config.jobs):
+            jobs = max(theirs, 1)
+        return int(min(jobs, found.options.get("maxprocesses") or jobs))
