@@ -113,7 +113,7 @@ def _replay(past: Run, tests: Sequence[str]) -> bool:
     args.k, args.m, args.op, args.quick = (
         header["selection"].get(x) for x in ("-k", "-m", "--op", "--quick")
     )
-    args.jobs, args.reruns = header["jobs"], 0
+    args.jobs, args.reruns, args.known_failures = header["jobs"], 0, None
     config = configure(args)
     with Processes() as processes:
         try:

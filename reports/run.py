@@ -259,8 +259,10 @@ class Run:
         """A shell command that runs the test, or just its failing sample, and writes no reports."""
         program, *options = self.header["rerun"]
         target = f"{suite.path}::{test.name}" if test.name else suite.path
-        targets = self.header["paths"] if suite.file == SESSION else [target]
-        return shlex.join([program, *targets, *story.properties.get("rerun_args", ()), *options])
+        if suite.file == SESSION:
+            typed = (word for word in self.header["arguments"] if word != "--resume")
+            return shlex.join([program, "--no-reports", *typed])
+        return shlex.join([program, target, *story.properties.get("rerun_args", ()), *options])
 
     def commands_for(self, suite: Suite, test: Test) -> list[str]:
         """What to type to see a failure again."""

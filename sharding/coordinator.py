@@ -106,6 +106,7 @@ class Coordinator:
         self._run.journal.flush()
 
     def _loop(self) -> None:
+        is_routine = False
         while True:
             if self._changed:
                 self._act()
@@ -114,18 +115,22 @@ class Coordinator:
             self._watcher.tick()
             if self._scheduler.finished or self._is_out_of_time():
                 return
-            self._listen()
+            if is_routine:
+                self._processes.nap()
+            is_routine = self._listen()
 
     def _is_out_of_time(self) -> bool:
         """After `--maxfail` nothing presses, so workers may end their sessions in peace."""
         is_awaited = self._stopped == MAXFAIL and any(t.first_test for t in self._tasks.values())
         return time.monotonic() > self._give_up_at and not is_awaited
 
-    def _listen(self) -> None:
-        processes = self._processes
+    def _listen(self) -> bool:
+        """Returns whether tests began, and nothing else happened."""
+        processes, heard = self._processes, False
         for child, message in processes.events():
             if processes.stop_signal:
                 self._stop(processes.stop_signal.name)
+            heard |= message["type"] == "start"
             self._changed |= message["type"] not in ("start", "end", "collecting", "warning")
             if task := self._by_child.get(child):
                 self._hear(task, child, message)
@@ -137,6 +142,7 @@ class Coordinator:
                 self._stop(MAXFAIL)
         if processes.stop_signal:
             self._stop(processes.stop_signal.name)
+        return heard and not self._changed
 
     def _end_session(self) -> None:
         """The controller ends as pytest would, with the plugins' summaries and verdict."""
@@ -149,9 +155,6 @@ class Coordinator:
             if self._processes.stop_signal:
                 give_up_at = min(give_up_at, time.monotonic() + _STOP_SECONDS / 2)
             self._listen()
-        for text, slot in self._end_outputs.items():
-            if text and not any(text in notice for notice in self._run.notices):
-                self._recorder.notice(f"At the end of the worker gw{slot}:\n{text}")
 
     def _stop(self, reason: str) -> None:
         if self._stopped in (None, MAXFAIL) and reason != self._stopped:
@@ -211,13 +214,13 @@ class Coordinator:
                 self._stop_for_plugin(message["reason"])
             case "over":
                 self._controller_is_over = True
-                self._recorder.notice(message["output"])
                 if message["coverage"]:
                     self._run.record({"event": "coverage", **message["coverage"]})
                 if not (message["code"] or self._recorder.has_selected):
                     self._run.record({"event": "empty-allowed"})
                 if "failure" in message and not self._stopped:
                     self._recorder.file_ended(SESSION, message["failure"], relayed=True)
+                self._recorder.session_ended(message["output"], self._end_outputs)
                 if not self._scheduler.finished:
                     self._stop("the end of pytest's session")
             case "exited" if not self._controller_is_over:
@@ -374,6 +377,7 @@ class Coordinator:
             return
         fault = None if exited else describe_death(child, round(seconds), task.doing)
         if abandoned or not launch.retry:  # a session for one test may well end badly
+            place = task.session.name if "failure" in ending and not abandoned else place
             fault = ending.get("failure", fault)
             self._end_outputs.setdefault("" if fault else ending.get("output", ""), launch.slot)
         if costs_a_file and task.collecting:

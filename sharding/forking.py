@@ -75,7 +75,7 @@ def serve_forks(link: Link) -> Link | None:
                 readable, _, _ = select.select([channel.connection, woken], [], [])
                 if woken in readable:
                     woken.recv(4096)
-                    _report_exits(channel, children)
+                    _report_exits(link, children)
                 if channel.connection in readable and not channel.read():
                     return None
                 continue
@@ -101,9 +101,10 @@ def serve_forks(link: Link) -> Link | None:
         waker.close()
 
 
-def _report_exits(channel: Channel, children: dict[int, int]) -> None:
+def _report_exits(link: Link, children: dict[int, int]) -> None:
     for pid in list(children):
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
             code = os.waitstatus_to_exitcode(status)
-            channel.send({"type": "reaped", "process": children.pop(pid), "code": code})
+            link.channel.send({"type": "reaped", "process": children.pop(pid), "code": code})
+            link.ring()

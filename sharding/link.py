@@ -1,6 +1,7 @@
 """A child's side of its ties to the coordinator: the channel, its output and its stacks."""
 
 import _thread
+import contextlib
 import faulthandler
 import io
 import os
@@ -9,7 +10,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from json import dumps  # by name, here and below, since tests patch these modules
-from os import dup2, ftruncate, lseek, pwrite
+from os import dup2, ftruncate, kill, lseek, pwrite
 from typing import Any
 
 from opgrid.sharding.channel import Channel, Message
@@ -52,7 +53,7 @@ class Link:
 
     def dump_stacks_on_any_end(self) -> None:
         """Cover the ends that no signal handler sees. Nothing may be forked from us after this."""
-        exit_now, kill = os._exit, os.kill
+        exit_now = os._exit
 
         def _exit(status: int) -> None:
             self.dump_stacks()
@@ -76,6 +77,11 @@ class Link:
         mask = signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {STACK_SIGNAL})
         _thread.start_new_thread(forever.acquire, ())
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def ring(self) -> None:
+        """Wake the coordinator, which may be letting messages gather."""
+        with contextlib.suppress(OSError):
+            kill(self.job["coordinator"], signal.SIGCHLD)
 
     def checkpoint(self, properties: Mapping[str, Any]) -> None:
         """Leave properties for the running test, in case it does not get to report them."""

@@ -45,9 +45,12 @@ class SuitePlan:
             if names and not any(_selects(selector, name) for name in names):
                 raise unknown(f"test in {self.file}:", selector, names)
         if self.selectors:
-            chosen = (name for each in self.selectors for name in names if _selects(each, name))
-            names = list(dict.fromkeys(chosen))
+            names = [name for name in names if any(_selects(s, name) for s in self.selectors)]
         return names if self.only is None else [name for name in names if name in self.only]
+
+    def rank(self, name: str) -> int:
+        """As under pytest, tests run in the order in which they were named."""
+        return next((n for n, each in enumerate(self.selectors) if _selects(each, name)), 0)
 
 
 @dataclass(frozen=True)

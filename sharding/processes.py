@@ -24,6 +24,7 @@ from opgrid.sharding.traces import STACK_SIGNAL, Traces
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2)
 
 _TICK_SECONDS = 0.1
+_NAP_SECONDS = 0.02
 _STACK_SECONDS = 0.3  # between the request for stacks and the kill
 # A batch system signals a job's processes one by one. A child that died of such a signal is not
 # reported for this long, so that the coordinator can hear of its own first.
@@ -136,6 +137,7 @@ class Processes:
         traces = Traces(str(self.scratch / str(number)))
         child = self._children[number] = Child(number, Channel(ours), traces)
         job |= {"process": number, "traces": child.traces.stem, "run": self.id}
+        job["coordinator"] = os.getpid()
         self._selector.register(ours, selectors.EVENT_READ, child)
         return child, theirs
 
@@ -146,6 +148,13 @@ class Processes:
             if child.popen:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     child.popen.wait(1)
+
+    def nap(self) -> None:
+        """Let messages gather, since waking for each test costs a tenth of a small one's time.
+
+        A child that waits for an answer ends the nap with `Link.ring`.
+        """
+        select.select([self._woken], [], [], _NAP_SECONDS)
 
     def events(self) -> Iterator[tuple[Child, Message]]:
         """Wait briefly, then yield what children have said. A child's last message is "exited".

@@ -1,5 +1,6 @@
 """What the runner needs from pytest and its plugins and that has no public form."""
 
+import io
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -66,6 +67,9 @@ def keep_rerunfailures_local() -> None:
 
 def leave_only_plugins_summaries(reporter: pytest.TerminalReporter) -> None:
     """The coordinator prints the failures, the warnings and the counts."""
+    # A stream of its own, since a test may close `sys.stdout`.
+    raw = io.FileIO(1, "w", closefd=False)
+    reporter._tw._file = io.TextIOWrapper(raw, "utf-8", "replace", write_through=True)
     for name in ("summary_errors", "summary_failures", "summary_warnings", "summary_stats"):
         vars(reporter)[name] = lambda: None
     reporter.reportchars = reporter.reportchars.replace("f", "").replace("E", "")

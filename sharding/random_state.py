@@ -1,5 +1,6 @@
 """The global generators of Python, NumPy and torch, which a fork would otherwise inherit."""
 
+import pickle
 import random
 import sys
 from collections.abc import Callable
@@ -12,7 +13,7 @@ def _generators() -> dict[str, tuple[object, Callable[[], Any]]]:
         "random": (random.getstate(), random.seed)
     }
     if numpy := sys.modules.get("numpy.random"):
-        found["numpy"] = repr(numpy.get_state()), numpy.seed
+        found["numpy"] = pickle.dumps(numpy.get_state()), numpy.seed
     if generator := getattr(sys.modules.get("torch"), "default_generator", None):
         found["torch"] = generator.initial_seed(), generator.seed
     return found

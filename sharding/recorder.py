@@ -141,11 +141,18 @@ class Recorder:
     ) -> list[Listed]:
         if self._plan.replay is not None:
             return [Listed(test, unit="replay") for test in self._plan.replay if test in todo]
-        if session.shared and not any(suite.selectors for suite in session.suites):
-            return [
-                todo[row[0]] for row in found["tests"] if row[0] in todo
-            ]  # plugins may mix files
-        return list(todo.values())
+        tests = list(todo)
+        if session.shared:  # in pytest's order, in which plugins may have mixed the files
+            tests = [row[0] for row in found["tests"] if row[0] in todo]
+        if any(suite.selectors for suite in session.suites):
+            files = {file: n for n, file in enumerate(_by_file(dict.fromkeys(tests, "")))}
+
+            def place(test: str) -> tuple[int, int]:
+                file, _, name = test.partition("::")
+                return files[file], self._suites[file].rank(name) if file in self._suites else 0
+
+            tests.sort(key=place)
+        return [todo[test] for test in tests]
 
     def aliases(self, cases: Mapping[str, str]) -> dict[str, str]:
         """For a process in which a set had another order: its id for what each id stands for."""
@@ -266,6 +273,15 @@ class Recorder:
         suite = self._run.suite(SESSION if file in self._closed else file)
         if message not in suite.warnings and message not in self._run.suite(file).warnings:
             self._run.record({"event": "warning", "suite": suite.file, "message": message})
+
+    def session_ended(self, output: str, workers: Mapping[str, int]) -> None:
+        """Show what plugins printed at the end, once. `workers` has a slot for each text."""
+        failure = self._run.suites[SESSION].tests.get(WHOLE_FILE)
+        shown = self._run.story(failure.decisive if failure else None).details
+        self.notice("" if output in shown else output)
+        for text, slot in workers.items():
+            if text not in output and text not in shown:
+                self.notice(f"At the end of the worker gw{slot}:\n{text}")
 
     def notice(self, text: str) -> None:
         if text and text not in self._run.notices:

@@ -17,7 +17,9 @@ class _QuietReporter:
     """Stands in for the reporter, which plugins expect, without its hooks that show progress."""
 
     def __init__(self, reporter: pytest.TerminalReporter) -> None:
-        vars(self).update({name: getattr(reporter, name) for name in _PASSED_ON}, _reporter=reporter)
+        vars(self).update(
+            {name: getattr(reporter, name) for name in _PASSED_ON}, _reporter=reporter
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("pytest_"):

@@ -107,7 +107,7 @@ class Worker:
             self._end({"outcome": "failed", "message": message, "details": details})
             self._queue.clear()
             self._dismissed = True
-        if self._current is not None:  # a plugin ran it in its own way, and did not tell us
+        else:  # only now has pytest told of the test's warnings
             silence = {"outcome": "failed", "message": "pytest made no report on the test"}
             self._end(describe(self._reports) if self._reports else silence)
 
@@ -126,6 +126,7 @@ class Worker:
             self._link.channel.send(
                 {"type": "want", "returned": len(self._queue), "patient": patient}
             )
+            self._link.ring()
             answer = self._link.channel.receive() or {"tests": []}
             self._queue = deque(answer["tests"] or ())
             self._dismissed = answer["tests"] == []
@@ -240,8 +241,8 @@ class Worker:
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self) -> None:
-        again = any(report.outcome == "rerun" for report in self._reports)  # type: ignore[comparison-overlap]
-        self._end(describe(self._reports), again=again)
+        if any(report.outcome == "rerun" for report in self._reports):  # type: ignore[comparison-overlap]
+            self._end(describe(self._reports), again=True)
 
     def pytest_opgrid_checkpoint(self, properties: Mapping[str, Any]) -> None:
         self._link.checkpoint(properties)

@@ -36,7 +36,7 @@ def test_each_kind_of_change_is_found_whoever_wrote_the_reports(project):
     project.write("sub/test_it.py", SUITE)
     project.run_tests(".", "-j1", "--reports=old").reports(1, "old")
     new = {"NEW": "1", "OMP_NUM_THREADS": "3"}
-    done = project.run_tests(".", "-j1", "--reports=new", "--baseline=old", env=new)
+    done = project.run_tests(".", "-j1", "--reruns=2", "--reports=new", "--baseline=old", env=new)
     done.reports(1, "new")
     assert [line for line in done.out.splitlines() if line.startswith("Not in")] == [
         f"Not in the baseline: sub/test_it.py::{BROKEN}"

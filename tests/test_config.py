@@ -8,7 +8,7 @@ from opgrid.cli.config import load_config
 from opgrid.errors import BadInput
 from opgrid.sharding import resources
 from opgrid.sharding.plan import SuiteSettings
-from opgrid.sharding.preloads import preloads
+from opgrid.sharding.preloads import for_files, for_session
 
 
 def load(tmp_path, text, encoding="utf-8"):
@@ -26,7 +26,7 @@ def test_the_nearest_pyproject_is_read_as_windows_saves_it(tmp_path, monkeypatch
     assert config.expectations == (tmp_path / "known.toml",)
 
 
-def test_later_tables_outrank_earlier_ones_and_the_command_line(tmp_path):
+def test_later_tables_outrank_earlier_ones_and_the_defaults(tmp_path):
     text = """
         [tool.opgrid]
         timeout = 5
@@ -40,10 +40,10 @@ def test_later_tables_outrank_earlier_ones_and_the_command_line(tmp_path):
         environment.B = "c"
     """
     config = load(tmp_path, text)
-    assert config.settings_for("nn/test_a", 6) == SuiteSettings(
+    assert config.settings_for("nn/test_a") == SuiteSettings(
         serial=True, timeout=7, environment={"A": "1", "B": "c"}
     )
-    assert [config.settings_for("other", given).timeout for given in (None, 6, 0)] == [5, 6, 0]
+    assert config.settings_for("other").timeout == 5
     assert [config.excludes(name) for name in ("nn/test_a", "nn/test_b", "nnx")] == [
         False,
         True,
@@ -134,7 +134,15 @@ def test_the_least_limit_counts(tmp_path, monkeypatch, files, slurm, cpus, memor
 
 def test_little_memory_means_fewer_workers(monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "2048")
-    assert resources.default_jobs() == 1
+    assert resources.default_jobs({}) == 1
+
+
+@pytest.mark.parametrize(("threads", "jobs"), [("", 8), ("3", 2), ("4,2", 2), ("16", 1), ("x", 8)])
+def test_the_workers_leave_room_for_their_threads(monkeypatch, threads, jobs):
+    monkeypatch.setattr(resources, "allowed_cpus", lambda: 8)
+    monkeypatch.setattr(resources, "allowed_memory", lambda: 2**40)
+    monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    assert resources.default_jobs({}) == jobs
 
 
 def test_a_file_gets_only_the_shared_imports_that_it_begins_with(tmp_path):
@@ -147,5 +155,7 @@ def test_a_file_gets_only_the_shared_imports_that_it_begins_with(tmp_path):
     paths = [tmp_path / f"test_{n}.py" for n in range(len(texts))]
     for path, text in zip(paths, texts, strict=True):
         path.write_text(text)
-    shared = (("torch.fx", "torch.nn"),)
-    assert preloads(paths) == [shared, shared, (), ()]
+    torch, shared = ("torch",), ("torch.fx", "torch.nn")
+    assert for_files(paths, [], torch) == [(torch, shared), (torch, shared), (torch,), ()]
+    sessions = [for_session(some, []) for some in (paths[:2], paths, paths[3:])]
+    assert sessions == [(torch, shared[::-1]), (torch,), ()]

@@ -52,7 +52,9 @@ def test_totals_suites_and_names_are_read_right(project):
     project.write("test_import.py", "import no_such_module")
     project.write("distributed/test_excluded.py", "raise SystemExit")
     project.write("test_excluded.py", "raise SystemExit")
-    result = project.run_tests(*AS_EASYBUILD_CALLS_IT, "-x", "distributed", "test_excluded")
+    result = project.run_tests(
+        *AS_EASYBUILD_CALLS_IT, "--reruns=2", "-x", "distributed", "test_excluded"
+    )
     result.reports(1)
     log, suites = read(result)
 

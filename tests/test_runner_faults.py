@@ -19,8 +19,10 @@ def first_time(name):
 
 def note(line):
     with open("notes", "a") as file:
-        file.write(f"{line}\\n")
+        file.write(f"{line} {__name__}\\n")
 """
+
+either_isolation = pytest.mark.parametrize("isolation", ["session", "file"])
 
 
 def write_between_neighbours(project, name, code):
@@ -33,7 +35,8 @@ def assert_neighbours_passed(reports, files):
     assert neighbours == ["passed"] * 2 * len(files)
 
 
-def test_a_crash_is_charged_to_its_test_with_the_cause_and_the_stack(project):
+@either_isolation
+def test_a_crash_is_charged_to_its_test_with_the_cause_and_the_stack(project, isolation):
     deaths = {
         "segfault": ("ctypes.string_at(0)", "SIGSEGV"),
         "abort": ("os.abort()", "SIGABRT"),
@@ -52,7 +55,7 @@ def test_a_crash_is_charged_to_its_test_with_the_cause_and_the_stack(project):
         def test_teardown(explosive): pass
     """
     write_between_neighbours(project, "teardown", in_teardown)
-    reports = project.run_tests(".").reports(1)
+    reports = project.run_tests(".", "--isolation", isolation).reports(1)
 
     assert_neighbours_passed(reports, [*deaths, "teardown"])
     assert reports.counts == {"passed": 14, "crashed": 7}
@@ -66,10 +69,11 @@ def test_a_crash_is_charged_to_its_test_with_the_cause_and_the_stack(project):
     assert " in explosive" in reports["test_teardown"]["message"]
 
 
-def test_a_test_that_kills_the_process_it_was_forked_from_loses_no_other(project):
+@either_isolation
+def test_a_test_that_kills_the_process_it_was_forked_from_loses_no_other(project, isolation):
     code = "def test_parricide(): os.kill(os.getppid(), signal.SIGKILL); time.sleep(60)"
     write_between_neighbours(project, "a", code)
-    reports = project.run_tests(".", "-j", 1).reports(1)
+    reports = project.run_tests(".", "-j", 1, "--isolation", isolation).reports(1)
     assert reports["test_parricide"]["outcome"] == "crashed"
     assert_neighbours_passed(reports, ["a"])
 
@@ -89,7 +93,8 @@ def test_a_hang_is_a_timeout_with_its_stack(project):
         assert f" in {name}" in reports[name]["message"]
 
 
-def test_a_file_that_fails_outside_its_tests_gets_one_entry(project):
+@either_isolation
+def test_a_file_that_fails_outside_its_tests_gets_one_entry(project, isolation):
     at_import = {
         "crash": ("os.abort()", "crashed", "SIGABRT"),
         "hang": ("time.sleep(600)", "timeout", "while importing"),
@@ -107,15 +112,16 @@ def test_a_file_that_fails_outside_its_tests_gets_one_entry(project):
     }
     for name, code in {**{k: v[0] for k, v in at_import.items()}, **at_exit}.items():
         write_between_neighbours(project, name, code)
-    reports = project.run_tests(".", "--timeout", 5).reports(1)
+    reports = project.run_tests(".", "--timeout", 5, "--isolation", isolation).reports(1)
 
     assert_neighbours_passed(reports, at_exit)
-    assert len(reports.tests) == len(at_import) + 3 * len(at_exit)
+    blamed = [f"test_{name}.py" for name in at_exit] if isolation == "file" else ["pytest_session"]
+    assert len(reports.tests) == len(at_import) + 2 * len(at_exit) + len(blamed)
     for name, (_, outcome, cause) in at_import.items():
         assert reports[f"test_{name}.py"]["outcome"] == outcome
         assert cause in reports[f"test_{name}.py"]["message"]
-    for name in at_exit:
-        assert "SIGABRT (signal 6) at interpreter exit" in reports[f"test_{name}.py"]["message"]
+    for name in blamed:
+        assert "SIGABRT (signal 6) at interpreter exit" in reports[name]["message"]
 
 
 @pytest.mark.parametrize("fault", ["raise RuntimeError('bad conftest')", "import os; os.abort()"])
@@ -128,7 +134,8 @@ def test_a_broken_conftest_costs_only_the_files_below_it(project, fault):
     assert reports["test_b"]["outcome"] == "passed"
 
 
-def test_leaks_pass_and_are_ended_with_a_warning(project):
+@either_isolation
+def test_leaks_pass_and_are_ended_with_a_warning(project, isolation):
     leaks = {
         "fork": "os.fork() or time.sleep(600)",
         "spawn": "subprocess.Popen(['sleep', '600'])",
@@ -144,10 +151,12 @@ def test_leaks_pass_and_are_ended_with_a_warning(project):
     }
     for name, code in (leaks | unremarkable).items():
         write_between_neighbours(project, name, f"def test_{name}(): {code}")
-    reports = project.run_tests(".").reports(0)
+    reports = project.run_tests(".", "--isolation", isolation).reports(0)
     assert reports.counts == {"passed": 3 * len(leaks | unremarkable)}
     warned = {file for file, texts in reports.results["warnings"].items() if "leaked" in str(texts)}
-    assert warned == {f"test_{name}.py" for name in leaks}
+    assert warned == (
+        {f"test_{x}.py" for x in leaks} if isolation == "file" else {"pytest_session"}
+    )
 
 
 FLAKY = """
@@ -172,7 +181,7 @@ FLAKY = """
 
 def test_a_test_that_passes_in_the_end_is_flaky_and_keeps_every_attempt(project):
     write_between_neighbours(project, "a", FLAKY)
-    reports = project.run_tests(".").reports(0)
+    reports = project.run_tests(".", "--reruns", 2).reports(0)
     assert reports.counts == {"passed": 2, "flaky": 4}
     attempts = {"test_once": 2, "test_subtest": 2, "test_new_process": 4, "test_crashes_once": 2}
     for name, count in attempts.items():
@@ -192,7 +201,7 @@ def test_reruns_0_turns_every_retry_off(project):
 
 def test_fail_on_flaky(project):
     write_between_neighbours(project, "a", "def test_once(): assert not first_time('once')")
-    assert project.run_tests(".", "--fail-on-flaky").reports(1).counts["flaky"] == 1
+    assert project.run_tests(".", "--reruns=2", "--fail-on-flaky").reports(1).counts["flaky"] == 1
 
 
 def test_a_retry_that_skips_does_not_undo_the_failure(project):

@@ -96,7 +96,7 @@ def test_a_worker_that_ignores_signals_does_not_hold_up_the_end(project):
     """
     project.write("test_a.py", stubborn)
     project.write("test_b.py", "import time; time.sleep(600)")
-    process = project.start("run_tests", ".", "-j", 2)
+    process = project.start("run_tests", ".", "-j", 2, "--isolation=file")
     wait_until((project.path / "began").exists)
     process.terminate()
     reports = project.finish(process, seconds=10).reports(2)
@@ -110,7 +110,7 @@ def test_after_sigkill_and_a_torn_line_the_journal_still_serves(project):
     with (project.path / "test-reports/journal/events.jsonl").open("a") as journal:
         journal.write('{"event": "attempt", "suite": "test_a.py", "test": "test_waits", "outc')
     reports = project.run("opgrid", "report", "test-reports").reports(2)
-    assert reports.by_name() == {**CUT_SHORT, "test_b.py": "not_run"}
+    assert reports.by_name() == {**CUT_SHORT, "test_other": "not_run"}
     assert_resumes(project)
     assert project.run("opgrid", "report", "test-reports").reports(1).counts["passed"] == 4
 

@@ -65,12 +65,14 @@ def test_files_that_are_unsafe_to_fork_pass_as_under_pytest(project):
     noting(project, "below/conftest.py", "os.environ['ATEN_CPU_CAPABILITY'] = 'default'")
     check = "def test_it(): assert torch.backends.cpu.get_cpu_capability() == 'DEFAULT'"
     project.write("below/test_conftest.py", f"import torch\n{check}")
-    assert project.run_tests(".", "-j", 2, "--timeout", 60, "--reruns", 0).reports(0).counts == {
-        "passed": 16
-    }
+    done = project.run_tests(".", "-j", 2, "--timeout", 60, "--reruns", 0, "--isolation=file")
+    assert done.reports(0).counts == {"passed": 16}
+    # In one session the first file to import torch decides what torch sees.
+    done = project.run_tests("test_environment.py", "test_thread.py", "test_child.py", "-j", 2)
+    assert done.reports(0).counts == {"passed": 6}
 
 
-def test_what_one_file_does_never_reaches_another(project):
+def test_in_isolation_what_one_file_does_never_reaches_another(project):
     meddler = """
         import torch
         import torch.testing._internal.common_utils
@@ -88,7 +90,7 @@ def test_what_one_file_does_never_reaches_another(project):
         project.write(f"{folder}/test_same.py", meddler)
     for folder in ("b", "d"):
         project.write(f"{folder}/test_same.py", bystander.format(f"/{folder}/"))
-    reports = project.run_tests(".", "-j", 1).reports(0)
+    reports = project.run_tests(".", "-j", 1, "--isolation=file").reports(0)
     assert reports.outcomes == {f"{folder}/test_same.py::test_it": "passed" for folder in "abcd"}
 
 
@@ -120,9 +122,10 @@ def test_a_long_file_is_collected_once_and_fixtures_run_once_per_worker(project)
     project.write("test_b.py", "def test_once(): pass")
     project.write(
         "pytest.ini",
-        "[pytest]\naddopts = -n 3 -x -ra test_b.py --junitxml=stray.xml --strict-markers",
+        "[pytest]\naddopts = -n 3 -x -ra test_b.py --junitxml=all.xml --strict-markers",
     )
-    assert project.run_tests(".", "-j", 2, "--timeout", 30).reports(0).counts == {"passed": 41}
+    done = project.run_tests(".", "-j", 2, "--timeout", 30, "--isolation=file")
+    assert done.reports(0).counts == {"passed": 41}
 
     imported, *notes = (line.split(" ", 1) for line in project.lines("notes"))
     assert imported == ["imported"]
@@ -131,7 +134,7 @@ def test_a_long_file_is_collected_once_and_fixtures_run_once_per_worker(project)
     ]
     rest = ["module up", "class up", "class down", "module down", "session down"]
     assert sorted(by_worker) == [[f"session up gw{slot}", *rest] for slot in (0, 1)]
-    assert not (project.path / "stray.xml").exists()
+    assert (project.path / "all.xml").read_text().count("<testcase ") == 41
 
 
 def test_a_plugin_with_closing_hooks_sees_each_session_through(project):
@@ -139,7 +142,9 @@ def test_a_plugin_with_closing_hooks_sees_each_session_through(project):
         seen = []
         def pytest_addoption(parser): parser.addoption("--colour")
         def pytest_runtest_logreport(report): seen.extend([report.nodeid] * (report.when == "call"))
-        def pytest_sessionfinish(): [note(name) for name in seen]
+        def pytest_sessionfinish(session):
+            for name in seen:
+                note(f"{hasattr(session.config, 'workerinput')} {name}")
     """
     noting(project, "conftest.py", conftest)
     suite = """
@@ -147,8 +152,9 @@ def test_a_plugin_with_closing_hooks_sees_each_session_through(project):
         def test_it(n, request): assert request.config.option.colour == "red"
     """
     noting(project, "test_a.py", suite)
-    reports = project.run_tests(".", "-j", 2, "--", "--colour=red").reports(0)
-    assert sorted(project.lines("notes")) == sorted(reports.tests)
+    reports = project.run_tests(".", "-j", 2, "--isolation=file", "--", "--colour=red").reports(0)
+    in_workers_and_controller = [f"{x} {test}" for test in reports.tests for x in (True, False)]
+    assert sorted(project.lines("notes")) == sorted(in_workers_and_controller)
     assert len(reports.tests) == 8
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from opgrid.sharding.scheduler import Close, Dismiss, Launch, Scheduler
+from opgrid.sharding.scheduler import Close, Dismiss, Job, Launch, Listed, Scheduler
 
 
 @dataclass
@@ -31,9 +31,15 @@ class Simulation:
             }
             for suite in self.split
         }
-        self.scheduler = Scheduler(
-            self.split.items(), jobs=self.jobs, retry=self.retry, eager=rng.random() < 0.3
-        )
+        self.shared = {suite: rng.choice([0, 0, 5]) for suite, split in self.split.items() if split}
+        self.units = {
+            name: f"{suite} {rng.randrange(5)}"
+            for suite in filter(self.shared.get, self.split)
+            for name in self.tests[suite]
+            if rng.random() < 0.3
+        }
+        jobs = [Job(suite, split, self.shared.get(suite, 0)) for suite, split in self.split.items()]
+        self.scheduler = Scheduler(jobs, jobs=self.jobs, retry=self.retry, eager=rng.random() < 0.3)
         self.processes = {}
         self.starts, self.finals, self.closed, self.collections = [], Counter(), [], Counter()
         self.blamed = set()
@@ -58,6 +64,8 @@ class Simulation:
         match action:
             case Launch(process, _, host, slot):
                 assert host is None or self.processes[host].state == "hosting"
+                if host is not None and self.shared.get(action.session):
+                    assert self.processes[host].launch.slot == slot
                 taken = [
                     p.launch.slot
                     for p in self.processes.values()
@@ -74,12 +82,11 @@ class Simulation:
                 self.closed.append(suite)
 
     def step(self, process):
-        number, suite, rng = process.launch.process, process.launch.suite, self.random
+        number, suite, rng = process.launch.process, process.launch.session, self.random
         if process.state == "collecting":
             self.collections[suite] += 1
-            hosts = self.scheduler.collected(
-                number, self.tests[suite].items(), forkable=self.forkable[suite]
-            )
+            tests = [Listed(*each, self.units.get(each[0])) for each in self.tests[suite].items()]
+            hosts = self.scheduler.collected(number, tests, forkable=self.forkable[suite])
             process.state = "hosting" if hosts else "asking"
         elif process.state == "leaving":
             del self.processes[number]
@@ -98,7 +105,7 @@ class Simulation:
             if not process.queue:
                 self.ask(process)
             if not process.queue:
-                process.state = "leaving"
+                process.state = "leaving" if process.dismissed else "asking"
                 return
             process.state, process.running = "running", process.queue.popleft()
             assert self.scheduler.started(number) == process.running
@@ -109,8 +116,8 @@ class Simulation:
 
     def ask(self, process):
         if not process.dismissed:
-            process.queue = deque(self.scheduler.want(process.launch.process, len(process.queue)))
-            process.dismissed = not process.queue
+            batch = self.scheduler.want(process.launch.process, len(process.queue))
+            process.queue, process.dismissed = deque(batch or ()), batch == []
 
     def die(self, process):
         number = process.launch.process
@@ -120,7 +127,7 @@ class Simulation:
         if charge:
             self.finals[charge.test] += charge.final
         else:
-            self.blamed.add(process.launch.suite)
+            self.blamed.add(process.launch.session)
         for child in [p for p in self.processes.values() if p.launch.host == number]:
             self.die(child)
 
@@ -156,22 +163,39 @@ def test_an_undisturbed_run_keeps_whole_suites_whole_and_collects_once(seed):
         if not run.split[suite]:
             assert [name for name, _ in starts] == list(tests)
             assert len({process for _, process in starts}) <= 1
-        if run.forkable[suite] and not any(tests.values()):
+        if run.shared.get(suite):
+            assert run.collections[suite] <= run.jobs + any(tests.values())
+        elif run.forkable[suite] and not any(tests.values()):
             assert run.collections[suite] == 1
+    for unit in set(run.units.values()):
+        starts = [(name, process) for name, process in run.starts if run.units.get(name) == unit]
+        assert starts == sorted((name, starts[0][1]) for name, _ in starts)
 
 
 def test_a_long_file_is_spread_over_the_free_workers():
-    scheduler = Scheduler([("a", True)], jobs=3, retry=True)
+    scheduler = Scheduler([Job("a")], jobs=3, retry=True)
     (host,) = scheduler.next_actions()
-    scheduler.collected(host.process, [(str(n), False) for n in range(3)], forkable=True)
+    scheduler.collected(host.process, [Listed(str(n)) for n in range(3)], forkable=True)
     workers = scheduler.next_actions()
     assert [scheduler.want(worker.process) for worker in workers] == [["0"], ["1"], ["2"]]
 
 
+def test_an_idle_worker_takes_the_later_files_of_a_busy_one():
+    scheduler = Scheduler([Job("shared", shared_files=3)], jobs=2, retry=True)
+    tests = [
+        Listed(f"{file}::{n}")
+        for file, count in {"a": 9, "b": 4, "c": 3}.items()
+        for n in range(count)
+    ]
+    workers = [launch.process for launch in scheduler.next_actions()]
+    assert not any(scheduler.collected(worker, tests, forkable=True) for worker in workers)
+    assert [scheduler.want(worker) for worker in workers] == [["a::0"], ["b::0"]]
+
+
 def test_a_suite_whose_workers_never_start_is_given_up():
-    scheduler = Scheduler([("a", True)], jobs=1, retry=True)
+    scheduler = Scheduler([Job("a")], jobs=1, retry=True)
     (host,) = scheduler.next_actions()
-    scheduler.collected(host.process, [("t", False)], forkable=True)
+    scheduler.collected(host.process, [Listed("t")], forkable=True)
     for _ in range(3):
         (worker,) = scheduler.next_actions()
         scheduler.died(worker.process, cleanly=False)
