@@ -115,11 +115,9 @@ def _replay(past: Run, tests: Sequence[str]) -> bool:
     )
     args.jobs, args.reruns, args.known_failures = header["jobs"], 0, None
     config = configure(args)
-    with Processes() as processes:
+    with Processes() as processes, contextlib.closing(Planner(args, config, processes)) as planner:
         try:
-            prepared = Planner(args, config, processes).prepare(
-                dict.fromkeys(header["suites"]), resuming=False
-            )
+            prepared = planner.prepare(dict.fromkeys(header["suites"]), resuming=False)
         except Interrupted:
             raise KeyboardInterrupt from None
         sessions = (s for s in prepared.plan.sessions if any(x.file == file for x in s.suites))

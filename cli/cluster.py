@@ -15,6 +15,7 @@ from opgrid.cli.config import Config
 from opgrid.cli.display import describe_counts, say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.cli.merge import merge
+from opgrid.errors import BadInput
 from opgrid.reports import durations
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.journal import Journal
@@ -36,7 +37,7 @@ def run_on_slurm(
     }
     settings = Settings(**{**config.slurm, **{k: v for k, v in flags.items() if v is not None}})
     # The tasks must see it, so it cannot be a temporary folder.
-    work = folder.journal.with_name("slurm").resolve()
+    work = folder.journal.parent.resolve() / "slurm"
     tasks = _tasks(args.slurm, arguments, work, balanced=bool(args.durations))
     array = Array(tasks, settings, work / "logs")
     folder.lock()
@@ -80,6 +81,8 @@ def _tasks(count: int, arguments: Sequence[str], work: Path, *, balanced: bool) 
 
 def _prepare(args: argparse.Namespace, tasks: Sequence[Task], work: Path) -> None:
     """The durations are copied, since the merge may replace the file and a resume needs the same."""
+    if work.exists() and any(work.iterdir()) and not any(work.glob("shard-*-of-*")):
+        raise BadInput(f"opgrid did not write {work}; choose another folder for the reports")
     if not args.resume:
         shutil.rmtree(work, ignore_errors=True)
     for task in tasks:

@@ -1,4 +1,4 @@
-"""List what changed between two runs. Exit 1 on new failures, and 2 if a file is damaged."""
+"""List what changed between two runs. Exit 1 on new failures, and 2 if either is not whole."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 from opgrid.cli.display import say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.reports import comparison, outcomes
-from opgrid.reports.outcomes import Result
+from opgrid.reports.comparison import Change
 from opgrid.reports.text import one_line
 
 _LONGEST_MESSAGE = 160
@@ -23,19 +23,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     old, new = outcomes.read(args.old), outcomes.read(args.new)
-    changes, damage = comparison.changes(old, new), [*old.damage, *new.damage]
+    changes = comparison.changes(old, new)
+    damage = [*old.damage, *old.unfinished, *new.damage, *new.unfinished]
     environment = comparison.environment_changes(old, new)
     if args.json:
         lists = {
-            kind.lower().replace(" ", "_"): [now.id or was.id for was, now in pairs]
-            for kind, pairs in changes.items()
+            kind.lower().replace(" ", "_"): list(dict.fromkeys(each.id for each in found))
+            for kind, found in changes.items()
         }
         print(json.dumps({**lists, "environment": environment, "damaged": damage}, indent=1))
     else:
         lines = ["The environment differs:"] * bool(environment)
         lines += [f"    {key}: {was} -> {now}" for key, (was, now) in environment.items()]
-        lines += [line for kind, pairs in changes.items() for line in _section(kind, pairs)]
-        counts = [f"{len(pairs):,} {kind.lower()}" for kind, pairs in changes.items() if pairs]
+        lines += [line for kind, found in changes.items() for line in _section(kind, found)]
+        counts = [f"{len(found):,} {kind.lower()}" for kind, found in changes.items() if found]
         total = f"{len(old.tests):,} tests before and {len(new.tests):,} now"
         say(map(one_line, [*lines, *damage, f"{total}: {', '.join(counts) or 'no change'}."]))
     if damage:
@@ -43,12 +44,14 @@ def run(args: argparse.Namespace) -> int:
     return ExitCode.FAILURES if changes[comparison.NEW_FAILURES] else ExitCode.OK
 
 
-def _section(kind: str, pairs: list[tuple[Result, Result]]) -> Iterator[str]:
-    if pairs and kind != "Still failing":
-        yield f"{kind} ({len(pairs):,}):"
-        for was, now in pairs:
-            change = f"{was.outcome} -> {now.outcome}"
-            if was.outcome == now.outcome:
+def _section(kind: str, changes: list[Change]) -> Iterator[str]:
+    if changes and kind != comparison.STILL_FAILING:
+        yield f"{kind} ({len(changes):,}):"
+        for each in changes:
+            was, now = each.old, each.new
+            change = each.why or f"{was.outcome} -> {now.outcome}"
+            if was.outcome == now.outcome and not each.why:
                 change = f"{was.seconds:.2f} s -> {now.seconds:.2f} s"
+            place = f" in {each.job}" * bool(each.job)
             reason = now.message.strip().partition("\n")[0][:_LONGEST_MESSAGE]
-            yield f"    {now.id or was.id} ({change}){': ' * bool(reason)}{reason}"
+            yield f"    {each.id}{place} ({change}){': ' * bool(reason)}{reason}"

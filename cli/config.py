@@ -47,7 +47,7 @@ class Config:
 
     def settings_for(self, suite: str) -> SuiteSettings:
         defaults = {"timeout": self.timeout, "isolation": self.isolation, "script": self.script}
-        table = defaults | self._table_for(suite)
+        table: dict[str, Any] = defaults | self._table_for(suite)
         return SuiteSettings(**{key: value for key, value in table.items() if key != "exclude"})
 
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from opgrid.cli import pytest_flags, run_options, targets
+from opgrid.cli import provenance, pytest_flags, run_options, targets
 from opgrid.cli.config import Config, suite_name
 from opgrid.cli.display import say
 from opgrid.errors import BadInput
 from opgrid.harness.flags import as_words
-from opgrid.sharding import preloads, resources
+from opgrid.reports.fingerprint import Fingerprint
+from opgrid.sharding import own_modules, preloads, resources
 from opgrid.sharding.launcher import Launcher, choose_preloads
 from opgrid.sharding.plan import Plan, SuitePlan, files_by_name, nameable
 from opgrid.sharding.processes import Processes
@@ -33,6 +34,8 @@ class Prepared:
     found: Survey
     paths: list[str]  # as typed
     environment: dict[str, Any]  # for the reports
+    fingerprint: Fingerprint
+    scope: dict[str, list[str]]
     servers: Servers
     launcher: Launcher
 
@@ -43,7 +46,13 @@ class Planner:
         self._servers = Servers(processes, as_words(args, ["expectations"], "--opgrid-"))
         self._jobs = args.jobs or config.jobs or resources.default_jobs(config.environment)
         self._first = preloads.TORCH
+        self._found: Survey | None = None
         processes.environment = resources.worker_environment(self._jobs, config.environment)
+
+    def close(self) -> None:
+        """A session that has begun must end, also if no test was run: conftests tidy up then."""
+        if self._found:
+            Surveyor(self._processes, self._servers, ()).dismiss(self._found.relay)
 
     def prepare(self, wanted: Wanted | None, *, resuming: bool) -> Prepared:
         args, options = self._args, run_options.pytest_arguments(self._args)
@@ -60,7 +69,14 @@ class Planner:
 
         others = [path for path in found.paths if path not in paths]
         typed = [*args.paths, *filter(options.__contains__, others)]
-        plan = self._plan(found, wanted, [*(args.paths or paths), *others])
+        places = targets.found_targets(
+            [*(args.paths or paths), *others], list(map(Path, found.files))
+        )
+        plan = self._plan(found, wanted, places)
+        fingerprint, root = provenance.take_fingerprint(args, self._config, plan, found)
+        temporary = [self._processes.scratch, *map(Path, filter(None, [found.temporary]))]
+        own_folders = own_modules.folders(root, [*provenance.own_folders(), *temporary])
+        plan = replace(plan, root=root, own_folders=own_folders)
         plan = replace(
             plan, arguments=[*paths, *options], options=pytest_flags.without_paths(options, others)
         )
@@ -72,7 +88,8 @@ class Planner:
         described = {} if found.alone else self._describe_environment(steps.values())
         gpus = described.get("gpus") or 0
         launcher = Launcher(plan, found, self._processes, self._servers, steps, gpus)
-        return Prepared(plan, found, typed, described, self._servers, launcher)
+        scope = provenance.scope(args, plan, places)
+        return Prepared(plan, found, typed, described, fingerprint, scope, self._servers, launcher)
 
     def _announce(self) -> None:
         args = self._args
@@ -91,9 +108,12 @@ class Planner:
         early = (self._first,) if shipped else preloads.guess(named)
         job = {"arguments": arguments, "unsure": unsure, "resuming": resuming}
         job |= {"shard": self._args.shard, "jobs": self._jobs}
+        # The suites that ship owe nothing to plugins that merely happen to be installed.
+        job["has_own_plugins"] = not shipped or bool(self._args.pytest_args)
         surveyor = Surveyor(self._processes, self._servers, early)
         try:
-            return surveyor.survey(job, self._config.timeout)
+            self._found = surveyor.survey(job, self._config.timeout)
+            return self._found
         except BadInput as error:
             if shipped and "torch" in str(error):
                 self._describe_environment([early])
@@ -111,10 +131,9 @@ class Planner:
             raise BadInput(f"cannot import torch ({server.error}); {remedy}")
         return server.environment
 
-    def _plan(self, found: Survey, wanted: Wanted | None, named: Sequence[str]) -> Plan:
+    def _plan(self, found: Survey, wanted: Wanted | None, places: Sequence[targets.Target]) -> Plan:
         args, config = self._args, self._config
         files = list(map(Path, found.files))
-        places = targets.found_targets(named, files)
         if found.death:
             files = files_by_name(place.path for place in places)
         if any(place.path.is_relative_to(targets.SHIPPED) for place in places):

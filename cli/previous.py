@@ -1,14 +1,17 @@
-"""Reading a previous run, and what `--resume` and `--last-failed` take from it."""
+"""Reading a previous run, and what `--resume`, `--last-failed` and `--baseline` take from it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from opgrid.cli.display import say
 from opgrid.errors import BadInput, unknown
-from opgrid.reports import outcomes
+from opgrid.reports import baseline
+from opgrid.reports.fingerprint import Fingerprint
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.journal import Event
-from opgrid.reports.run import BUILD_KEYS, FAILURES, Run, Suite, Test
+from opgrid.reports.run import BUILD_KEYS, FAILURES, SESSION, WHOLE_FILE, Run, Suite, Test
+from opgrid.reports.text import some
 
 
 def read_run(path: Path, *, lock: bool = False) -> Run:
@@ -36,47 +39,78 @@ def find_test(past: Run, typed: str) -> tuple[Suite, Test]:
 
 
 def failed_tests(previous: Run) -> dict[str, set[str] | None]:
-    """Names by file. None stands for all the tests of a file that failed as a whole."""
+    """Those that failed or did not run, by file. None stands for all the tests of a file."""
+    suites, unsettled = previous.suites, {*FAILURES, "not_run"}
+    if SESSION in suites and suites[SESSION].has_failed_as_a_whole:  # any test may be the cause
+        return dict.fromkeys(suites)
     failed: dict[str, set[str] | None] = {}
-    for suite in previous.suites.values():
-        if names := {test.name for test in suite.entries if test.outcome in FAILURES}:
-            failed[suite.file] = None if suite.has_failed_as_a_whole else names
+    for suite in suites.values():
+        if names := {test.name for test in suite.entries if test.outcome in unsettled}:
+            failed[suite.file] = None if WHOLE_FILE in names else names
     return failed
 
 
-def known_failures(baseline: Path) -> list[str]:
-    """The tests that fail in the baseline, by their keys."""
-    found = outcomes.read(baseline)
-    if found.damage:
-        raise BadInput(f"--baseline: {found.damage[0]}")
-    return [key for key, result in found.tests.items() if result.outcome in FAILURES]
-
-
-def check_resumable(previous: Run, header: Event) -> None:
-    """Results of another selection or build must not be passed off as this run's."""
-    if differences := list(_differences(previous.header, json.loads(json.dumps(header)))):
-        raise BadInput(
-            f"cannot resume from {previous.journal.path}: {'; '.join(differences)}. "
-            "Repeat that run's command, or leave out --resume to start afresh"
+def read_baseline(path: Path, folder: ReportsFolder) -> baseline.Stored:
+    """A run that replaced its own baseline, and was not green against it, passes that one on."""
+    named, own = path.resolve(), folder.path.resolve()
+    views = own / "results.json", own / "python-pytest"
+    is_replaced = own.is_relative_to(named) or any(map(named.is_relative_to, views))
+    last = folder.load() if is_replaced else None
+    stored = last.header["policy"].get("baseline") if last else None
+    if last and stored is not None and (not last.complete or baseline.new_failures(last)):
+        say(
+            [
+                f"The run in {folder.path} was not green against its baseline, so that one still holds."
+            ]
         )
+        return stored  # type: ignore[no-any-return]
+    return baseline.read(path)
 
 
-def _differences(old: Event, new: Event) -> Iterator[str]:
+def why_outdated(previous: Run, header: Event) -> str | None:
+    """Why its results are not those of the run that `header` begins, if they are not.
+
+    Another command is refused instead, since it is more likely a slip than a new beginning.
+    """
+    old, new = previous.header, json.loads(json.dumps(header))
+    changes = list(
+        _differences(
+            {key: (old["environment"][key], new["environment"][key]) for key in BUILD_KEYS}
+        )
+    )
     for word, files in {
         "no longer": old["suites"].keys() - new["suites"],
         "newly": new["suites"].keys() - old["suites"],
     }.items():
-        if files:
-            more = f" and {len(files) - 3} more" if len(files) > 3 else ""
-            yield f"the selection {word} has {', '.join(sorted(files)[:3])}{more}"
-    pairs = {key: (old["environment"][key], new["environment"][key]) for key in BUILD_KEYS}
-    pairs["the shard"] = old["shard"], new["shard"]
+        changes += [f"the selection {word} has {some(sorted(files))}"] if files else []
+    if slips := list(_differences(_command(old, new))):
+        raise BadInput(
+            f"cannot resume from {previous.journal.path}: {'; '.join([*changes, *slips])}. "
+            "Repeat that run's command, or leave out --resume to start afresh"
+        )
+    if previous.fingerprint is None:
+        return "it does not say what it tested"
+    changes += Fingerprint.from_json(new["fingerprint"]).changes_since(previous.fingerprint)
+    return "; ".join(changes) or None
+
+
+def _command(old: Event, new: Event) -> dict[str, tuple[object, object]]:
+    pairs = {"the shard": (old["shard"], new["shard"])}
+    if "scope" in old:
+        pairs["where tests are looked for"] = (
+            sorted(old["scope"]["within"]),
+            sorted(new["scope"]["within"]),
+        )
+        pairs["-x"] = old["excluded"] or None, new["excluded"] or None
     if new["shard"][1] > 1:
         pairs["the durations file"] = old.get("durations"), new["durations"]
-    pairs |= {
+    return pairs | {
         f"the selection's {key}": (old["selection"].get(key), new["selection"].get(key))
         for key in {**old["selection"], **new["selection"]}
     }
+
+
+def _differences(pairs: Mapping[str, tuple[object, object]]) -> Iterator[str]:
     for name, (was, now) in pairs.items():
         if was != now:
             yield f"{name} was {_shown(was)} and is now {_shown(now)}"

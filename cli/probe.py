@@ -13,7 +13,7 @@ from opgrid.cli import targets
 from opgrid.cli.display import say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.errors import BadInput
-from opgrid.harness import spelling
+from opgrid.harness import profiles, spelling
 from opgrid.harness.flags import FLAGS, as_words
 from opgrid.harness.profiles import Profile
 from opgrid.reports.folder import ReportsFolder
@@ -42,6 +42,11 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput(f"a profile is of one device, and {device!r} is a pattern")
     if output.is_dir() or not os.access(output.parent, os.W_OK):
         raise BadInput(f"cannot write {output}; choose another --output")
+    if output.exists():
+        try:
+            profiles.load(output)
+        except BadInput:
+            raise BadInput(f"{output} exists and is no profile; choose another --output") from None
     options = [f"--device={device}", *as_words(args, _PASSED_ON, "--")]
     options += [f"--timeout={args.timeout}", "--reruns=0", "--no-expectations"]
     options += [f"--jobs={args.jobs}"] if args.jobs else []

@@ -19,9 +19,10 @@ from opgrid.cli.verdict import conclude
 from opgrid.errors import BadInput
 from opgrid.harness.flags import FLAGS, REPEATED_IN_RERUNS, as_words
 from opgrid.reports import durations, log
+from opgrid.reports.durations import Durations
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.journal import Event
-from opgrid.reports.run import Run
+from opgrid.reports.run import WHOLE_FILE, Run
 from opgrid.reports.text import one_line, visible
 from opgrid.sharding.coordinator import Coordinator
 from opgrid.sharding.plan import Plan, nameable
@@ -39,7 +40,7 @@ def main(arguments: Sequence[str]) -> ExitCode:
     )
     # Both may lie in the reports folder, so they are read before that is cleared.
     timings = durations.read(args.durations) if args.durations else None
-    args.known_failures = previous.known_failures(args.baseline) if args.baseline else None
+    args.known_failures = previous.read_baseline(args.baseline, folder) if args.baseline else None
     if args.slurm and not args.dry_run:
         from opgrid.cli.cluster import run_on_slurm
 
@@ -47,14 +48,35 @@ def main(arguments: Sequence[str]) -> ExitCode:
             targets.parse_target(path)
         return run_on_slurm(args, arguments, config, folder, {"baseline": args.known_failures})
     failed = _last_failed(args, config, folder)
-
-    with Processes() as processes:
+    try:
         try:
-            resuming = args.resume and folder.journal.exists()
-            prepared = Planner(args, config, processes).prepare(failed, resuming=resuming)
-        except Interrupted as signal:
-            say([f"Interrupted by {signal} before any test was found."])
-            return ExitCode.INCOMPLETE
+            return _run(args, arguments, config, folder, failed, timings)
+        except _Outdated as reason:
+            # From the very beginning, since plugins have been told to add to their earlier data.
+            say(
+                [one_line(f"The run in {folder.path} is not resumed, and starts afresh: {reason}.")]
+            )
+            args.resume = False
+            return _run(args, arguments, config, folder, failed, timings)
+    except Interrupted as signal:
+        say([f"Interrupted by {signal} before any test was found."])
+        return ExitCode.INCOMPLETE
+
+
+class _Outdated(Exception):
+    """The run that was to be resumed tested something else."""
+
+
+def _run(
+    args: argparse.Namespace,
+    arguments: Sequence[str],
+    config: Config,
+    folder: ReportsFolder,
+    failed: Wanted | None,
+    timings: Durations | None,
+) -> ExitCode:
+    with Processes() as processes, contextlib.closing(Planner(args, config, processes)) as planner:
+        prepared = planner.prepare(failed, resuming=args.resume and folder.journal.exists())
         hints = timings or folder.earlier_durations()
         plan = replace(prepared.plan, durations=timings or prepared.plan.durations, hints=hints)
         if failed is not None and not plan.suites:
@@ -161,9 +183,13 @@ class Sitting:
         run = folder.load() if self._args.resume else None
         if run is None:
             return folder.start(self._header)
-        previous.check_resumable(run, self._header)
+        if reason := previous.why_outdated(run, self._header):
+            raise _Outdated(reason)
         folder.remove_views()
-        run.record({"event": "resumed", "policy": self._header["policy"]})
+        # What a file lacked to be imported may have been installed since.
+        files = (run.suites[suite.file] for suite in self._prepared.plan.suites)
+        again = [suite.file for suite in files if suite.tests.keys() == {WHOLE_FILE}]
+        run.record({"event": "resumed", "policy": self._header["policy"], "again": again})
         return run
 
     def _list(self, plan: Plan) -> Run:
@@ -199,9 +225,12 @@ def _header(args: argparse.Namespace, config: Config, prepared: Prepared) -> Eve
     rerun += ["--no-reports", *(["--", *options] if options else [])]
 
     return {
-        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "started": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "environment": prepared.environment,
+        "fingerprint": vars(prepared.fingerprint),
         "folder": os.getcwd(),
+        "scope": prepared.scope,
+        "excluded": sorted(args.exclude),
         "paths": prepared.paths,
         "suites": {suite.file: targets.command_line_name(suite.path) for suite in plan.suites},
         "selection": {key: value for key, value in selection.items() if value},

@@ -87,7 +87,11 @@ def _parser() -> Parser:
         metavar="FILE",
         help="balance the shards by an earlier run's times; with a number, pytest's option",
     )
-    add("--last-failed", action="store_true", help="only what failed in the previous run")
+    add(
+        "--last-failed",
+        action="store_true",
+        help="only what failed or did not run in the previous run",
+    )
     add("--resume", action="store_true", help="only what the previous run did not finish")
     add(
         "--dry-run",
@@ -163,8 +167,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
     split = arguments.index("--") if "--" in arguments else len(arguments)
     ours, theirs = pytest_flags.disambiguate(arguments[:split])
-    args, others = parser.parse_known_args(pytest_flags.mark_gaps(ours, parser.flags))
-    rest = [*others, pytest_flags.GAP, *arguments[split + 1 :], pytest_flags.GAP, *theirs]
+    args, rest = parser.parse_known_args(pytest_flags.mark_gaps(ours, parser.flags))
+    rest += [pytest_flags.GAP, *arguments[split + 1 :], pytest_flags.GAP, *theirs]
     args.paths, args.pytest_args = pytest_flags.split_off_paths(rest)
     args.typed_flags = {word.partition("=")[0] for word in ours}.intersection(parser.flags)
     for one, others in _CONFLICTS.items():

@@ -8,10 +8,10 @@ from opgrid.cli.display import Reporting, describe_counts, say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.harness.spelling import device_pattern, matches
 from opgrid.harness.staleness import Stale, Testimony, find_stale
-from opgrid.reports import coverage
+from opgrid.reports import baseline, coverage
+from opgrid.reports.comparison import Change
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.log import harmless
-from opgrid.reports.outcomes import key_of
 from opgrid.reports.run import FAILURES, MAXFAIL, Run
 from opgrid.reports.step_summary import step_summary
 from opgrid.reports.text import one_line, visible
@@ -27,7 +27,8 @@ def conclude(run: Run, folder: ReportsFolder, display: Reporting) -> ExitCode:
         run.record({"event": "stale", "entries": found})  # the files may be edited afterwards
         run.journal.flush()
     stale = [entry["line"] for entry in run.stale]
-    code, reason = _verdict(run, stale)
+    new = baseline.new_failures(run)
+    code, reason = _verdict(run, stale, len(new))
     verdict = (
         f"{describe_counts(run.counts()) or 'No tests'} ({run.seconds:.1f} s). {reason}".strip()
     )
@@ -36,7 +37,10 @@ def conclude(run: Run, folder: ReportsFolder, display: Reporting) -> ExitCode:
         where = f"The previous reports are still in {folder.path}"
     else:
         folder.replace_previous()
-        folder.write_results(run, {"exit_code": code, "stale_expectations": stale})
+        folder.write_results(
+            run,
+            {"exit_code": code, "stale_expectations": stale, "new_failures": [x.id for x in new]},
+        )
         if run.home:
             folder.write_page(run, verdict, good=code == ExitCode.OK)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -44,7 +48,7 @@ def conclude(run: Run, folder: ReportsFolder, display: Reporting) -> ExitCode:
             file.writelines(f"{line}\n" for line in step_summary(run, verdict))
 
     more = [f"… and {len(stale) - _MOST_SHOWN} more"] * (len(stale) > _MOST_SHOWN)
-    lines = [*stale[:_MOST_SHOWN], *more, *_new_failures(run)[:_MOST_SHOWN]]
+    lines = [*stale[:_MOST_SHOWN], *more, *map(_describe, new[:_MOST_SHOWN])]
     lines += [*run.header.get("problems", ()), verdict]
     lines += [where] if run.home else []
     say(harmless(visible(notice)) for notice in run.notices)
@@ -52,16 +56,11 @@ def conclude(run: Run, folder: ReportsFolder, display: Reporting) -> ExitCode:
     return code
 
 
-def _new_failures(run: Run) -> list[str]:
-    """A line for each failure that the baseline, if there is one, does not have."""
-    if (baseline := run.header["policy"].get("baseline")) is None:
-        return []
-    known = set(baseline)
-    failing = (suite.id_of(test) for suite, test in run.entries() if test.outcome in FAILURES)
-    return [f"Not in the baseline: {name}" for name in failing if key_of(name) not in known]
+def _describe(change: Change) -> str:
+    return f"Not in the baseline: {change.id}" + f" ({change.why})" * bool(change.why)
 
 
-def _verdict(run: Run, stale: list[str]) -> tuple[ExitCode, str]:
+def _verdict(run: Run, stale: list[str], new_failures: int) -> tuple[ExitCode, str]:
     counts, policy = run.counts(), run.header["policy"]
     failed = not FAILURES.isdisjoint(counts)
     if run.header.get("problems") and run.stopped != MAXFAIL:
@@ -73,8 +72,8 @@ def _verdict(run: Run, stale: list[str]) -> tuple[ExitCode, str]:
         return ExitCode.INCOMPLETE, f"The run {cause}; finish it with --resume."
     if failed and policy.get("baseline") is None:
         return ExitCode.FAILURES, ""
-    if new := _new_failures(run):
-        return ExitCode.FAILURES, f"Failures that the baseline lacks: {len(new):,}."
+    if new_failures:
+        return ExitCode.FAILURES, f"New failures: {new_failures:,}."
     if run.header["shard"][1] == 1 and (reason := coverage.shortfall(run.coverage)):
         return ExitCode.FAILURES, reason
     if policy["fail_on_flaky"] and "flaky" in counts:

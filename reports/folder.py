@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from opgrid.errors import BadInput
-from opgrid.reports import durations, log
+from opgrid.reports import durations, log, ownership
 from opgrid.reports.journal import Event
-from opgrid.reports.junit import write_junit
+from opgrid.reports.junit import junit_files
 from opgrid.reports.page import write_page
 from opgrid.reports.results import write_results
 from opgrid.reports.run import Run, Suite
-from opgrid.reports.text import one_line
+from opgrid.reports.text import one_line, some
 
 _OUR_NAMES = re.compile(r"(.*?)(?:-|_\d+\.\d+_)([0-9a-f]{16})(?:\.xml|_\.log)", re.DOTALL)
 _LONGEST_STEM = 200  # bytes; file systems allow 255 for the whole name
@@ -27,7 +27,7 @@ _LONGEST_STEM = 200  # bytes; file systems allow 255 for the whole name
 class ReportsFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.journal = path / "journal" / "events.jsonl"
+        self.journal = path / ownership.JOURNAL
         self._written: set[str] = set()
         self._locked = False
         self._pending: Run | None = None  # a run that has not yet replaced the previous one
@@ -38,6 +38,7 @@ class ReportsFolder:
         if self._locked:
             return
         try:
+            self._refuse_foreign_files()
             self.journal.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path).close()
             descriptor = os.open(self.journal.with_name("lock"), os.O_RDWR | os.O_CREAT, 0o666)
@@ -81,9 +82,9 @@ class ReportsFolder:
 
     def remove_views(self) -> None:
         """Remove what any run has written here, and nothing else. The journal and the durations stay."""
-        (self.path / "results.json").unlink(missing_ok=True)
-        if self._has_our_page():
-            (self.path / "index.html").unlink()
+        self._refuse_foreign_files()  # a test may have made one since the folder was locked
+        for view in ("results.json", "index.html"):
+            (self.path / view).unlink(missing_ok=True)
         for file in [*self.path.glob("*_.log"), *self.path.glob("python-pytest/*/*.xml")]:
             name = _OUR_NAMES.fullmatch(file.name)
             if name and name[2] == _signed(name[1], name[2][:8]):
@@ -91,10 +92,12 @@ class ReportsFolder:
                 if file.suffix == ".xml" and not any(file.parent.iterdir()):
                     file.parent.rmdir()
 
-    def _has_our_page(self) -> bool:
-        with contextlib.suppress(OSError), (self.path / "index.html").open("rb") as page:
-            return b"<title>opgrid: " in page.read(1000)
-        return False
+    def _refuse_foreign_files(self) -> None:
+        if foreign := [str(file) for file in ownership.foreign_files(self.path)]:
+            raise BadInput(
+                f"opgrid did not write {some(foreign)}, and replaces only its own files; "
+                "choose another folder for the reports"
+            )
 
     def earlier_durations(self) -> durations.Durations:
         """Those of the runs before. They only order the work, so a damaged file is no error."""
@@ -102,8 +105,8 @@ class ReportsFolder:
             return durations.read(self.path / durations.NAME)
         return durations.Durations()
 
-    def xml_path(self, run: Run, suite: Suite) -> Path:
-        stem, mark = _stem_and_mark(run, suite)
+    def xml_path(self, run: Run, suite: Suite, part: int = 0) -> Path:
+        stem, mark = _stem_and_mark(run, suite, part)
         return self.path / "python-pytest" / stem / f"{stem}-{mark}.xml"
 
     def log_path(self, run: Run, suite: Suite) -> Path:
@@ -116,10 +119,12 @@ class ReportsFolder:
             self._deferred.append(suite)
         if self._pending or not suite.entries:
             return
-        xml = self.xml_path(run, suite)
-        with self._replacing(xml) as file:
-            write_junit(file, run, suite)
-        ending = [f"- generated xml file: {one_line(str(xml))} -", log.summary_line(suite)]
+        ending = []
+        for part, document in enumerate(junit_files(run, suite)):
+            with self._replacing(xml := self.xml_path(run, suite, part)) as file:
+                file.writelines(f"{line}\n" for line in document)
+            ending.append(f"- generated xml file: {one_line(str(xml))} -")
+        ending.append(log.summary_line(suite))
         lines = itertools.chain(
             log.test_lines(run, suite), [""], log.problem_lines(run, suite), ending
         )
@@ -130,6 +135,7 @@ class ReportsFolder:
         return [suite for suite in run.suites.values() if suite.file not in self._written]
 
     def write_results(self, run: Run, extra: Mapping[str, Any]) -> None:
+        self._refuse_foreign_files()
         with self._replacing(self.path / "results.json") as file:
             write_results(file, run, extra)
         earlier = self.earlier_durations()
@@ -143,7 +149,7 @@ class ReportsFolder:
     @contextlib.contextmanager
     def _replacing(self, path: Path) -> Iterator[IO[str]]:
         """A reader sees the old file or the whole new one."""
-        partial = self.journal.with_name("partial")
+        partial = self.journal.with_name("partial.opgrid")
         try:
             with partial.open("w", encoding="utf-8") as file:
                 yield file
@@ -158,10 +164,10 @@ class ReportsFolder:
         )
 
 
-def _stem_and_mark(run: Run, suite: Suite) -> tuple[str, str]:
+def _stem_and_mark(run: Run, suite: Suite, part: int = 0) -> tuple[str, str]:
     dotted = one_line(suite.name).replace("/", ".").lstrip(".")
     stem = dotted.encode()[-_LONGEST_STEM:].decode(errors="ignore")
-    return stem, _signed(stem, _checksum(f"{suite.file} {run.header['shard']}"))
+    return stem, _signed(stem, _checksum(f"{suite.file} {run.header['shard']}{part or ''}"))
 
 
 def _signed(stem: str, unique: str) -> str:

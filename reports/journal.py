@@ -16,6 +16,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.damaged_lines = 0  # of those that were replayed
         self._end = 0  # just after the last whole line
         self._unwritten: list[bytes] = []
         self._descriptor: int | None = None
@@ -35,9 +36,11 @@ class Journal:
                 try:
                     event = json.loads(line)
                 except ValueError:
-                    continue
+                    event = None
                 if isinstance(event, dict) and "event" in event:
                     yield event, offset
+                else:
+                    self.damaged_lines += 1
 
     def read(self, offset: int) -> Event:
         self.flush()

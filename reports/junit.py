@@ -1,6 +1,7 @@
 """JUnit XML for one suite, in the form that Jenkins, GitLab and EasyBuild all read."""
 
-from typing import IO
+from collections import Counter
+from collections.abc import Iterator
 
 from junitparser import Error, Failure, Properties, Property, Skipped
 from junitparser.xunit2 import FlakyFailure, RerunFailure, TestCase, TestSuite
@@ -8,22 +9,38 @@ from junitparser.xunit2 import FlakyFailure, RerunFailure, TestCase, TestSuite
 from opgrid.reports.run import FAILURES, Run, Story, Suite, Test
 from opgrid.reports.text import one_line, visible
 
+_LARGEST_FILE = 20_000_000  # bytes; GitLab takes 30 MB
 
-def write_junit(file: IO[str], run: Run, suite: Suite) -> None:
-    """One case at a time, so that memory does not grow with the suite's output."""
-    counts, entries = suite.counts(), suite.entries
+
+def junit_files(run: Run, suite: Suite) -> Iterator[Iterator[str]]:
+    """The lines of each file. A large suite gets several, which readers add up."""
+    tests: list[Test] = []
+    cases: list[str] = []
+    size = 0
+    for test in suite.entries:
+        case = _case(run, suite, test).tostring()
+        if tests and size + len(case) > _LARGEST_FILE:
+            yield _document(suite, tests, cases)
+            tests, cases, size = [], [], 0
+        tests.append(test)
+        cases.append(case.decode())
+        size += len(case) + 1
+    yield _document(suite, tests, cases)
+
+
+def _document(suite: Suite, tests: list[Test], cases: list[str]) -> Iterator[str]:
+    counts = Counter(test.outcome for test in tests)
     totals = TestSuite(one_line(suite.name))
-    totals.tests = len(entries)
+    totals.tests = len(tests)
     totals.failures = sum(counts[outcome] for outcome in FAILURES)
     # A reader that allows a few failures must not take a run that was cut short for a good one.
     totals.errors = counts["not_run"]
     totals.skipped = counts["skipped"] + counts["xfailed"]
-    totals.time = round(sum(test.seconds for test in entries), 3)
+    totals.time = round(sum(test.seconds for test in tests), 3)
     opening = totals.tostring().decode().removesuffix("/>").rstrip()
-    file.write(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n{opening}>\n')
-    for test in entries:
-        file.write(_case(run, suite, test).tostring().decode() + "\n")
-    file.write("</testsuite>\n</testsuites>\n")
+    yield from ('<?xml version="1.0" encoding="utf-8"?>', "<testsuites>", f"{opening}>")
+    yield from cases
+    yield from ("</testsuite>", "</testsuites>")
 
 
 def junit_names(file: str, test: str) -> tuple[str, str]:

@@ -1,125 +1,155 @@
 """The outcome of each test of a past run, from opgrid's reports or from anybody's JUnit XML."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
-from xml.etree import ElementTree
+from typing import Any
 
 from opgrid.errors import BadInput
-from opgrid.reports.junit import junit_names
-from opgrid.reports.run import FAILURES, OUTCOMES
+from opgrid.reports import junit_reader
+from opgrid.reports.junit_reader import Result, key_of
+from opgrid.reports.run import FAILURES, SESSION, Run
 
-_RETRIES = {"flakyFailure", "flakyError", "rerun"}
+Tests = dict[str, Result]  # by `key_of`
 
 
-class Result(NamedTuple):
-    id: str
-    outcome: str
-    seconds: float
-    message: str
+@dataclass
+class Job:
+    """One run of the tests. A CI matrix has several, whose outcomes must not be mixed."""
+
+    tests: Tests = field(default_factory=dict)
+    modules: set[str] = field(default_factory=set)  # that have tests, here or in another shard
+    is_shard: bool = False
+
+    def note_modules(self) -> "Job":
+        self.modules.update(module_of(key) for key in self.tests if not is_file_entry(key))
+        return self
+
+    def lacks_module_of(self, key: str) -> bool:
+        parts = key.partition("::")[0].split(".")
+        return self.modules.isdisjoint(".".join(parts[: n + 1]) for n in range(len(parts)))
 
 
 @dataclass
 class Outcomes:
-    tests: dict[str, Result] = field(default_factory=dict)  # by `key_of`
+    jobs: dict[str, Job] = field(default_factory=dict)
     environment: Mapping[str, Any] = field(default_factory=dict)
-    damage: list[str] = field(default_factory=list)  # files of which only a part could be read
+    selection: Mapping[str, Any] = field(default_factory=dict)
+    damage: list[str] = field(default_factory=list)  # files that could not be read, or not whole
+    unfinished: list[str] = field(default_factory=list)  # runs that did not reach every test
+
+    @property
+    def tests(self) -> Tests:
+        """Where jobs disagree on a test, its best outcome."""
+        pairs = (pair for job in self.jobs.values() for pair in job.tests.items())
+        return dict(sorted(pairs, key=lambda pair: -badness(pair[1])))
 
 
-def key_of(test_id: str) -> str:
-    """A test's name in JUnit's terms, which is all that reports of any origin share."""
-    file, _, name = test_id.partition("::")
-    return "::".join(junit_names(file, name))
+def badness(result: Result) -> int:
+    return {"passed": 0, "flaky": 1, "failed": 3, "crashed": 4, "timeout": 4}.get(result.outcome, 2)
+
+
+def module_name(file: str) -> str:
+    return file.removesuffix(".py").replace("/", ".")
+
+
+def module_of(key: str) -> str:
+    """JUnit joins the module and the classes. The names of classes begin with a capital."""
+    parts = key.partition("::")[0].split(".")
+    while parts[1:] and parts[-1].lstrip("_")[:1].isupper() and not is_file_entry(key):
+        parts.pop()
+    return ".".join(parts)
+
+
+def is_file_entry(key: str) -> bool:
+    owner, _, name = key.partition("::")
+    return owner == module_name(name) and ("." in name or name == SESSION)
+
+
+def of_run(run: Run) -> Job:
+    job = Job(is_shard=run.header["shard"][1] > 1)
+    job.modules = {module_name(suite.file) for suite in run.suites.values() if suite.selected}
+    for suite, test in run.entries():
+        name, outcome = suite.id_of(test), test.outcome
+        found = run.story(test.decisive).properties if outcome in FAILURES else {}
+        samples = tuple(found.get("failed_samples", ()))
+        job.tests[key_of(name)] = Result(
+            name, outcome, 0, "", samples, found.get("failed_subtests", 0)
+        )
+    return job
 
 
 def read(path: Path) -> Outcomes:
     """`path` is a reports folder, a `results.json`, an XML file, or a folder that holds some."""
     if not path.exists():
         raise BadInput(f"there is no {path}")
-    if (
-        summary := path / "results.json" if path.is_dir() else path
-    ).suffix == ".json" and summary.exists():
-        return _from_summary(summary)
-    if (path / "journal").is_dir():
-        raise BadInput(f"{path} has no results.json; `opgrid report {path}` writes it")
-    files = sorted(path.rglob("*.xml")) if path.is_dir() else [path]
-    if not files:
-        raise BadInput(f"{path} holds neither a results.json nor any *.xml")
-    found, sittings = Outcomes(), defaultdict(list)
-    for file in files:
-        rows = defaultdict(list)
-        try:
-            for result in _rows(file):
-                rows[result.id].append(result)
-        except (ElementTree.ParseError, OSError) as error:
-            found.damage.append(f"{file} is truncated or damaged: {error}")
-        for key, results in rows.items():
-            sittings[key].append(_within_a_file(results))
-    found.tests = {key: _across_files(results) for key, results in sittings.items()}
+    found = Outcomes()
+    if not path.is_dir():
+        if path.suffix == ".json":
+            _add_summary(found, "", path)
+        else:
+            _add_xml(found, {path: ""}, alone=True)
+        return found
+    ours = list(_reports_folders(path))
+    for folder in ours:
+        name = folder.relative_to(path).as_posix() if folder != path else ""
+        if (folder / "results.json").exists():
+            _add_summary(found, name, folder / "results.json")
+        else:
+            found.damage.append(f"{folder} has no results.json; `opgrid report {folder}` writes it")
+    files = (x for x in sorted(path.rglob("*.xml")) if not any(map(x.is_relative_to, ours)))
+    _add_xml(found, {file: _job_of(file.relative_to(path), file) for file in files}, alone=False)
+    if not (found.jobs or found.damage):
+        found.damage.append(f"{path} holds neither a results.json nor any JUnit XML")
     return found
 
 
-def _from_summary(path: Path) -> Outcomes:
+def _reports_folders(path: Path) -> Iterator[Path]:
+    """Also those of shards or of a matrix, up to two levels down."""
+    if (path / "results.json").exists() or (path / "journal" / "events.jsonl").exists():
+        yield path
+    else:
+        for depth in ("*", "*/*"):
+            yield from sorted(x.parents[1] for x in path.glob(f"{depth}/journal/events.jsonl"))
+
+
+def _job_of(relative: Path, file: Path) -> str:
+    """PyTorch's runner and ours write a file for each suite or attempt; others one for each job."""
+    if junit_reader.suite_folder(file):
+        return "/".join(relative.parts[:-3])
+    return relative.as_posix()
+
+
+def _add_summary(found: Outcomes, name: str, path: Path) -> None:
     try:
         summary = json.loads(path.read_bytes())
-        results = (
-            Result(t["id"], t["outcome"], t["seconds"], t["message"] or "")
-            for t in summary["tests"]
-        )
-        return Outcomes({key_of(each.id): each for each in results}, summary["environment"])
+        job = Job(is_shard=summary["shard"][1] > 1)
+        job.modules = {module_name(file) for file, n in summary.get("selected", {}).items() if n}
+        for t in summary["tests"]:
+            counts = tuple(t["failed_samples"]), t.get("failed_subtests")
+            result = Result(t["id"], t["outcome"], t["seconds"], t["message"] or "", *counts)
+            job.tests[key_of(result.id)] = result
+        found.environment, found.selection = summary["environment"], summary.get("selection", {})
+        found.unfinished += [] if summary["complete"] else [f"{path} is of an incomplete run"]
+        found.jobs[name] = job.note_modules()
     except (OSError, ValueError, RecursionError) as error:
-        raise BadInput(f"{path} is truncated or damaged: {error}") from None
-    except (KeyError, TypeError):
-        raise BadInput(f"{path} is not a results.json of opgrid's") from None
+        found.damage.append(f"{path} is truncated or damaged: {error}")
+    except (LookupError, TypeError, AttributeError):
+        found.damage.append(f"{path} is not a results.json of opgrid's")
 
 
-def _rows(file: Path) -> Iterator[Result]:
-    """As a stream, so that the rows before any damage are read, and a long file fits in memory."""
-    # PyTorch's runner leaves the module out of `classname`, and names a folder after it.
-    folder = file.parent.name if file.parent.parent.name.startswith("python-") else ""
-    for _, case in ElementTree.iterparse(file):
-        if case.tag != "testcase":
+def _add_xml(found: Outcomes, jobs: Mapping[Path, str], *, alone: bool) -> None:
+    for file, name in jobs.items():
+        report = junit_reader.read(file)
+        if report.root == "coverage" and not alone:  # CI jobs leave it beside their results
             continue
-        owner, name = case.get("classname", ""), case.get("name", "")
-        module = folder or case.get("file", "").removesuffix(".py").replace("/", ".")
-        if module.rpartition(".")[2] not in owner.split("."):
-            owner = ".".join(filter(None, (module, owner)))
-        outcome, message = _verdict(case)
-        try:
-            seconds = float(case.get("time", "0").replace(",", ""))
-        except ValueError:
-            seconds = 0
-        yield Result(f"{owner}::{name}", outcome, seconds, message)
-        case.clear()
-
-
-def _verdict(case: ElementTree.Element) -> tuple[str, str]:
-    for child in sorted(case, key=lambda child: child.tag == "skipped"):
-        kind, message = child.get("type", ""), child.get("message") or child.text or ""
-        if child.tag in ("failure", "error"):
-            return kind if kind in OUTCOMES else "failed", message
-        if child.tag == "skipped":
-            return "xfailed" if kind == "pytest.xfail" else "skipped", message
-    return "flaky" if any(child.tag in _RETRIES for child in case) else "passed", ""
-
-
-def _within_a_file(rows: Sequence[Result]) -> Result:
-    """pytest-rerunfailures writes each failed attempt but the last as a row that reads as a pass."""
-    last = rows[-1]
-    if last.outcome == "passed" and len(rows) > 1:
-        return last._replace(outcome="flaky", message=max((row.message for row in rows), key=len))
-    return next((row for row in reversed(rows) if row.outcome in FAILURES), last)
-
-
-def _across_files(results: Sequence[Result]) -> Result:
-    """PyTorch's runner retries in a new process with a new file, and their names have no order."""
-    failure = next((each for each in results if each.outcome in FAILURES), None)
-    success = next((each for each in results if each.outcome in ("passed", "flaky")), None)
-    if failure and success:
-        return success._replace(outcome="flaky", message=failure.message)
-    return failure or next(
-        (each for each in results if each.outcome == "flaky"), success or results[0]
-    )
+        found.damage += [f"{file} {report.damage}"] if report.damage else []
+        found.unfinished += [f"{file} is of an incomplete run"] if report.unfinished else []
+        tests = found.jobs.setdefault(name, Job()).tests
+        for key, result in report.tests.items():
+            tests[key] = (
+                junit_reader.across_attempts(tests[key], result) if key in tests else result
+            )
+    for name in set(jobs.values()).intersection(found.jobs):
+        found.jobs[name].note_modules()

@@ -5,6 +5,7 @@ import json
 import string
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import datetime
 from importlib import resources
 from typing import IO, Any
 
@@ -24,7 +25,9 @@ def write_page(file: IO[str], run: Run, verdict: str, good: bool) -> None:
         (files / f"page.{each}").read_text("utf-8") for each in ("css", "js", "html")
     )
     head, tail = frame.split("$data")
-    facts = {"started": run.header["started"], **run.header["environment"]}
+    started = datetime.fromisoformat(run.header["started"]).isoformat(timespec="seconds")
+    commit = run.fingerprint and run.fingerprint.commit
+    facts = {"started": started, "commit": commit and commit[:12], **run.header["environment"]}
     facts["shard"] = "{} of {}".format(*run.header["shard"])
     if merged := run.header.get("merged"):
         facts["shard"] = f"all {merged}, merged"

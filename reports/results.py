@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import IO, Any
 
-from opgrid.reports.run import FAILURES, Run, Suite, Test
+from opgrid.reports.run import BUILD_KEYS, FAILURES, Run, Suite, Test
 
 FORMAT = 1
 
@@ -12,6 +12,7 @@ FORMAT = 1
 _PROPERTIES: dict[str, Any] = {
     **dict.fromkeys(("op", "device", "dtype", "layout", "check")),
     **dict.fromkeys(("failed_samples", "xfailed_samples"), ()),
+    "failed_subtests": 0,
 }
 
 
@@ -26,6 +27,9 @@ def write_results(file: IO[str], run: Run, extra: Mapping[str, Any]) -> None:
         "shard": run.header["shard"],
         "seconds": round(run.seconds, 3),
         "environment": run.header["environment"],
+        "fingerprint": run.fingerprint and run.fingerprint.summary() | _also_tested(run),
+        "selection": run.header["selection"],
+        "selected": {suite.file: suite.selected for suite in run.suites.values() if suite.selected},
         "counts": run.counts(),
         "warnings": warnings,
         "notices": list(run.notices),
@@ -35,6 +39,12 @@ def write_results(file: IO[str], run: Run, extra: Mapping[str, Any]) -> None:
     for position, (suite, test) in enumerate(run.entries()):
         file.write(f"{',' if position else ''}\n  {json.dumps(_entry(run, suite, test))}")
     file.write("\n ]\n}\n")
+
+
+def _also_tested(run: Run) -> dict[str, Any]:
+    environment = run.header["environment"]
+    seed = run.header["selection"].get("--seed", 0)
+    return {"seed": seed, **{key: environment.get(key) for key in BUILD_KEYS}}
 
 
 def _entry(run: Run, suite: Suite, test: Test) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from opgrid.errors import BadInput
+from opgrid.reports.fingerprint import Fingerprint
 from opgrid.reports.journal import FORMAT, Event, Journal
 
 OUTCOMES = (
@@ -91,8 +92,12 @@ class Test:
 
     @property
     def outcome(self) -> str:
-        if len(self.attempts) < 2:
-            return self.attempts[0].outcome if self.attempts else "not_run"
+        if len(self.attempts) < 2:  # a void one has lost its failure to a damaged line
+            return (
+                self.attempts[0].outcome
+                if self.attempts and not self.attempts[0].void
+                else "not_run"
+            )
         ran = [attempt.outcome for attempt in self._counting]
         last = ran[-1] if ran else "skipped"
         return "flaky" if last not in FAILURES and FAILURES.intersection(ran) else last
@@ -148,6 +153,8 @@ class Run:
         self.suites = {file: Suite(file, path) for file, path in header["suites"].items()}
         if header["format"] > 1:
             self.suites[SESSION] = Suite(SESSION, "", listed=True)
+        stored = header.get("fingerprint")  # format 1 has none
+        self.fingerprint = Fingerprint.from_json(stored) if stored else None
         self.home: Path | None = None  # its reports folder, if that is kept
         self.notices: dict[str, None] = {}  # what is printed before the verdict
         self.coverage: list[Event] = []  # of each shard, where a threshold is to be held
@@ -224,6 +231,8 @@ class Run:
                 self.notices[event["text"]] = None
             case "empty-allowed":
                 self.may_be_empty = True
+            case "imported" if self.fingerprint:
+                self.fingerprint.add(event["sources"])
             case "coverage":
                 self.coverage.append(event)
             case "stale":
@@ -231,6 +240,10 @@ class Run:
             case "resumed":
                 self.stopped, self.header["policy"] = None, event["policy"]
                 self.coverage.clear()
+                if SESSION in self.suites:
+                    self.suites[SESSION].closed = False
+                for file in event.get("again", ()):
+                    self.suites[file] = Suite(file, self.suites[file].path)
             case "ended":
                 self.stopped = event["stopped"]
                 self.seconds += event["seconds"]

@@ -1,6 +1,7 @@
 """Text from tests, made safe to store and to show."""
 
 import re
+from collections.abc import Sequence
 
 # Controls other than tab and newline, surrogates and the two code points that XML forbids.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -13,6 +14,10 @@ def visible(text: str) -> str:
 
 def one_line(text: str) -> str:
     return visible(text).replace("\n", "\\n")
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def clip(text: str, limit: int) -> str:

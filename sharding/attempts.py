@@ -10,6 +10,7 @@ import pytest
 from opgrid.reports.text import clip
 from opgrid.sharding.channel import Message, pack
 from opgrid.sharding.link import Link
+from opgrid.sharding.own_modules import ImportWatch
 
 LONGEST_MESSAGE = 4_000
 LONGEST_DETAILS = 32_000
@@ -21,13 +22,18 @@ Report = pytest.TestReport | pytest.CollectReport
 
 
 class Recording:
-    """A plugin that passes warnings on, and keeps reports for the controller to replay."""
+    """A plugin that passes warnings and imports on, and keeps reports for the controller to replay."""
 
     def __init__(self, link: Link, *, everything: bool) -> None:
         """Unless it keeps `everything`, it keeps only what led to a failure."""
         self.link, self._everything = link, everything
         self._records: list[tuple[str, object]] = []
         self._warned: set[str] = set()
+        self._imports = ImportWatch(link.job["own_folders"], lambda *x: self.link.note_import(*x))
+
+    def tell_of_imports(self) -> None:
+        if modules := self._imports.news():
+            self.link.channel.hold({"type": "imported", "modules": modules})
 
     def add_report(self, kind: str, config: pytest.Config, report: Report) -> None:
         data = config.hook.pytest_report_to_serializable(config=config, report=report)

@@ -89,5 +89,5 @@ def _plain(value: object) -> Any:
             return kind(map(_plain, value))
     for scalar in (bool, int, float, complex, bytes):
         if isinstance(value, scalar):
-            return scalar(value)  # type: ignore[call-overload]
+            return scalar(value)  # type: ignore[arg-type]
     return None if value is None else "".join(str(value))

@@ -131,6 +131,7 @@ class _Controller(ChildSession):
     def _describe_session(self, config: pytest.Config) -> Message:
         option, cache = config.option, getattr(config, "cache", None)
         looking = unknown_plugins(config, _HOOKS_THAT_LOOK) - {"pytest_cov"}
+        looking = looking if self.link.job["has_own_plugins"] else set()
         asked = any(_is_given(self.typed.get(name)) for name in _OPTIONS_THAT_LOOK)
         asked |= _is_given(_setting(config, "max_warnings"))
         asked |= bool(set(self.typed.get("reportchars", "")) - set("fEN"))

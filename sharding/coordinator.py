@@ -17,7 +17,7 @@ from opgrid.sharding.recorder import Recorder, Watcher
 from opgrid.sharding.relay import Relay
 from opgrid.sharding.scheduler import Close, Dismiss, Job, Launch, Listed, Scheduler
 from opgrid.sharding.servers import Servers
-from opgrid.sharding.shards import slowest_files_first
+from opgrid.sharding.shards import files_with_long_tests, slowest_files_first
 from opgrid.sharding.survey import complaint
 
 # After a stop: for workers to tear down their fixtures, and for other files to be listed.
@@ -64,7 +64,7 @@ class Coordinator:
         names = slowest_files_first(self._sessions, self._recorder.hints)
         todo = [self._sessions[x] for x in names if x == SESSION or not run.suites[x].complete]
         self._scheduler = Scheduler(
-            [Job(s.name, s.settings.split, len(s.suites) * s.shared) for s in todo],
+            list(map(self._job_for, todo)),
             jobs=plan.jobs,
             retry=plan.reruns != 0,
             eager=plan.maxfail > 0,
@@ -79,6 +79,13 @@ class Coordinator:
         self._give_up_at = math.inf
         self._changed = True
         self._controller_is_over = False
+
+    def _job_for(self, session: SessionPlan) -> Job:
+        if not session.shared:
+            return Job(session.name, session.settings.split)
+        files = [suite.file for suite in session.suites]
+        slow = files_with_long_tests(files, self._recorder.hints, self._plan.jobs)
+        return Job(session.name, shared_files=len(files), slow_files=slow)
 
     def list_tests(self) -> None:
         """Collect every session, and run nothing."""
@@ -131,7 +138,13 @@ class Coordinator:
             if processes.stop_signal:
                 self._stop(processes.stop_signal.name)
             heard |= message["type"] == "start"
-            self._changed |= message["type"] not in ("start", "end", "collecting", "warning")
+            self._changed |= message["type"] not in (
+                "start",
+                "end",
+                "collecting",
+                "warning",
+                "imported",
+            )
             if task := self._by_child.get(child):
                 self._hear(task, child, message)
             elif child is self._relay.child:
@@ -257,6 +270,8 @@ class Coordinator:
                 _begin_leaving(task, child)
             case "warning":
                 self._recorder.warn(self._place_of(task), message["message"])
+            case "imported":
+                self._recorder.modules_imported(message["modules"])
             case "teardown-failed" if not self._stopped:
                 self._recorder.file_ended(self._place_of(task), message)
             case "stop":
@@ -362,6 +377,8 @@ class Coordinator:
             self._relay.post(
                 "down", node=launch.process, error=error, workeroutput=ending.get("workeroutput")
             )
+        if abandoned or not exited:
+            self._recorder.modules_imported(child.traces.imported())
         if exited and had_leaks:
             self._recorder.warn(place, "leaked an orphaned process, which was ended")
         if self._stopped:

@@ -146,9 +146,7 @@ class _Host(ChildSession):
         self.tests_are_over()
         self.link.channel.send({"type": "finishing"})
         self.link.take_output()
-        if self._interrupted:
-            raise KeyboardInterrupt
-        return True
+        return True  # after an interrupt too, so that plugins save what they have
 
     def _report_collection(self, session: pytest.Session) -> None:
         config, listing, forkable = session.config, self._listing, self._job["fork"]
@@ -164,6 +162,7 @@ class _Host(ChildSession):
         message = {"type": "collected", "forkable": forkable, "problems": problems, "notes": notes}
         message["unheeded"] = [] if self.script else list(unheeded_loaders(self._modules))
         message["reports"] = self._recording.take(failed=bool(problems))
+        self._recording.tell_of_imports()
         self.link.channel.send(message | listing.describe(session.items))
         self._collected = True
 
@@ -214,6 +213,7 @@ class _Host(ChildSession):
             message |= {"type": "abandoned", "failure": ending.as_failure(), "refused": refused}
         elif self._answers_for_end and not self._interrupted and self.failed_at_its_end(ending):
             message["failure"] = ending.as_failure()
+        self._recording.tell_of_imports()
         self.link.channel.send(message)
         if self._interrupted:
             lifetime.die_of_interrupt()

@@ -62,6 +62,7 @@ class Launcher:
         job |= {"role": "host", "workerinput": workerinput, "inifile": self._found.inifile}
         job |= {"fork": settings.fork, "script": settings.script, "preloaded": False}
         job["environment"] = {**self._found.environment, **settings.environment}
+        job["own_folders"] = self._plan.own_folders
         job["temporary"] = self._found.temporary or str(self._processes.scratch / "tmp")
         job |= self._what_to_collect(launch, session)
         server = None

@@ -10,7 +10,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from json import dumps  # by name, here and below, since tests patch these modules
-from os import dup2, ftruncate, kill, lseek, pwrite
+from os import dup2, ftruncate, kill, lseek, pwrite, write
 from typing import Any
 
 from opgrid.sharding.channel import Channel, Message
@@ -29,6 +29,7 @@ class Link:
         traces, flags = Traces(job["traces"]), os.O_RDWR | os.O_CREAT
         self._output = os.open(traces.output, flags | os.O_APPEND, 0o600)
         self._stacks = os.open(traces.stacks, flags | os.O_APPEND, 0o600)
+        self._imports = os.open(traces.imports, flags | os.O_APPEND, 0o600)
         self._checkpoint = os.open(traces.checkpoint, flags, 0o600)
         self.last_checkpoint: Mapping[str, Any] = {}
         self._errors = self._output
@@ -88,6 +89,11 @@ class Link:
         pwrite(self._checkpoint, dumps(properties).encode() + b"\n", 0)
         self.last_checkpoint = properties
 
+    def note_import(self, module: str, file: str) -> None:
+        """For the coordinator to read if this process dies."""
+        with contextlib.suppress(OSError):
+            write(self._imports, dumps([module, file]).encode() + b"\n")
+
     def take_output(self) -> str:
         """What was written since the last call. Streams that a test closed are opened again."""
         self._restore_streams()
@@ -118,7 +124,7 @@ class Link:
 
     def close(self) -> None:
         self.channel.connection.close()
-        for descriptor in (self._output, self._stacks, self._checkpoint):
+        for descriptor in (self._output, self._stacks, self._imports, self._checkpoint):
             os.close(descriptor)
 
     def _restore_streams(self) -> None:

@@ -47,7 +47,7 @@ class Listing:
     def describe(self, items: Sequence[pytest.Item]) -> Message:
         tests, cases, seen = [], {}, Counter[str]()
         for item in items:
-            file = self.file_at((item.getparent(pytest.File) or item).path)
+            file = self.file_at((item.getparent(pytest.File) or item).path)  # type: ignore[type-abstract]
             test = f"{file}::{item.nodeid.partition('::')[2] or item.name}"
             seen[test] += 1
             test += f"#{seen[test]}" if seen[test] > 1 else ""
@@ -81,7 +81,7 @@ def unheeded_loaders(modules: Sequence[Any]) -> Iterator[str]:
         if callable(loader) and not str(getattr(loader, "__module__", "")).startswith(
             _IDLE_LOADERS
         ):
-            yield os.path.relpath(module.__file__)
+            yield os.path.relpath(str(module.__file__))
 
 
 def _digest_of_parameters(item: pytest.Item) -> str | None:

@@ -84,6 +84,8 @@ class Plan:
     timeout: float = 0  # where no suite's own applies
     reruns: int | None = None  # None: nobody asked, so a pass on retry excuses nothing
     maxfail: int = 0
+    root: Path = Path()  # of the project
+    own_folders: Mapping[str, bool] = field(default_factory=dict)  # see `own_modules.folders`
     replay: Sequence[str] | None = None  # only the tests with these ids, in this order
 
     @functools.cached_property

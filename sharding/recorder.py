@@ -1,12 +1,15 @@
 """From what children say of files and tests to the journal, the display and the controller."""
 
+import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 from opgrid.reports.durations import Durations
+from opgrid.reports.fingerprint import source_at
 from opgrid.reports.run import (
     FAILURES,
     INEXCUSABLE,
@@ -46,6 +49,7 @@ class _Unsettled:
 class Recorder:
     def __init__(self, plan: Plan, run: Run, relay: Relay, watcher: Watcher) -> None:
         self.failures = 0
+        self._began = time.time()
         self.has_selected = any(suite.selected for suite in run.suites.values())
         self._plan, self._run, self._relay, self._watcher = plan, run, relay, watcher
         self._suites = {suite.file: suite for suite in plan.suites}
@@ -114,7 +118,7 @@ class Recorder:
 
     def _unit(self, file: str, row: Sequence[Any]) -> str | None:
         whole = file in self._suites and not self._suites[file].settings.split
-        return file if whole else row[2]  # type: ignore[no-any-return]
+        return file if whole else row[2]
 
     def _still_to_run(
         self,
@@ -156,7 +160,7 @@ class Recorder:
 
     def aliases(self, cases: Mapping[str, str]) -> dict[str, str]:
         """For a process in which a set had another order: its id for what each id stands for."""
-        aliases = {}
+        aliases: dict[str, str] = {}
         for file, theirs in _by_file(cases).items():
             ours = self._run.suite(file).cases
             moved = [name for name, case in theirs.items() if ours.get(name, case) != case]
@@ -243,6 +247,9 @@ class Recorder:
     def file_ended(self, file: str, attempt: Message, *, relayed: bool = False) -> None:
         """A file has one entry, however many of its processes meet the fault."""
         suite, failed = self._run.suite(file), attempt["outcome"] in FAILURES
+        if not (failed or suite.listed):  # a script that starts no test
+            empty = {"tests": [], "notes": {}, "selected": 0, "digest": digest_of([])}
+            self._run.record({"event": "listed", "suite": file, **empty})
         # Every shard reports a failure, since it may be the only one to meet it.
         is_news = failed or (WHOLE_FILE not in suite.tests and self._plan.shard[0] == 1)
         if is_news and not suite.has_failed_as_a_whole:
@@ -267,6 +274,17 @@ class Recorder:
                 if all(test.done for test in suite.entries):
                     self._run.record({"event": "closed", "suite": file})
                 self._watcher.suite_closed(suite)
+
+    def modules_imported(self, files: Mapping[str, str]) -> None:
+        """One that is younger than the run is a test's product, and differs from shard to shard."""
+        assert self._run.fingerprint is not None
+        root, known, sources = self._plan.root, self._run.fingerprint.sources, {}
+        for module, path in zip(files, map(Path, files.values()), strict=True):
+            name = os.path.relpath(path) if path.is_relative_to(root) else f"the module {module}"
+            if name not in known and path.is_file():
+                sources[name] = source_at(path, root, generated=path.stat().st_mtime > self._began)
+        if sources:
+            self._run.record({"event": "imported", "sources": sources})
 
     def warn(self, file: str, message: str) -> None:
         """Of a file that is closed, the reports are written already."""

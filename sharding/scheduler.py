@@ -26,6 +26,7 @@ class Job(NamedTuple):
     name: str
     split: bool = True  # False: in one process
     shared_files: int = 0  # how many it has, if it is the shared session
+    slow_files: Sequence[str] = ()  # those of them that hold a long test
 
 
 class Listed(NamedTuple):
@@ -152,7 +153,7 @@ class Scheduler:
             groups.setdefault(key if session.job.split else (), []).append(each)
         if session.job.shared_files:
             units = {each.test: each.unit for each in tests if each.unit}
-            session.parallel = StealingQueue(self._jobs, units)
+            session.parallel = StealingQueue(self._jobs, units, session.job.slow_files)
         for group in groups.values():
             queue = session.serial if any(each.alone for each in group) else session.parallel
             queue.unclaimed.extend(each.test for each in group)

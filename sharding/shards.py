@@ -18,6 +18,7 @@ _WHOLE = ""  # stands for all the tests of a file that is not split
 _OVERHEAD = 500
 _UNCHANGED = 0.98  # of its planned work, if a file is to keep its plan
 _HOISTED_SECONDS = 0.25
+_LONG = 0.02  # of a worker's share of the time
 
 Weights = Mapping[str, int]
 Key = TypeVar("Key", str, tuple[str, str])
@@ -111,6 +112,14 @@ def _longest_first(
 def slowest_files_first(files: Iterable[str], durations: Durations) -> list[str]:
     totals = Counter({file: sum(tests.values()) for file, tests in durations.suites.items()})
     return sorted(files, key=lambda file: -totals[file])
+
+
+def files_with_long_tests(files: Iterable[str], durations: Durations, jobs: int) -> list[str]:
+    """Long enough to keep the other workers waiting at the end. The longest is first."""
+    times = {file: durations.suites.get(file, {}).values() for file in files}
+    least = max(_HOISTED_SECONDS, _LONG * sum(map(sum, times.values())) / jobs)
+    longest = {file: max(seconds, default=0) for file, seconds in times.items()}
+    return sorted((file for file in longest if longest[file] >= least), key=lambda f: -longest[f])
 
 
 def slow_tests_first(names: Sequence[str], seconds: Mapping[str, float]) -> list[str]:

@@ -1,6 +1,7 @@
 """Shards as the tasks of a Slurm job array, each submitted again until it is finished."""
 
 import contextlib
+import fcntl
 import io
 import os
 import signal
@@ -10,6 +11,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 from opgrid.errors import BadInput
 from opgrid.sharding.processes import STOP_SIGNALS
@@ -18,6 +21,25 @@ _POLL_SECONDS = float(os.environ.get("OPGRID_SLURM_POLL_SECONDS", "10"))
 _WARNING_SECONDS = 30  # before its time limit, a task is told to stop; the runner needs ten
 _SILENT_POLLS = 60  # a controller may be away for a while
 _INCOMPLETE, _USAGE = 2, 4
+# A user's defaults, which would hide our jobs from these commands, or change the shape of the array.
+_OVERRIDING = (
+    *(
+        "SQUEUE_",
+        "SCANCEL_",
+        "SBATCH_ARRAY_INX",
+        "SBATCH_WAIT=",
+        "SBATCH_SIGNAL",
+        "SBATCH_CLUSTERS",
+    ),
+    *("SBATCH_OUTPUT", "SBATCH_ERROR", "SBATCH_OPEN_MODE"),
+)
+# To sbatch these outrank the script, and with it what the user has given us.
+_VARIABLES = {
+    "partition": "SBATCH_PARTITION",
+    "account": "SBATCH_ACCOUNT",
+    "memory": "SBATCH_MEM_PER_NODE",
+    "gpus": "SBATCH_GRES",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,9 +86,16 @@ class Task:
 def run_task(command: Sequence[str], folder: Path, most_starts: int) -> None:
     """What runs on the node. submitit's own handlers would requeue without a word to the runner."""
     with (folder / "starts").open("a") as starts:
+        # An sbatch that reported a failure may have submitted the task all the same.
+        with contextlib.suppress(OSError):
+            fcntl.flock(starts, fcntl.LOCK_EX)
         starts.write(".")
-        if starts.tell() > most_starts:
-            return
+        starts.flush()
+        if starts.tell() <= most_starts:
+            _run_shard(command, folder)
+
+
+def _run_shard(command: Sequence[str], folder: Path) -> None:
     (folder / "ending").unlink(missing_ok=True)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as runner:
         for stop in STOP_SIGNALS:
@@ -100,7 +129,16 @@ class Array:
             array_parallelism=len(tasks),
             stderr_to_stdout=True,
             additional_parameters=dict(settings.options),
+            # Or srun starts as many copies as fit: two on a hyperthreaded core, more on a whole node.
+            srun_args=["--nodes=1", "--ntasks=1"],
         )
+        given = tuple(f"{name}=" for key, name in _VARIABLES.items() if getattr(settings, key))
+        self._environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not f"{name}=".startswith((*_OVERRIDING, *given))
+        }
+        self._refusals = 0  # of sbatch, in a row
 
     def run(self, tell: Callable[[str], None], tick: Callable[[], None]) -> None:
         """Until every task has finished or used up its starts. On any error, the rest is cancelled."""
@@ -129,7 +167,10 @@ class Array:
         # Until its id is known, a job could not be cancelled.
         unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
-            with contextlib.redirect_stderr(io.StringIO()):  # submitit prints what it also raises
+            with (
+                contextlib.redirect_stderr(io.StringIO()),  # submitit prints what it also raises
+                mock.patch.dict(os.environ, self._environment, clear=True),
+            ):
                 jobs = self._executor.map_array(run_task, *zip(*arguments, strict=True))
             for task, job in zip(due, jobs, strict=True):
                 if task.submissions:
@@ -137,23 +178,34 @@ class Array:
                 task.job, task.submissions = job.job_id, task.starts + 1
         except RuntimeError as error:
             said = [line for line in str(error).splitlines() if line.startswith("sbatch:")]
-            raise BadInput(" ".join(said) or str(error)) from None
+            reason = " ".join(said) or str(error)
+            if not any(task.submissions for task in self.tasks):
+                raise BadInput(reason) from None
+            # A busy controller, or a limit on the user's jobs. The other shards go on.
+            self._refusals += 1
+            if self._refusals == 1:
+                tell(f"{due[0].folder.name} could not be submitted again, and waits: {reason}")
+            return self._refusals < _SILENT_POLLS
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
+        self._refusals = 0
         if all(task.submissions == 1 for task in due):
             tell(f"Submitted {len(due)} shards as job {jobs[0].job_id.partition('_')[0]}.")
         return True
 
     def _queued(self) -> set[str] | None:
         """submitit asks `sacct`, which a cluster without accounting does not have."""
-        command = ["squeue", f"--user={os.getuid()}", "--name=opgrid", "--array", "-h", "-o", "%i"]
-        answer = subprocess.run(command, capture_output=True, text=True, check=False)
+        answer = self._ask("squeue", f"--user={os.getuid()}", "--all", "--array", "-h", "-o", "%i")
         return None if answer.returncode else set(answer.stdout.split())
+
+    def _ask(self, *command: str) -> subprocess.CompletedProcess[str]:
+        options: dict[str, Any] = {"capture_output": True, "text": True, "errors": "replace"}
+        return subprocess.run(command, env=self._environment, check=False, **options)
 
     def _cancel(self) -> None:
         """Wait a little for the tasks to write their reports."""
         if jobs := {task.job for task in self.tasks if task.job}:
-            subprocess.run(["scancel", *jobs], capture_output=True, check=False)
+            self._ask("scancel", *jobs)
             deadline = time.monotonic() + _WARNING_SECONDS
             while jobs & (self._queued() or set()) and time.monotonic() < deadline:
                 time.sleep(0.5)

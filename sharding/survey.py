@@ -13,6 +13,8 @@ from opgrid.sharding.processes import Child, Processes, describe_death
 from opgrid.sharding.relay import Relay
 from opgrid.sharding.servers import Server, Servers
 
+_DISMISSAL_SECONDS = 30
+
 
 @dataclass(frozen=True, kw_only=True)
 class Survey:
@@ -87,6 +89,13 @@ class Surveyor:
 
         self._wait(lambda: bool(heard), hear)
         return heard[0]
+
+    def dismiss(self, relay: Relay) -> None:
+        relay.post("finish", stopped="no test is to run", selected=0)
+        relay.child.allow(_DISMISSAL_SECONDS)
+        while relay.child.code is None and not self._processes.stop_signal:
+            for _ in self._processes.events():
+                pass
 
     def warm_up(self, preloads: Preloads) -> Server:
         """The server that has imported them, or the one that could not."""

@@ -1,4 +1,4 @@
-"""The files in which a process leaves what must outlive it: output, stacks and a checkpoint."""
+"""The files in which a process leaves what must outlive it: output, stacks, imports, a checkpoint."""
 
 import contextlib
 import json
@@ -24,6 +24,7 @@ class Traces:
         self.stem = stem
         self.output, self.stacks = Path(f"{stem}.output"), Path(f"{stem}.stacks")
         self.errors = Path(f"{stem}.errors")  # only where the two streams are kept apart
+        self.imports = Path(f"{stem}.imports")
         self.checkpoint = Path(f"{stem}.checkpoint")
 
     def last_output(self) -> str:
@@ -41,8 +42,13 @@ class Traces:
             return dict(json.loads(self.checkpoint.read_bytes().partition(b"\n")[0]))
         return {}
 
+    def imported(self) -> dict[str, str]:
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return dict(map(json.loads, self.imports.read_bytes().splitlines()))
+        return {}
+
     def remove(self) -> None:
-        for path in (self.output, self.errors, self.stacks, self.checkpoint):
+        for path in (self.output, self.errors, self.stacks, self.imports, self.checkpoint):
             path.unlink(missing_ok=True)
 
 

@@ -50,15 +50,22 @@ class StealingQueue(WorkQueue):
     So each worker runs long stretches in pytest's order, and few modules are set up twice.
     """
 
-    def __init__(self, jobs: int, units: Mapping[str, str]) -> None:
-        """Tests of one unit must be next to each other, and are never parted."""
+    def __init__(self, jobs: int, units: Mapping[str, str], slow_files: Sequence[str]) -> None:
+        """Tests of one unit must be next to each other, and are never parted.
+
+        The `slow_files` are taken first, so that the run does not end with one long test.
+        """
         super().__init__(jobs)
         self._units = units
+        tied = {_file(test) for test in units}
+        self._slow_files = deque(file for file in slow_files if file not in tied)
 
     def refill(self, share: Share, returned: int, others: Sequence[Share]) -> Sequence[str] | None:
         share.reserve.extendleft(share.batch.pop() for _ in range(returned))
         if not share.reserve:
             share.size, share.reserve, self.unclaimed = 1, self.unclaimed, deque()
+        while self._slow_files and others and not share.reserve:
+            share.reserve = _take_file(self._slow_files.popleft(), others)
         for other in sorted(others, key=lambda each: -len(each.reserve)):
             if not share.reserve:
                 share.reserve = self._steal(other)
@@ -94,7 +101,21 @@ class StealingQueue(WorkQueue):
         return stolen
 
     def _tied(self, one: str | None, other: str | None) -> bool:
-        return one in self._units and self._units[one] == self._units.get(other or "")
+        return (
+            one is not None
+            and one in self._units
+            and self._units[one] == self._units.get(other or "")
+        )
+
+
+def _take_file(file: str, shares: Sequence[Share]) -> deque[str]:
+    """From a worker that has not begun it."""
+    taken: deque[str] = deque()
+    for share in shares:
+        if _file(_held(share) or "") != file:
+            taken.extend(test for test in share.reserve if _file(test) == file)
+            share.reserve = deque(test for test in share.reserve if _file(test) != file)
+    return taken
 
 
 def _held(share: Share) -> str | None:

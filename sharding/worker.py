@@ -142,7 +142,7 @@ class Worker:
             self._tear_down_for(following)
             return
         try:
-            self._tear_down_for(item.parent)  # type: ignore[arg-type]
+            self._tear_down_for(item.parent)
         finally:
             if not self._queue or monotonic() > self._batch_ends:
                 self._ask(patient=False)
@@ -202,9 +202,16 @@ class Worker:
             attempt["output"] = output
         item, self._failed = self._current, attempt["outcome"] == "failed"
         added = item.user_properties[self._known_properties :] if item else ()
-        if added or (self._wide_teardown_failed and self._failed):
-            attempt["properties"] = plain_properties(added)
-            attempt["properties"] |= _INEXCUSABLE if self._wide_teardown_failed else {}
+        properties = plain_properties(added)
+        if self._failed:
+            properties |= _INEXCUSABLE if self._wide_teardown_failed else {}
+            if subtests := sum(
+                x.failed for x in self._reports if isinstance(x, pytest.SubtestReport)
+            ):
+                properties["failed_subtests"] = subtests
+        if properties:
+            attempt["properties"] = properties
+        self._recording.tell_of_imports()
         if self._failed or self._link.job["listening"]:
             for report in self._reports:
                 self._recording.add_report("test", self._session.config, report)

@@ -78,11 +78,14 @@ def test_shards_hold_each_test_once(suites):
     assert all(4 <= len(part) <= 6 for part in parts)
 
 
-def test_an_empty_shard_passes_and_an_empty_selection_does_not(suites):
+def test_an_empty_shard_passes_and_an_empty_selection_leaves_the_reports(suites):
     assert not suites.run_tests("test_ab.py", "--shard", 2, 2).reports(0).tests
+    before = suites.run_tests(".").reports(0).results
+    suites.write("test_skipped.py", "import pytest; pytest.skip(allow_module_level=True)")
     nothing = suites.run_tests(".", "-k", "no_such_name")
-    assert not nothing.reports(5).tests
+    assert nothing.reports(5).results == before
     assert "matches no test" in nothing.out
+    assert suites.run("opgrid", "report", "test-reports").reports(0).results == before
 
 
 def test_a_new_run_removes_the_previous_reports_and_nothing_else(suites):

@@ -180,8 +180,9 @@ def test_a_long_file_is_spread_over_the_free_workers():
     assert [scheduler.want(worker.process) for worker in workers] == [["0"], ["1"], ["2"]]
 
 
-def test_an_idle_worker_takes_the_later_files_of_a_busy_one():
-    scheduler = Scheduler([Job("shared", shared_files=3)], jobs=2, retry=True)
+@pytest.mark.parametrize(("slow", "taken"), [([], "b::0"), (["a", "c"], "c::0")])
+def test_an_idle_worker_takes_a_slow_file_or_the_later_files_of_a_busy_one(slow, taken):
+    scheduler = Scheduler([Job("shared", shared_files=3, slow_files=slow)], jobs=2, retry=True)
     tests = [
         Listed(f"{file}::{n}")
         for file, count in {"a": 9, "b": 4, "c": 3}.items()
@@ -189,7 +190,7 @@ def test_an_idle_worker_takes_the_later_files_of_a_busy_one():
     ]
     workers = [launch.process for launch in scheduler.next_actions()]
     assert not any(scheduler.collected(worker, tests, forkable=True) for worker in workers)
-    assert [scheduler.want(worker) for worker in workers] == [["a::0"], ["b::0"]]
+    assert [scheduler.want(worker) for worker in workers] == [["a::0"], [taken]]
 
 
 def test_a_suite_whose_workers_never_start_is_given_up():

@@ -163,7 +163,7 @@ def test_a_run_leaves_durations_and_the_next_starts_with_the_slowest(project):
     project.run_tests(".", "-j2").reports(0)
     assert recorded()["test_z.py"]["test_it[5]"] >= 0.4
     project.write("test_z.py", SUITE.format(6))
-    again = project.run_tests(".", "-j2", "-x", "test_b")
+    again = project.run_tests(".", "-j2", "--isolation=file", "-x", "test_b")
     assert again.out.startswith("Running test_z")
     events = map(json.loads, project.lines("test-reports/journal/events.jsonl"))
     starts = [e["test"] for e in events if e["event"] == "start" and e["suite"] == "test_z.py"]

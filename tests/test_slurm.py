@@ -37,7 +37,8 @@ SUITE = """
             print(n, file=file)
         if pathlib.Path(f"hold-{n}").exists():
             pathlib.Path(f"waiting-{n}").write_text(f"{job} {os.getpid()}\\n")
-            time.sleep(600)
+            while pathlib.Path(f"hold-{n}").exists() or os.path.exists("stay"):
+                time.sleep(0.05)
         assert n != 5
 """
 
@@ -67,6 +68,7 @@ def kill_the_task_of(worker):
 def test_a_requeued_task_and_a_killed_one_resume_from_their_journals(cluster):
     cluster.write("pyproject.toml", '[tool.opgrid.slurm]\npartition = "tests"\ntime = "0:20:00"')
     holds = [cluster.write(f"hold-{n}", "") for n in (2, 3)]
+    cluster.write("stay", "")
     submitter = cluster.start("run_tests", ".", "--slurm", 2, "--slurm-cpus=2", "-j1", "--reruns=0")
     (job, _), (_, worker) = caught_waiting(cluster, 2), caught_waiting(cluster, 3)
     described = subprocess.check_output(["scontrol", "show", "job", job], text=True)
@@ -109,6 +111,43 @@ def test_ctrl_c_cancels_the_array_and_resumes_are_bounded(cluster):
     assert done.reports(2).counts == {"passed": 2, "not_run": 3}
     assert "shard-1-of-1 was started 1 times" in done.out
     assert (hold.exists(), cluster.lines("ran")) == (True, list("0122"))
+
+
+@needs_slurm
+@pytest.mark.parametrize("options", ["{}", "{ exclusive = true }"])
+def test_a_shard_starts_once_on_a_hyperthreaded_node_whatever_the_users_defaults(cluster, options):
+    cluster.write("pyproject.toml", f"[tool.opgrid.slurm]\noptions = {options}")
+    users = {"SQUEUE_PARTITION": "other", "SQUEUE_STATES": "failed", "SBATCH_JOB_NAME": "mine"}
+    users["SRUN_CPUS_PER_TASK"] = "1"  # makes Slurm 22.05 behave as the other releases do
+    cluster.write(
+        "conftest.py", "import os; os.environ['SLURM_STEP_NUM_TASKS'] == '1' or os.abort()"
+    )
+    done = cluster.run_tests(".", "--slurm=2", "-k", "not 5", env=users)
+    assert done.reports(0).counts == {"passed": 5}
+    assert (sorted(cluster.lines("ran")), "resumes" in done.out) == (list("01234"), False)
+
+
+@needs_slurm
+def test_an_sbatch_that_fails_on_resubmission_cancels_no_other_shard(cluster):
+    failing = f"""
+        #!/bin/sh
+        rm refuse 2>/dev/null && echo "sbatch: error: Socket timed out" >&2 && exit 1
+        exec {shutil.which("sbatch")} "$@"
+    """
+    cluster.write("bin/sbatch", failing).chmod(0o755)
+    holds = [cluster.write(f"hold-{n}", "") for n in (2, 3)]
+    path = {"PATH": f"{cluster.path}/bin:{cluster.environment['PATH']}"}
+    submitter = cluster.start("run_tests", ".", "--slurm=2", "-k", "not 5", env=path)
+    (_, survivor), (_, worker) = caught_waiting(cluster, 2), caught_waiting(cluster, 3)
+    refusal = cluster.write("refuse", "")
+    kill_the_task_of(worker)
+    holds[1].unlink()
+    wait_until(lambda: cluster.lines("ran").count("3") == 2)
+    assert (refusal.exists(), survivor.is_running()) == (False, True)
+    holds[0].unlink()
+    done = cluster.finish(submitter)
+    assert done.reports(0).counts == {"passed": 5}
+    assert "could not be submitted again, and waits: sbatch: error: Socket" in done.out
 
 
 @needs_slurm

@@ -1,7 +1,7 @@
 #!/bin/bash
 # sbatch shards.sbatch [ARGUMENTS OF run_tests]
 # When the array has ended: opgrid merge test-reports -o merged
-# With --resume a requeued task goes on where it was, so remove test-reports/ before a new run.
+# With --resume a requeued task goes on where it was. After a change to the code it starts afresh.
 #SBATCH --job-name=opgrid-shards
 #SBATCH --array=1-8
 #SBATCH --cpus-per-task=4

@@ -1,0 +1,68 @@
+"""`--baseline`: what a run keeps of it in its journal, and what is worse than it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from opgrid.errors import BadInput
+from opgrid.reports import outcomes
+from opgrid.reports.comparison import ANY_FAILURE, NEW_FAILURES, Change, changes_in_job
+from opgrid.reports.junit_reader import Result
+from opgrid.reports.outcomes import Job, is_file_entry, module_of
+from opgrid.reports.run import FAILURES, Run
+
+# These change how the tests run, and leave none out.
+_NOT_NARROWING = ("--seed", "--expectations", "--no-expectations", "--import")
+
+Stored = Mapping[str, Any] | list[str]  # format 1 has only the keys of the failures
+
+
+def read(path: Path) -> Stored:
+    found = outcomes.read(path)
+    if found.damage:
+        raise BadInput(f"--baseline: {found.damage[0]}")
+    tests = {
+        key: [each.outcome, each.samples, each.subtests]
+        if each.outcome in FAILURES
+        else each.outcome
+        for key, each in found.tests.items()
+    }
+    return {"tests": tests, "selection": found.selection}
+
+
+def new_failures(run: Run) -> list[Change]:
+    if (stored := run.header["policy"].get("baseline")) is None:
+        return []
+    now = outcomes.of_run(run)
+    if isinstance(stored, list):
+        old = Job({key: Result(key, ANY_FAILURE) for key in stored})
+    else:
+        old = Job({key: _result(key, each) for key, each in stored["tests"].items()})
+        _leave_out_unwanted(old.note_modules(), now, run, stored["selection"])
+    return [change for kind, change in changes_in_job(old, now) if kind == NEW_FAILURES]
+
+
+def _result(key: str, stored: Any) -> Result:
+    if isinstance(stored, str):
+        return Result(key, stored)
+    outcome, samples, subtests = stored
+    return Result(key, outcome, samples=samples and tuple(samples), subtests=subtests)
+
+
+def _leave_out_unwanted(old: Job, now: Job, run: Run, selection: Mapping[str, Any]) -> None:
+    """A test that this run was not asked to run is not gone."""
+    ours, theirs = (
+        {flag: value for flag, value in each.items() if flag not in _NOT_NARROWING}
+        for each in (run.header["selection"], selection)
+    )
+    scope = run.header.get("scope", {"within": [], "without": []})
+    is_narrowed = bool(ours) and ours != theirs
+    with_entry = {module_of(key) for key in now.tests if is_file_entry(key)}
+    within, without = (
+        tuple(f"{name}." if name else "" for name in scope[x]) for x in ("within", "without")
+    )
+    for key in old.tests.keys() - now.tests.keys():
+        owner = key.partition("::")[0] + "."
+        is_wanted = owner.startswith(within) and not owner.startswith(without) and not is_narrowed
+        if not (is_wanted or (module_of(key) in with_entry and now.lacks_module_of(key))):
+            del old.tests[key]
