@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +13,14 @@ from pathlib import Path
 from opgrid.cli import previous, run_options
 from opgrid.cli.display import say
 from opgrid.cli.exit_codes import ExitCode
+from opgrid.cli.planning import Planner
+from opgrid.cli.run import Sitting, configure
 from opgrid.errors import BadInput
 from opgrid.reports.journal import Journal
 from opgrid.reports.run import FAILURES, Run
 from opgrid.reports.text import one_line
+from opgrid.sharding.processes import Processes
+from opgrid.sharding.survey import Interrupted
 
 Tests = tuple[str, ...]
 
@@ -31,18 +36,15 @@ def run(args: argparse.Namespace) -> int:
     victim = suite.id_of(test)
     if not (test.name and test.attempts and test.attempts[0].outcome in FAILURES):
         raise BadInput(f"{victim} is no test that failed, so there is nothing to bisect")
-    earlier = _earlier_tests(past, suite.file, test.name)
+    earlier = _earlier_tests(past, victim)
     with contextlib.suppress(OSError):  # the reports may come from another machine
         os.chdir(past.header.get("folder", "."))
 
     @functools.cache
     def fails_after(tests: Tests) -> bool:
         failed = _replay(past, [*tests, victim])
-        say(
-            [
-                f"After {len(tests):,} of the {len(earlier):,} tests before it, it {'fails' if failed else 'passes'}."
-            ]
-        )
+        outcome = "fails" if failed else "passes"
+        say([f"After {len(tests):,} of the {len(earlier):,} tests before it, it {outcome}."])
         return failed
 
     if fails_after(()):
@@ -53,10 +55,8 @@ def run(args: argparse.Namespace) -> int:
         return ExitCode.FAILURES
     culprits = fewest(earlier, fails_after)
     program, *options = past.header["rerun"]
-    named = [
-        f"{past.suites[f].path}::{n}"
-        for f, _, n in (t.partition("::") for t in (*culprits, victim))
-    ]
+    pairs = (each.partition("::") for each in (*culprits, victim))
+    named = [f"{past.suites[file].path}::{name}" for file, _, name in pairs]
     lines = [f"{victim} fails after:", *(f"    {each}" for each in culprits)]
     lines.append(f"To see it: {shlex.join([program, *named, '-j1', '--reruns=0', *options])}")
     say(map(one_line, lines))
@@ -64,18 +64,19 @@ def run(args: argparse.Namespace) -> int:
 
 
 def fewest(tests: Tests, fails_after: Callable[[Tests], bool]) -> Tests:
-    """Some of `tests`, in order, none of which can be left out. It fails after all, and not after none.
+    """Some of `tests`, in order, none of which can be left out.
 
-    Each culprit is the end of the shortest beginning that still fails, found by halving.
+    The victim fails after all of them, and passes by itself. Each culprit is the end of the shortest beginning that still fails, found by halving.
     """
     needed: Tests = ()
     while tests and not (needed and fails_after(needed)):
         passes, fails = 0, len(tests)
         while fails - passes > 1:
             middle = (passes + fails) // 2
-            passes, fails = (
-                (passes, middle) if fails_after((*tests[:middle], *needed)) else (middle, fails)
-            )
+            if fails_after((*tests[:middle], *needed)):
+                fails = middle
+            else:
+                passes = middle
         tests, needed = tests[: fails - 1], (tests[fails - 1], *needed)
     for test in needed if len(needed) > 1 else ():  # a test may undo what another did
         if fails_after(rest := tuple(each for each in needed if each != test)):
@@ -83,36 +84,28 @@ def fewest(tests: Tests, fails_after: Callable[[Tests], bool]) -> Tests:
     return needed
 
 
-def _earlier_tests(past: Run, file: str, name: str) -> Tests:
+def _earlier_tests(past: Run, victim: str) -> Tests:
     """Those that its process had begun. A journal of format 1 names only the slot."""
-    orders: dict[object, dict[str, None]] = {}
+    orders: dict[object, dict[str, None]] = defaultdict(dict)
     for event, _ in Journal(past.journal.path).replay():
         if event["event"] == "start":
             process = event.get("shard"), event.get("process", (event["worker"], event["suite"]))
-            if event.get("first") and f"{event['suite']}::{event['test']}" not in orders.get(
-                process, ()
-            ):
-                orders[process] = {}  # numbers start again after a resume
-            order = orders.setdefault(process, {})
-            if (event["suite"], event["test"]) == (file, name):
+            order, test = orders[process], f"{event['suite']}::{event['test']}"
+            if event.get("first"):  # the numbers start again after a resume
+                order.clear()
+            if test == victim:
                 return tuple(order)
-            order[f"{event['suite']}::{event['test']}"] = None
+            order[test] = None
     return ()
 
 
 def _replay(past: Run, tests: Sequence[str]) -> bool:
     """Whether the last of them fails, in one worker and with the collection that the run had."""
-    from opgrid.cli.planning import Planner
-    from opgrid.cli.run import Sitting, configure
-    from opgrid.sharding.processes import Processes
-    from opgrid.sharding.survey import Interrupted
-
     header, (file, _, name) = past.header, tests[-1].partition("::")
     arguments = [*(header["paths"] or [past.suites[file].path]), *header["rerun"][1:]]
     args = run_options.parse(arguments)
-    args.k, args.m, args.op, args.quick = (
-        header["selection"].get(x) for x in ("-k", "-m", "--op", "--quick")
-    )
+    for flag in ("-k", "-m", "--op", "--quick"):
+        setattr(args, flag.lstrip("-"), header["selection"].get(flag))
     args.jobs, args.reruns, args.known_failures = header["jobs"], 0, None
     config = configure(args)
     with Processes() as processes, contextlib.closing(Planner(args, config, processes)) as planner:
@@ -123,9 +116,8 @@ def _replay(past: Run, tests: Sequence[str]) -> bool:
         sessions = (s for s in prepared.plan.sessions if any(x.file == file for x in s.suites))
         suites = [suite for session in sessions for suite in session.suites]
         plan = replace(prepared.plan, suites=suites, replay=tests, jobs=1, maxfail=0)
-        replayed = Sitting(
-            args, config, replace(prepared, plan=plan), processes, arguments
-        ).rehearse()
+        sitting = Sitting(args, config, replace(prepared, plan=plan), processes, arguments)
+        replayed = sitting.rehearse()
         if replayed.stopped:
             raise KeyboardInterrupt
         test = replayed.suite(file).tests.get(name)

@@ -56,40 +56,51 @@ class Planner:
 
     def prepare(self, wanted: Wanted | None, *, resuming: bool) -> Prepared:
         args, options = self._args, run_options.pytest_arguments(self._args)
-        by_module = "--pyargs" in args.pytest_args
-        paths = args.paths if by_module else list(map(targets.for_pytest, args.paths))
-        values = (word.partition("::")[0] for word in args.pytest_args)
-        found = None
-        if paths or by_module or any(map(os.path.exists, values)):
-            found = self._survey([*paths, *options], resuming, unsure=not paths)
-        if found is None or not (paths or found.paths or found.alone or found.death):
-            self._announce()
-            paths, self._first = [nameable(targets.SHIPPED)], _USED_BY_EVERY_SUITE
-            found = self._survey([*paths, *options], resuming, unsure=False)
-
-        others = [path for path in found.paths if path not in paths]
-        typed = [*args.paths, *filter(options.__contains__, others)]
-        places = targets.found_targets(
-            [*(args.paths or paths), *others], list(map(Path, found.files))
-        )
+        found, paths = self._find_tests(options, resuming)
+        others = [path for path in found.paths if path not in paths]  # that only pytest could tell
+        files = list(map(Path, found.files))
+        places = targets.found_targets([*(args.paths or paths), *others], files)
         plan = self._plan(found, wanted, places)
         fingerprint, root = provenance.take_fingerprint(args, self._config, plan, found)
         temporary = [self._processes.scratch, *map(Path, filter(None, [found.temporary]))]
-        own_folders = own_modules.folders(root, [*provenance.own_folders(), *temporary])
-        plan = replace(plan, root=root, own_folders=own_folders)
         plan = replace(
-            plan, arguments=[*paths, *options], options=pytest_flags.without_paths(options, others)
+            plan,
+            arguments=[*paths, *options],
+            options=pytest_flags.without_paths(options, others),
+            root=root,
+            own_folders=own_modules.folders(root, [*provenance.own_folders(), *temporary]),
         )
+
         environment = resources.worker_environment(plan.jobs, self._config.environment)
         inherited = {k: v for k, v in found.environment.items() if k in found.read_by_torch}
         self._processes.environment = environment | inherited
-
         steps = choose_preloads(plan, found, self._first)
         described = {} if found.alone else self._describe_environment(steps.values())
         gpus = described.get("gpus") or 0
-        launcher = Launcher(plan, found, self._processes, self._servers, steps, gpus)
-        scope = provenance.scope(args, plan, places)
-        return Prepared(plan, found, typed, described, fingerprint, scope, self._servers, launcher)
+        return Prepared(
+            plan=plan,
+            found=found,
+            paths=[*args.paths, *filter(options.__contains__, others)],
+            environment=described,
+            fingerprint=fingerprint,
+            scope=provenance.scope(args, plan, places),
+            servers=self._servers,
+            launcher=Launcher(plan, found, self._processes, self._servers, steps, gpus),
+        )
+
+    def _find_tests(self, options: Sequence[str], resuming: bool) -> tuple[Survey, list[str]]:
+        """Also the paths that pytest was given. In `--cov src`, only it knows that there is none."""
+        args = self._args
+        by_module = "--pyargs" in args.pytest_args
+        paths = args.paths if by_module else list(map(targets.for_pytest, args.paths))
+        values = (word.partition("::")[0] for word in args.pytest_args)
+        if paths or by_module or any(map(os.path.exists, values)):
+            found = self._survey([*paths, *options], resuming, unsure=not paths)
+            if paths or found.paths or found.alone or found.death:
+                return found, paths
+        self._announce()
+        paths, self._first = [nameable(targets.SHIPPED)], _USED_BY_EVERY_SUITE
+        return self._survey([*paths, *options], resuming, unsure=False), paths
 
     def _announce(self) -> None:
         args = self._args
@@ -138,15 +149,12 @@ class Planner:
             files = files_by_name(place.path for place in places)
         if any(place.path.is_relative_to(targets.SHIPPED) for place in places):
             config = replace(config, isolation="file")  # they have a rootdir of their own
-        within = [file for file in files if any(file.is_relative_to(each.path) for each in places)]
+        candidates = files
+        if any("[" in str(each.path) for each in places):  # pytest was given the folder above
+            candidates = [x for x in files if any(x.is_relative_to(each.path) for each in places)]
+        include, exclude = ([], []) if found.alone else (args.include, args.exclude)
         suites = []
-        # pytest is given more than was named where a path has a bracket in it.
-        candidates = within if any("[" in str(each.path) for each in places) else files
-        for path in (
-            []
-            if found.alone
-            else targets.choose_files(candidates, places, args.include, args.exclude, config)
-        ):
+        for path in targets.choose_files(candidates, places, include, exclude, config):
             file = targets.file_id(path, places)
             if wanted is None or file in wanted:
                 suite = SuitePlan(

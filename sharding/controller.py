@@ -150,6 +150,7 @@ class _Controller(ChildSession):
                 or _setting(config, "log_cli")
             ),
             "own_scheduler": bool(unknown_plugins(config, ["pytest_xdist_make_scheduler"])),
+            "has_torch": "torch" in sys.modules,
             "coverage": coverage_data.is_measured(config),
         }
 

@@ -22,9 +22,12 @@ from opgrid.sharding.survey import complaint
 
 # After a stop: for workers to tear down their fixtures, and for other files to be listed.
 _STOP_SECONDS = 3
+_MAXFAIL_SECONDS = 10  # for a test to heed the interrupt, and its worker to end
 # The first worker has a small session to itself for this long. A quick one then runs exactly as
 # under plain pytest, and shows the failures that one test causes in another.
 _HEAD_START_SECONDS, _SMALL_SESSION = 0.5, 100
+# Messages that give the scheduler nothing new to decide.
+_ROUTINE = ("start", "end", "collecting", "warning", "imported")
 
 
 @dataclass(eq=False)
@@ -41,7 +44,6 @@ class _Task:
     since: float = 0
     doing: str = "while collecting the tests"
     ending: Message | None = None  # how its pytest session ended
-    starts_anew: bool = False
     said_bye: bool = False
 
 
@@ -61,7 +63,7 @@ class Coordinator:
         self._recorder = Recorder(plan, run, relay, watcher)
         self._sessions = {session.name: session for session in plan.sessions}
         self._timeouts = {suite.file: suite.settings.timeout for suite in plan.suites}
-        names = slowest_files_first(self._sessions, self._recorder.hints)
+        names = slowest_files_first(self._sessions, self._recorder.allotter.hints)
         todo = [self._sessions[x] for x in names if x == SESSION or not run.suites[x].complete]
         self._scheduler = Scheduler(
             list(map(self._job_for, todo)),
@@ -84,7 +86,7 @@ class Coordinator:
         if not session.shared:
             return Job(session.name, session.settings.split)
         files = [suite.file for suite in session.suites]
-        slow = files_with_long_tests(files, self._recorder.hints, self._plan.jobs)
+        slow = files_with_long_tests(files, self._recorder.allotter.hints, self._plan.jobs)
         return Job(session.name, shared_files=len(files), slow_files=slow)
 
     def list_tests(self) -> None:
@@ -138,13 +140,7 @@ class Coordinator:
             if processes.stop_signal:
                 self._stop(processes.stop_signal.name)
             heard |= message["type"] == "start"
-            self._changed |= message["type"] not in (
-                "start",
-                "end",
-                "collecting",
-                "warning",
-                "imported",
-            )
+            self._changed |= message["type"] not in _ROUTINE
             if task := self._by_child.get(child):
                 self._hear(task, child, message)
             elif child is self._relay.child:
@@ -174,12 +170,11 @@ class Coordinator:
             self._stopped, self._changed = reason, True
             self._give_up_at = time.monotonic() + _STOP_SECONDS
             self._scheduler.only_list()
+            is_urgent = reason != MAXFAIL
             for child, task in self._by_child.items():
-                if task.test or (
-                    reason != MAXFAIL and self._scheduler.is_worker(task.launch.process)
-                ):
+                if task.test or (is_urgent and self._scheduler.is_worker(task.launch.process)):
                     child.signal(signal.SIGINT)
-                    child.allow(10 if reason == MAXFAIL else _STOP_SECONDS / 2)
+                    child.allow(_STOP_SECONDS / 2 if is_urgent else _MAXFAIL_SECONDS)
 
     def _act(self) -> None:
         self._changed = False
@@ -190,6 +185,7 @@ class Coordinator:
                     self._tasks[process] = _Task(action, self._sessions[name])
                     if host is None:
                         self._relay.post("node", node=process, slot=slot, jobs=self._plan.jobs)
+                        self._relay.child.allow(loading_limit(self._plan.timeout, cold=True))
                 case Dismiss(process):
                     self._dismiss(self._tasks[process])
                 case Close(name):
@@ -223,6 +219,8 @@ class Coordinator:
         match message["type"]:
             case "configured" if task := self._tasks.get(message["node"]):
                 task.workerinput = message["workerinput"]
+                if all(each.workerinput or each.child for each in self._tasks.values()):
+                    child.allow(0)
             case "stop":
                 self._stop_for_plugin(message["reason"])
             case "over":
@@ -279,7 +277,7 @@ class Coordinator:
             case "over" | "abandoned":
                 task.ending = message
             case "needs-cold-start":
-                self._launcher.preloads[task.session.name], task.starts_anew = (), True
+                self._launcher.preloads[task.session.name] = ()
             case "bye":
                 task.said_bye = True
             case "exited":
@@ -313,16 +311,15 @@ class Coordinator:
         todo: list[Listed] = []
         if first := session.name not in self._listed:
             self._listed[session.name] = task
-            lost = self._launcher.lost[session.name]
-            files = (s.file for s in session.suites if any(map(s.path.is_relative_to, lost)))
-            todo = self._recorder.list_session(session, message, files)
-            self._recorder.session_listed(session, message, todo, process)
+            lost = self._launcher.lost
+            files = {s.file for s in session.suites if any(map(s.path.is_relative_to, lost))}
+            todo = self._recorder.list_session(session, message, files, process)
             if session.shared and len(todo) < _SMALL_SESSION:
                 self._head_start_ends = time.monotonic() + _HEAD_START_SECONDS
         hosts = self._scheduler.collected(process, todo, forkable=message["forkable"])
         task.collecting, task.doing = None, "outside any test"
         child.allow(0 if hosts else loading_limit(session.settings.timeout))
-        aliases = self._recorder.aliases(message["cases"])
+        aliases = self._recorder.allotter.aliases(message["cases"])
         child.send({"host": hosts, "first": first, "aliases": aliases})
 
     def _offer_tests(self, task: _Task, child: Child, returned: int, *, patient: bool) -> None:
@@ -361,26 +358,22 @@ class Coordinator:
             self._recorder.attempt_ended(test, message, task.launch, final=final)
 
     def _bury(self, task: _Task, child: Child, had_leaks: bool) -> None:
-        launch, ending, place = task.launch, task.ending or {}, self._place_of(task)
+        launch, ending = task.launch, task.ending or {}
         del self._tasks[launch.process], self._by_child[child]
         exited = task.said_bye and child.code == 0
-        abandoned = ending.get("type") == "abandoned"
-        # The shared session is collected again, without the file that kills it.
-        costs_a_file = task.collecting and task.session.shared and not task.starts_anew
-        costs_a_file = bool(
-            costs_a_file and SESSION not in self._listed and self._files_below(task)
-        )
-        cleanly = (exited and not abandoned) or costs_a_file
-        charge = self._scheduler.died(launch.process, cleanly=cleanly)
+        cleanly = exited and ending.get("type") != "abandoned"
+        # The shared session is collected again, without the file or folder that killed it.
+        is_unlisted = task.session.shared and SESSION not in self._listed
+        lost = task.collecting if is_unlisted and not cleanly else None
+        charge = self._scheduler.died(launch.process, cleanly=cleanly or bool(lost))
         if launch.host is None:
-            error = None if "workeroutput" in ending or exited else "Not properly terminated"
-            self._relay.post(
-                "down", node=launch.process, error=error, workeroutput=ending.get("workeroutput")
-            )
-        if abandoned or not exited:
+            self._relay.node_down(launch.process, ending.get("workeroutput"), cleanly=exited)
+        if not cleanly:
             self._recorder.modules_imported(child.traces.imported())
         if exited and had_leaks:
-            self._recorder.warn(place, "leaked an orphaned process, which was ended")
+            self._recorder.warn(self._place_of(task), "leaked an orphaned process, which was ended")
+        if lost:
+            self._launcher.lost.add(lost)
         if self._stopped:
             return
         if ending.get("refused") and not self._recorder.has_selected:
@@ -391,16 +384,21 @@ class Coordinator:
             attempt = describe_death(child, self._timeout_for(task), "")
             attempt["seconds"] = round(seconds, 6)
             self._recorder.attempt_ended(charge.test, attempt, launch, final=charge.final)
+        elif cleanly:
+            self._heed_ending(task, ending)
+        else:
+            fault = ending.get("failure") or describe_death(child, round(seconds), task.doing)
+            files = [suite.file for suite in self._files_below(task)]
+            for file in files if files or lost else [self._place_of(task)]:
+                self._recorder.file_ended(file, dict(fault))
+
+    def _heed_ending(self, task: _Task, ending: Message) -> None:
+        if task.launch.retry:  # a session for the sake of one test may well end badly
             return
-        fault = None if exited else describe_death(child, round(seconds), task.doing)
-        if abandoned or not launch.retry:  # a session for one test may well end badly
-            place = task.session.name if "failure" in ending and not abandoned else place
-            fault = ending.get("failure", fault)
-            self._end_outputs.setdefault("" if fault else ending.get("output", ""), launch.slot)
-        if costs_a_file and task.collecting:
-            self._launcher.lost[SESSION].add(task.collecting)
-        for file in [suite.file for suite in self._files_below(task)] or [place] if fault else ():
-            self._recorder.file_ended(file, dict(fault or {}))
+        if "failure" in ending:
+            self._recorder.file_ended(task.session.name, ending["failure"])
+        else:
+            self._end_outputs.setdefault(ending.get("output", ""), task.launch.slot)
 
 
 def _begin_leaving(task: _Task, child: Child) -> None:

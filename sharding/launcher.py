@@ -1,8 +1,6 @@
 """Starting the process that the scheduler asked for: from which parent, and with which job."""
 
 import os
-from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 
 from opgrid.sharding import preloads
@@ -12,7 +10,7 @@ from opgrid.sharding.preloads import Imports, Preloads
 from opgrid.sharding.processes import Child, Processes
 from opgrid.sharding.resources import visible_gpus
 from opgrid.sharding.scheduler import Launch
-from opgrid.sharding.servers import Servers
+from opgrid.sharding.servers import Server, Servers
 from opgrid.sharding.survey import Survey
 
 
@@ -26,7 +24,7 @@ def choose_preloads(plan: Plan, found: Survey, first: Imports) -> dict[str, Prel
         chosen |= zip((suite.file for suite in apart), steps, strict=True)
         for session in filter(lambda session: session.shared, plan.sessions):
             paths = [suite.path for suite in session.suites]
-            chosen[session.name] = preloads.for_session(paths, conftests)
+            chosen[session.name] = preloads.for_session(paths, conftests, found.has_torch)
     return chosen
 
 
@@ -41,7 +39,7 @@ class Launcher:
         gpus: int,
     ) -> None:
         self.preloads = preloaded
-        self.lost: dict[str, set[Path]] = defaultdict(set)  # what kills a session's collection
+        self.lost: set[Path] = set()  # files and folders that kill the shared session's collection
         self._plan, self._found, self._gpus = plan, found, gpus
         self._processes, self._servers = processes, servers
 
@@ -51,11 +49,13 @@ class Launcher:
         return child
 
     def is_ready_for(self, session: SessionPlan) -> bool:
-        settings = session.settings
-        server = settings.fork is not False and self._servers.get(
-            settings.environment, self.preloads[session.name]
-        )
-        return not server or server.settled
+        server = self._server_for(session)
+        return server is None or server.settled
+
+    def _server_for(self, session: SessionPlan) -> Server | None:
+        if session.settings.fork is False:
+            return None
+        return self._servers.get(session.settings.environment, self.preloads[session.name])
 
     def start_host(self, launch: Launch, session: SessionPlan, workerinput: str) -> Child:
         settings, job = session.settings, self._job(launch, session)
@@ -65,9 +65,7 @@ class Launcher:
         job["own_folders"] = self._plan.own_folders
         job["temporary"] = self._found.temporary or str(self._processes.scratch / "tmp")
         job |= self._what_to_collect(launch, session)
-        server = None
-        if settings.fork is not False:
-            server = self._servers.get(settings.environment, self.preloads[session.name])
+        server = self._server_for(session)
         if server and not (server.error or server.hazard):
             child = self._processes.fork(server.child, job | {"preloaded": bool(server.preloads)})
         else:
@@ -76,12 +74,10 @@ class Launcher:
         return child
 
     def _job(self, launch: Launch, session: SessionPlan) -> Message:
-        job: Message = {
+        return {
             "slot": launch.slot,
             "retry": bool(launch.retry),
             "reruns": self._plan.reruns,
-        }
-        return job | {
             "gpus": self._gpus_for(launch, session),
             "listening": self._found.relay.listening,
         }
@@ -93,7 +89,7 @@ class Launcher:
             suites = [s for s in suites if s.file == launch.retry.partition("::")[0]] or suites
         if session.shared and suites is session.suites:
             apart = (suite.path for suite in plan.suites if suite.settings.isolated)
-            job["ignored"] = list(map(str, [*plan.left_out, *apart, *self.lost[session.name]]))
+            job["ignored"] = list(map(str, [*plan.left_out, *apart, *self.lost]))
         else:
             job |= {"only": str(suites[0].path), "argument": nameable(suites[0].path)}
             if plan.isolation == "file":
@@ -103,9 +99,7 @@ class Launcher:
     def _gpus_for(self, launch: Launch, session: SessionPlan) -> str | None:
         """One GPU for each slot in turn. A test that runs alone gets them all."""
         settings = session.settings
-        gpus: Sequence[str] = visible_gpus(
-            {**self._processes.environment, **settings.environment}, self._gpus
-        )
+        gpus = visible_gpus({**self._processes.environment, **settings.environment}, self._gpus)
         if len(gpus) < 2:
             return None
         return ",".join(gpus) if launch.alone or settings.serial else gpus[launch.slot % len(gpus)]

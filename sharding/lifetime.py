@@ -9,6 +9,7 @@ import atexit
 import contextlib
 import ctypes
 import gc
+import io
 import itertools
 import os
 import signal
@@ -91,6 +92,7 @@ def leave(link: Link, modules: Sequence[Globals], inherited: Sequence[Globals] =
     for names, theirs in itertools.zip_longest(modules, inherited, fillvalue=dict[str, object]()):
         _release_objects(names, theirs)
     gc.collect()
+    _flush_files()
     leaks += _kill_children()
     for leak in leaks:
         link.channel.hold({"type": "warning", "message": f"leaked {leak}, which was ended"})
@@ -118,6 +120,14 @@ def _release_objects(names: Globals, but: Mapping[str, object]) -> None:
         )
         if not is_code and not (name in but and but[name] is names[name]):
             del names[name]
+
+
+def _flush_files() -> None:
+    """Those that other modules left open. What the parent has opened is frozen, and not seen."""
+    for each in gc.get_objects() if _skips_finalization else ():
+        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                each.flush()
 
 
 def _stuck_threads() -> list[str]:

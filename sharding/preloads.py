@@ -41,12 +41,17 @@ def for_files(paths: Sequence[Path], conftests: Sequence[Path], first: Imports) 
     return found
 
 
-def for_session(paths: Sequence[Path], conftests: Sequence[Path]) -> Preloads:
-    """Only what every worker would import anyway, before any other statement has run."""
-    files = [*conftests, *paths]
-    if not _any_has(_IMPORTS_TORCH, files) or _any_has(_LOOKS_FOR_TORCH, files):
+def for_session(paths: Sequence[Path], conftests: Sequence[Path], has_torch: bool) -> Preloads:
+    """Only what every worker would import anyway.
+
+    `has_torch` says that a conftest or a plugin imports it. That may also change it, so the modules
+    that build on it must wait.
+    """
+    if not (has_torch or _any_has(_IMPORTS_TORCH, paths)):
         return ()
-    common = () if conftests else _leading_imports(paths[0])
+    if _any_has(_LOOKS_FOR_TORCH, [*conftests, *paths]):
+        return ()
+    common = () if has_torch else _leading_imports(paths[0])
     for path in paths[1:]:
         common = common and tuple(filter(_leading_imports(path).__contains__, common))
     return (TORCH, common) if common else (TORCH,)

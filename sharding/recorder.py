@@ -3,12 +3,11 @@
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
-from opgrid.reports.durations import Durations
 from opgrid.reports.fingerprint import source_at
 from opgrid.reports.run import (
     FAILURES,
@@ -22,11 +21,11 @@ from opgrid.reports.run import (
     Test,
     digest_of,
 )
+from opgrid.sharding.allotment import Allotter, Collected
 from opgrid.sharding.channel import Message
 from opgrid.sharding.plan import Plan, SessionPlan
 from opgrid.sharding.relay import Relay
 from opgrid.sharding.scheduler import Launch, Listed
-from opgrid.sharding.shards import Shards, slow_tests_first
 
 
 class Watcher(Protocol):
@@ -52,147 +51,37 @@ class Recorder:
         self._began = time.time()
         self.has_selected = any(suite.selected for suite in run.suites.values())
         self._plan, self._run, self._relay, self._watcher = plan, run, relay, watcher
-        self._suites = {suite.file: suite for suite in plan.suites}
-        splits = {suite.file: suite.settings.split for suite in plan.suites}
-        self._shards = Shards(plan.shard[1], splits, plan.durations)
-        # One worker gains nothing by another order, and some suites depend on theirs.
-        self.hints = plan.hints if plan.jobs > 1 else Durations()
+        self.allotter = Allotter(plan, run)
         self._unsettled: dict[str, _Unsettled] = defaultdict(_Unsettled)
         self._remaining: Counter[str] = Counter()  # of the files that close before their session
         self._opened: set[str] = set()
         self._closed: set[str] = set()
 
     def list_session(
-        self, session: SessionPlan, found: Message, lost: Iterable[str]
+        self, session: SessionPlan, found: Message, lost: Container[str], node: int
     ) -> list[Listed]:
         """Record the first listing, and return what is to run. The `lost` files have no tests."""
-        by_file: dict[str, dict[str, Sequence[Any]]] = {s.file: {} for s in session.suites}
-        for row in found["tests"]:
-            file, _, name = row[0].partition("::")
-            by_file.setdefault(file, {})[name] = row
-        by_file |= {file: {} for file in lost}
-        selected = {
-            file: self._suites[file].select(list(rows)) if file in self._suites else list(rows)
-            for file, rows in by_file.items()
-        }
-        if any(selected.values()):
-            self.has_selected = True
-            self._watcher.tests_selected()
-        parts, notes, cases = (
-            self._parts(by_file, selected),
-            found["notes"],
-            _by_file(found["cases"]),
-        )
-        self._relay.nodeids |= found["nodeids"]
-        todo: dict[str, Listed] = {}
-        for file, names in parts.items():
-            suite, rows = self._run.suite(file), by_file[file]
-            listing = {"tests": [(name, rows[name][3]) for name in names], "notes": notes}
-            listing |= {"selected": len(selected[file]), "digest": digest_of(selected[file])}
-            if file in cases:
-                listing["cases"] = suite.cases or cases[file]
-            if gone := suite.tests.keys() - {*names, WHOLE_FILE}:
-                listing["gone"] = sorted(gone)
-            self._run.record({"event": "listed", "suite": file, **listing})
-            notes = {}
-            todo |= {each.test: each for each in self._still_to_run(session, suite, names, rows)}
-        return self._in_order(session, todo, found)
+        rows = [Collected(*row) for row in found["tests"] if row[0].partition("::")[0] not in lost]
+        notes = found["notes"]
+        for event in list(self.allotter.listings(session, rows, found["cases"])):
+            self._run.record(event | {"notes": notes})
+            notes = {}  # they are about the session, and count once
+            if event["selected"]:
+                self.has_selected = True
+                self._watcher.tests_selected()
+        todo = self.allotter.still_to_run(session, rows)
 
-    def _parts(
-        self, rows: Mapping[str, Mapping[str, Sequence[Any]]], selected: Mapping[str, Sequence[str]]
-    ) -> Mapping[str, Sequence[str]]:
-        """Each file's tests in this shard."""
-        index, count = self._plan.shard
-        if count == 1:
-            return selected
-        units = {(f, name): self._unit(f, rows[f][name]) for f in selected for name in selected[f]}
-        if (
-            any(row[2] for file in rows.values() for row in file.values())
-            or rows.keys() - self._suites
-        ):
-            ours = self._shards.part_in_units(units, index)
-            return {
-                f: [name for name in names if (f, name) in ours] for f, names in selected.items()
-            }
-        return {file: self._shards.part(file, names, index) for file, names in selected.items()}
-
-    def _unit(self, file: str, row: Sequence[Any]) -> str | None:
-        whole = file in self._suites and not self._suites[file].settings.split
-        return file if whole else row[2]
-
-    def _still_to_run(
-        self,
-        session: SessionPlan,
-        suite: Suite,
-        names: Sequence[str],
-        rows: Mapping[str, Sequence[Any]],
-    ) -> list[Listed]:
-        settings = (
-            self._suites[suite.file].settings if suite.file in self._suites else session.settings
-        )
-        if settings.split and not session.shared and not any(row[2] for row in rows.values()):
-            names = slow_tests_first(names, self.hints.suites.get(suite.file, {}))
-        return [
-            Listed(
-                rows[name][0], rows[name][1] or settings.serial, self._unit(suite.file, rows[name])
-            )
-            for name in names
-            if not suite.tests[name].done
-        ]
-
-    def _in_order(
-        self, session: SessionPlan, todo: dict[str, Listed], found: Message
-    ) -> list[Listed]:
-        if self._plan.replay is not None:
-            return [Listed(test, unit="replay") for test in self._plan.replay if test in todo]
-        tests = list(todo)
-        if session.shared:  # in pytest's order, in which plugins may have mixed the files
-            tests = [row[0] for row in found["tests"] if row[0] in todo]
-        if any(suite.selectors for suite in session.suites):
-            files = {file: n for n, file in enumerate(_by_file(dict.fromkeys(tests, "")))}
-
-            def place(test: str) -> tuple[int, int]:
-                file, _, name = test.partition("::")
-                return files[file], self._suites[file].rank(name) if file in self._suites else 0
-
-            tests.sort(key=place)
-        return [todo[test] for test in tests]
-
-    def aliases(self, cases: Mapping[str, str]) -> dict[str, str]:
-        """For a process in which a set had another order: its id for what each id stands for."""
-        aliases: dict[str, str] = {}
-        for file, theirs in _by_file(cases).items():
-            ours = self._run.suite(file).cases
-            moved = [name for name, case in theirs.items() if ours.get(name, case) != case]
-            places = defaultdict(list)
-            for name in moved:
-                places[name.partition("[")[0], theirs[name]].append(name)
-            wanted = [(name.partition("[")[0], ours[name]) for name in moved]
-            if Counter(wanted) == {case: len(names) for case, names in places.items()}:
-                pairs = zip(moved, wanted, strict=True)
-                aliases |= {
-                    f"{file}::{name}": f"{file}::{places[case].pop()}" for name, case in pairs
-                }
-        return aliases
-
-    def session_listed(
-        self, session: SessionPlan, found: Message, todo: Sequence[Listed], node: int
-    ) -> None:
-        """What else the first listing holds."""
         problems, files = found["problems"], [suite.file for suite in session.suites]
-        tests = ((x[0], x[2]) for x in (each.test.partition("::") for each in todo))
-        self._relay.collected(node, tests, (file for file in files if file not in problems))
-        if found["reports"]:
-            self._relay.post("reports", node=node, reports=found["reports"])
+        sound = (file for file in files if file not in problems)
+        self._relay.collected(node, found, [each.test for each in todo], sound)
         for file, problem in problems.items():
             self.file_ended(file, problem, relayed=True)
         for file in found["unheeded"]:
-            self.notice(
-                f"{file} has a load_tests, which pytest does not call: what it adds was not run."
-            )
+            self.notice(f"{file} has a load_tests, which pytest does not call, so it was not run.")
         if len(files) > 1:
             self._remaining = Counter(each.test.partition("::")[0] for each in todo)
             self.close_files(file for file in files if not self._remaining[file])
+        return todo
 
     def relay_earlier_results(self) -> None:
         for suite, test in self._run.entries():
@@ -246,7 +135,8 @@ class Recorder:
 
     def file_ended(self, file: str, attempt: Message, *, relayed: bool = False) -> None:
         """A file has one entry, however many of its processes meet the fault."""
-        suite, failed = self._run.suite(file), attempt["outcome"] in FAILURES
+        suite, failed = self._open_suite(file), attempt["outcome"] in FAILURES
+        file = suite.file
         if not (failed or suite.listed):  # a script that starts no test
             empty = {"tests": [], "notes": {}, "selected": 0, "digest": digest_of([])}
             self._run.record({"event": "listed", "suite": file, **empty})
@@ -257,6 +147,10 @@ class Recorder:
             self._record(suite, WHOLE_FILE, {"seconds": 0, **attempt}, final=True)
             if not relayed:
                 self._relay.result(self._run, suite, suite.tests[WHOLE_FILE], {})
+
+    def _open_suite(self, file: str) -> Suite:
+        """Of a file that is closed, the reports are written already."""
+        return self._run.suite(SESSION if file in self._closed else file)
 
     def _record(self, suite: Suite, name: str, attempt: Message, final: bool) -> None:
         attempt.pop("type", None)
@@ -287,8 +181,7 @@ class Recorder:
             self._run.record({"event": "imported", "sources": sources})
 
     def warn(self, file: str, message: str) -> None:
-        """Of a file that is closed, the reports are written already."""
-        suite = self._run.suite(SESSION if file in self._closed else file)
+        suite = self._open_suite(file)
         if message not in suite.warnings and message not in self._run.suite(file).warnings:
             self._run.record({"event": "warning", "suite": suite.file, "message": message})
 
@@ -304,11 +197,3 @@ class Recorder:
     def notice(self, text: str) -> None:
         if text and text not in self._run.notices:
             self._run.record({"event": "notice", "text": text})
-
-
-def _by_file(values: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    grouped: dict[str, dict[str, str]] = defaultdict(dict)
-    for test, value in values.items():
-        file, _, name = test.partition("::")
-        grouped[file][name] = value
-    return grouped

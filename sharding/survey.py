@@ -37,6 +37,7 @@ class Survey:
     seed: int | None = None  # pytest-randomly's
     live_output: bool = False
     own_scheduler: bool = False
+    has_torch: bool = False  # a conftest or a plugin has imported it
     coverage: bool = False
 
 

@@ -157,5 +157,5 @@ def test_a_file_gets_only_the_shared_imports_that_it_begins_with(tmp_path):
         path.write_text(text)
     torch, shared = ("torch",), ("torch.fx", "torch.nn")
     assert for_files(paths, [], torch) == [(torch, shared), (torch, shared), (torch,), ()]
-    sessions = [for_session(some, []) for some in (paths[:2], paths, paths[3:])]
+    sessions = [for_session(some, [], False) for some in (paths[:2], paths, paths[3:])]
     assert sessions == [(torch, shared[::-1]), (torch,), ()]

@@ -87,6 +87,27 @@ def test_a_file_or_a_folder_that_kills_the_collection_costs_only_itself(project)
     assert set(project.run_tests(".").reports(1).outcomes.values()) == {"crashed"}
 
 
+def test_an_excluded_folder_costs_nothing_even_if_its_conftest_crashes(project):
+    write(
+        project,
+        {"a/conftest.py": "os.abort()", "a/test_a.py": "", "test_b.py": "def test_b(): pass"},
+    )
+    assert project.run_tests(".", "-x", "a/").reports(0).counts == {"passed": 1}
+
+
+@pytest.mark.parametrize("arguments", [[], ["--dry-run"], ["-i", "test_absent"], ["-k", "("]])
+def test_each_session_that_begins_ends_and_flushes_its_files(project, arguments):
+    conftest = """
+        LOG = open("notes", "a")
+        def pytest_sessionstart(): note("began", os.getpid())
+        def pytest_unconfigure(): print("ended", os.getpid(), file=LOG)
+    """
+    write(project, {"conftest.py": conftest, "test_a.py": "def test_a(): pass"})
+    project.run_tests(".", "-j1", *arguments)
+    began, ended = ({pid for word, pid in notes(project) if word == x} for x in ("began", "ended"))
+    assert began == ended != set()
+
+
 def test_a_conftest_that_pytest_rejects_gets_pytests_message(project):
     write(project, {"conftest.py": "def pytest_collect_file(odd): pass", "test_a.py": ""})
     project.run_tests(".", "--config=pytorch").assert_refused("pytest_collect_file", "odd")
