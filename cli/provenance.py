@@ -1,7 +1,6 @@
 """What a run is about to test: its fingerprint, and which modules its paths stand for."""
 
 import argparse
-import importlib.metadata
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,6 +27,8 @@ def take_fingerprint(
     args: argparse.Namespace, config: Config, plan: Plan, found: Survey
 ) -> tuple[Fingerprint, Path]:
     """Also the project's root. The modules that the tests import are added as they do."""
+    import importlib.metadata  # slow to import, and by now torch is loading
+
     own = [suite for suite in plan.suites if not suite.path.is_relative_to(targets.SHIPPED)]
     # The suites that ship have nothing to do with a checkout that they happen to be run in.
     has_project = own or args.ops_from or getattr(args, "import")

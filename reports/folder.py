@@ -14,7 +14,6 @@ from typing import IO, Any
 from opgrid.errors import BadInput
 from opgrid.reports import durations, log, ownership
 from opgrid.reports.journal import Event
-from opgrid.reports.junit import junit_files
 from opgrid.reports.page import write_page
 from opgrid.reports.results import write_results
 from opgrid.reports.run import Run, Suite
@@ -119,6 +118,8 @@ class ReportsFolder:
             self._deferred.append(suite)
         if self._pending or not suite.entries:
             return
+        from opgrid.reports.junit import junit_files  # slow to import, and torch would wait
+
         ending = []
         for part, document in enumerate(junit_files(run, suite)):
             with self._replacing(xml := self.xml_path(run, suite, part)) as file:

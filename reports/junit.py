@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from junitparser import Error, Failure, Properties, Property, Skipped
 from junitparser.xunit2 import FlakyFailure, RerunFailure, TestCase, TestSuite
 
+from opgrid.reports.junit_reader import junit_names
 from opgrid.reports.run import FAILURES, Run, Story, Suite, Test
 from opgrid.reports.text import one_line, visible
 
@@ -41,14 +42,6 @@ def _document(suite: Suite, tests: list[Test], cases: list[str]) -> Iterator[str
     yield from ('<?xml version="1.0" encoding="utf-8"?>', "<testsuites>", f"{opening}>")
     yield from cases
     yield from ("</testsuite>", "</testsuites>")
-
-
-def junit_names(file: str, test: str) -> tuple[str, str]:
-    """The `classname` and the `name`, as pytest makes them."""
-    path, bracket, parameters = (test or file).partition("[")
-    *classes, name = path.split("::")
-    classname = ".".join([file.removesuffix(".py").replace("/", "."), *classes])
-    return one_line(classname), one_line(name + bracket + parameters)
 
 
 def _case(run: Run, suite: Suite, test: Test) -> TestCase:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from opgrid.reports.junit import junit_names
 from opgrid.reports.run import FAILURES
+from opgrid.reports.text import one_line
 
 _SUITES = ("testsuites", "testsuite")
 _RETRIES = {"flakyFailure", "flakyError", "rerun"}
@@ -37,6 +37,14 @@ class Report:
     root: str = ""  # the tag
     damage: str = ""
     unfinished: bool = False
+
+
+def junit_names(file: str, test: str) -> tuple[str, str]:
+    """The `classname` and the `name`, as pytest makes them."""
+    path, bracket, parameters = (test or file).partition("[")
+    *classes, name = path.split("::")
+    classname = ".".join([file.removesuffix(".py").replace("/", "."), *classes])
+    return one_line(classname), one_line(name + bracket + parameters)
 
 
 def key_of(test_id: str) -> str:

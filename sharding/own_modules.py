@@ -96,7 +96,9 @@ def _file_of(module: object) -> str | None:
         file = object.__getattribute__(module, "__dict__").get("__file__")
     except AttributeError:
         return None
-    return _absolute(file) if isinstance(file, str) and file.startswith("/") else None
+    if not (isinstance(file, str) and file.startswith("/")):
+        return None
+    return os.path.normpath(file) if "/." in file else file
 
 
 def _absolute(file: Any) -> str | None:
