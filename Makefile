@@ -30,6 +30,7 @@ pages: .venv/developing
 benchmark: .venv/developing
 	.venv/bin/python benchmarks/main_job.py
 	.venv/bin/python benchmarks/runner_speed.py
+	.venv/bin/python benchmarks/real_suites.py
 
 .PRECIOUS: .venv/installed .venv-own/installed
 

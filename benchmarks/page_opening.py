@@ -19,7 +19,12 @@ DTYPES = ("bool", "int8", "int32", "int64", "bfloat16", "float16", "float32", "f
 
 def write(folder: ReportsFolder) -> None:
     files = {f"test_{number}.py": f"test_{number}.py" for number in range(SUITES)}
-    header = {"started": "", "environment": {}, "shard": [1, 1], "rerun": ["run_tests"]}
+    header = {
+        "started": "2026-01-01T00:00:00",
+        "environment": {},
+        "shard": [1, 1],
+        "rerun": ["run_tests"],
+    }
     folder.lock()
     run = folder.start({**header, "suites": files})
     for number in range(TESTS):

@@ -66,13 +66,9 @@ def opgrid(folder: Path) -> None:
 
 
 def xdist(folder: Path) -> None:
-    options = ["--reruns=2", "--junitxml=out/all.xml", "--max-worker-restart=100"]
+    """At its fastest: with pytest-rerunfailures it would wait on a socket for every test."""
+    options = ["-p", "no:rerunfailures", "--junitxml=out/all.xml", "--max-worker-restart=100"]
     run(folder, "pytest", "-n", "2", *options)
-
-
-def xdist_alone(folder: Path) -> None:
-    """xdist at its fastest: pytest-rerunfailures talks to it over a socket for every test."""
-    run(folder, "pytest", "-n", "2", "-p", "no:rerunfailures", "--junitxml=out/all.xml")
 
 
 def process_per_file(folder: Path) -> None:
@@ -89,9 +85,9 @@ WORK = {
     "files": (
         [PYTORCH_STYLE.format(tests=_TESTS)] * 16,
         480,
-        [process_per_file, xdist, xdist_alone],
+        [process_per_file, xdist],
     ),
-    "tiny": ([TINY.format(count=5000, aborting=())], 5000, [xdist, xdist_alone]),
+    "tiny": ([TINY.format(count=5000, aborting=())], 5000, [xdist]),
     "aborts": ([TINY.format(count=200, aborting=(20, 60, 100, 140, 180))], 200, [xdist]),
 }
 

@@ -104,6 +104,8 @@ class Planner:
 
     def _announce(self) -> None:
         args = self._args
+        if not pytest_flags.ONLY_INFORMING.isdisjoint(args.pytest_args):
+            return
         what = " and ".join(args.ops_from or ()) or "the installed torch"
         line = f"No PATH is given, so this checks {what} with the suites that ship with opgrid."
         if targets.has_tests(Path.cwd()):

@@ -32,6 +32,8 @@ SHOWING = (
     "--self-contained",
 )
 
+ONLY_INFORMING = frozenset({"--version", "-V", "--markers", "--fixtures", "--cache-show"})
+
 _CLUSTER = re.compile(r"-(?:([xvsql]{2,})|([vsql]+)([a-zA-Z].*))")
 _SAME_MEANING = (
     *("-k", "-m", "-n", "--numprocesses", "-v", "--verbose", "-q", "--quiet", "-s", "-x"),

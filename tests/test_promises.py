@@ -5,6 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 import opgrid
 from opgrid.harness import expectations
 from opgrid.harness.expectations import Coordinates, Tolerance
@@ -13,13 +15,31 @@ FORMATS = Path(__file__).with_name("formats")
 CHECKOUT = Path(__file__).parents[1]
 
 
-def test_a_format_1_journal_gives_the_results_that_it_gave(project):
-    shutil.copytree(FORMATS / "1/journal", project.path / "test-reports/journal")
-    stored = json.loads((FORMATS / "1/results.json").read_text())
+@pytest.mark.parametrize("number", ["1", "2"])
+def test_a_stored_journal_gives_the_results_that_it_gave(project, number):
+    shutil.copytree(FORMATS / number / "journal", project.path / "test-reports/journal")
+    stored = json.loads((FORMATS / number / "results.json").read_text())
     rebuilt = project.run("opgrid", "report", "test-reports").reports(stored["exit_code"]).results
     for old, new in zip(stored.pop("tests"), rebuilt["tests"], strict=True):
         assert new.items() >= old.items()
     assert rebuilt.items() >= stored.items()
+
+
+def test_a_format_1_folder_is_still_a_baseline_and_its_own_baseline_still_holds(project):
+    shutil.copytree(FORMATS / "1", project.path / "old")
+    project.write("test_sample.py", "def test_fails(): assert 0\ndef test_passes(): pass")
+    assert project.run_tests(".", "--baseline=old").code == 0
+
+    header, *events = map(json.loads, project.lines("old/journal/events.jsonl"))
+    events[-1]["stopped"] = None
+    events[0]["tests"].pop()  # the one that was not reached
+    events.append({"event": "closed", "suite": "test_sample.py"})
+    for known, code in ((["test_crashes", "test_fails"], 0), (["test_fails"], 1)):
+        header["policy"]["baseline"] = [f"test_sample::{name}" for name in known]
+        project.write(
+            "old/journal/events.jsonl", "".join(f"{json.dumps(x)}\n" for x in [header, *events])
+        )
+        assert project.run("opgrid", "report", "old").code == code
 
 
 def test_a_journal_of_a_later_format_is_refused_whole(project):
