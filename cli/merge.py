@@ -55,6 +55,10 @@ def merge(
     for folder in folders:
         try:
             shards[f"{folder} (again)" if str(folder) in shards else str(folder)] = read_run(folder)
+            if ReportsFolder(folder).next_journal.exists():
+                unreadable.append(
+                    f"{folder} holds an earlier run: the latest was killed as it began."
+                )
         except BadInput as error:
             unreadable.append(f"{error}.")
     if not shards:

@@ -40,6 +40,18 @@ class Prepared:
     launcher: Launcher
 
 
+def announce(args: argparse.Namespace) -> None:
+    """Whoever comes from pytest expects a run without a PATH to test the working folder."""
+    what = " and ".join(args.ops_from or ()) or "the installed torch"
+    line = f"No PATH is given, so this checks {what} with the suites that ship with opgrid."
+    if targets.has_tests(Path.cwd()):
+        line += " For the tests in this folder: run_tests ."
+    if args.dry_run:  # its standard output is for programs
+        print(line, file=sys.stderr)
+    elif pytest_flags.ONLY_INFORMING.isdisjoint(args.pytest_args):
+        say([line])
+
+
 class Planner:
     def __init__(self, args: argparse.Namespace, config: Config, processes: Processes) -> None:
         self._args, self._config, self._processes = args, config, processes
@@ -98,22 +110,9 @@ class Planner:
             found = self._survey([*paths, *options], resuming, unsure=not paths)
             if paths or found.paths or found.alone or found.death:
                 return found, paths
-        self._announce()
+        announce(args)
         paths, self._first = [nameable(targets.SHIPPED)], _USED_BY_EVERY_SUITE
         return self._survey([*paths, *options], resuming, unsure=False), paths
-
-    def _announce(self) -> None:
-        args = self._args
-        if not pytest_flags.ONLY_INFORMING.isdisjoint(args.pytest_args):
-            return
-        what = " and ".join(args.ops_from or ()) or "the installed torch"
-        line = f"No PATH is given, so this checks {what} with the suites that ship with opgrid."
-        if targets.has_tests(Path.cwd()):
-            line += " For the tests in this folder: run_tests ."
-        if args.dry_run:  # its standard output is for programs
-            print(line, file=sys.stderr)
-        else:
-            say([line])
 
     def _survey(self, arguments: list[str], resuming: bool, *, unsure: bool) -> Survey:
         shipped = self._first != preloads.TORCH

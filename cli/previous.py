@@ -83,14 +83,20 @@ def why_outdated(previous: Run, header: Event) -> str | None:
         "newly": new["suites"].keys() - old["suites"],
     }.items():
         changes += [f"the selection {word} has {some(sorted(files))}"] if files else []
-    if slips := list(_differences(_command(old, new))):
+    if previous.fingerprint is None:
+        changes.append("it does not say what it tested")
+    else:
+        changes += Fingerprint.from_json(new["fingerprint"]).changes_since(previous.fingerprint)
+    slips = list(_differences(_command(old, new)))
+    if new["shard"][1] > 1:
+        # CI brings new durations for each pipeline. Only an unfinished shard needs its old ones.
+        timing = _differences({"the durations file": (old.get("durations"), new["durations"])})
+        (changes if changes or previous.complete else slips).extend(timing)
+    if slips:
         raise BadInput(
             f"cannot resume from {previous.journal.path}: {'; '.join([*changes, *slips])}. "
             "Repeat that run's command, or leave out --resume to start afresh"
         )
-    if previous.fingerprint is None:
-        return "it does not say what it tested"
-    changes += Fingerprint.from_json(new["fingerprint"]).changes_since(previous.fingerprint)
     return "; ".join(changes) or None
 
 
@@ -102,8 +108,6 @@ def _command(old: Event, new: Event) -> dict[str, tuple[object, object]]:
             sorted(new["scope"]["within"]),
         )
         pairs["-x"] = old["excluded"] or None, new["excluded"] or None
-    if new["shard"][1] > 1:
-        pairs["the durations file"] = old.get("durations"), new["durations"]
     return pairs | {
         f"the selection's {key}": (old["selection"].get(key), new["selection"].get(key))
         for key in {**old["selection"], **new["selection"]}

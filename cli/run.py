@@ -14,7 +14,7 @@ from opgrid.cli import previous, pytest_flags, run_options, targets
 from opgrid.cli.config import Config, load_config
 from opgrid.cli.display import BuildLog, ProgressBar, Silent, Style, say
 from opgrid.cli.exit_codes import ExitCode
-from opgrid.cli.planning import Planner, Prepared, Wanted
+from opgrid.cli.planning import Planner, Prepared, Wanted, announce
 from opgrid.cli.verdict import conclude
 from opgrid.errors import BadInput
 from opgrid.harness.flags import FLAGS, REPEATED_IN_RERUNS, as_words
@@ -46,6 +46,8 @@ def main(arguments: Sequence[str]) -> ExitCode:
 
         for path in args.paths if "--pyargs" not in args.pytest_args else ():
             targets.parse_target(path)
+        if not (args.paths or args.pytest_args):
+            announce(args)
         return run_on_slurm(args, arguments, config, folder, {"baseline": args.known_failures})
     failed = _last_failed(args, config, folder)
     try:
@@ -186,6 +188,7 @@ class Sitting:
         if reason := previous.why_outdated(run, self._header):
             raise _Outdated(reason)
         folder.remove_views()
+        folder.next_journal.unlink(missing_ok=True)
         # What a file lacked to be imported may have been installed since.
         files = (run.suites[suite.file] for suite in self._prepared.plan.suites)
         again = [suite.file for suite in files if suite.tests.keys() == {WHOLE_FILE}]

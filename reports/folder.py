@@ -27,6 +27,7 @@ class ReportsFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.journal = path / ownership.JOURNAL
+        self.next_journal = self.journal.with_name("next.opgrid")  # until it replaces that
         self._written: set[str] = set()
         self._locked = False
         self._pending: Run | None = None  # a run that has not yet replaced the previous one
@@ -59,7 +60,7 @@ class ReportsFolder:
     def start(self, header: Event) -> Run:
         """Begin a run. The previous one stays until `replace_previous`."""
         try:
-            self._pending = Run.start(self.journal.with_name("next.opgrid"), header)
+            self._pending = Run.start(self.next_journal, header)
         except OSError as error:
             raise self._unwritable(error) from None
         return self._pending

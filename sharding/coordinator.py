@@ -39,6 +39,8 @@ class _Task:
     workerinput: str | None = None  # None until the controller has heard of it
     child: Child | None = None  # None while its server warms up
     collecting: Path | None = None
+    collected: Message | None = None  # what it said then, until it has been answered
+    is_listing: bool = False  # it was asked for the session's tests
     test: str | None = None
     first_test: str | None = None
     since: float = 0
@@ -264,6 +266,8 @@ class Coordinator:
                 self._begin_collecting(task, child, message["path"])
             case "collected":
                 self._collected(task, child, message)
+            case "listing":
+                self._take_listing(task, child, message)
             case "finishing" if not self._stopped:
                 _begin_leaving(task, child)
             case "warning":
@@ -307,20 +311,41 @@ class Coordinator:
         child.allow(loading_limit(timeout, cold=not self._launcher.preloads[task.session.name]))
 
     def _collected(self, task: _Task, child: Child, message: Message) -> None:
-        session, process = task.session, task.launch.process
-        todo: list[Listed] = []
-        if first := session.name not in self._listed:
-            self._listed[session.name] = task
-            lost = self._launcher.lost
-            files = {s.file for s in session.suites if any(map(s.path.is_relative_to, lost))}
-            todo = self._recorder.list_session(session, message, files, process)
-            if session.shared and len(todo) < _SMALL_SESSION:
-                self._head_start_ends = time.monotonic() + _HEAD_START_SECONDS
-        hosts = self._scheduler.collected(process, todo, forkable=message["forkable"])
-        task.collecting, task.doing = None, "outside any test"
-        child.allow(0 if hosts else loading_limit(session.settings.timeout))
-        aliases = self._recorder.allotter.aliases(message["cases"])
-        child.send({"host": hosts, "first": first, "aliases": aliases})
+        task.collected, task.collecting, task.doing = message, None, "outside any test"
+        child.allow(0)
+        self._answer_collectors(task.session)
+
+    def _answer_collectors(self, session: SessionPlan) -> None:
+        """One of them is asked for the tests, which may be many, and the others wait for that."""
+        tasks = self._by_child.items()
+        waiting = [(child, t) for child, t in tasks if t.collected and t.session is session]
+        if session.name in self._listed:
+            for child, task in waiting:
+                self._put_to_work(task, child, [])
+        elif waiting and not any(task.is_listing for _, task in waiting):
+            child, task = waiting[0]
+            task.is_listing = True
+            child.allow(loading_limit(session.settings.timeout, cold=True))
+            child.send({"list": True})
+
+    def _take_listing(self, task: _Task, child: Child, message: Message) -> None:
+        session, lost = task.session, self._launcher.lost
+        assert task.collected is not None
+        self._listed[session.name] = task
+        files = {s.file for s in session.suites if any(map(s.path.is_relative_to, lost))}
+        found = task.collected | message
+        todo = self._recorder.list_session(session, found, files, task.launch.process)
+        if session.shared and len(todo) < _SMALL_SESSION:
+            self._head_start_ends = time.monotonic() + _HEAD_START_SECONDS
+        self._put_to_work(task, child, todo)
+        self._answer_collectors(session)
+
+    def _put_to_work(self, task: _Task, child: Child, todo: list[Listed]) -> None:
+        found, task.collected = task.collected or {}, None
+        hosts = self._scheduler.collected(task.launch.process, todo, forkable=found["forkable"])
+        child.allow(0 if hosts else loading_limit(task.session.settings.timeout))
+        aliases = self._recorder.allotter.aliases(found["cases"])
+        child.send({"host": hosts, "first": task.is_listing, "aliases": aliases})
 
     def _offer_tests(self, task: _Task, child: Child, returned: int, *, patient: bool) -> None:
         name, tests = task.session.name, None
@@ -374,6 +399,7 @@ class Coordinator:
             self._recorder.warn(self._place_of(task), "leaked an orphaned process, which was ended")
         if lost:
             self._launcher.lost.add(lost)
+        self._answer_collectors(task.session)
         if self._stopped:
             return
         if ending.get("refused") and not self._recorder.has_selected:

@@ -134,8 +134,7 @@ class _Host(ChildSession):
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self.while_collecting.close()
-        self._report_collection(session)
-        answer = self.link.channel.receive() or {"host": True}
+        answer = self._report_collection(session) or {"host": True}
         items = self._listing.items
         items |= {test: items[other] for test, other in answer.get("aliases", {}).items()}
         if not answer["host"]:
@@ -148,23 +147,29 @@ class _Host(ChildSession):
         self.link.take_output()
         return True  # after an interrupt too, so that plugins save what they have
 
-    def _report_collection(self, session: pytest.Session) -> None:
-        config, listing, forkable = session.config, self._listing, self._job["fork"]
+    def _report_collection(self, session: pytest.Session) -> Message | None:
+        """Returns the coordinator's answer."""
+        config, channel, forkable = session.config, self.link.channel, self._job["fork"]
         if forkable is None:
             opened = shareable_descriptors() - self._descriptors
             forkable = not (opened or unknown_plugins(config, _CLOSING_HOOKS) or fork_hazard())
-        problems = {
-            file: describe(reports) | {"output": self._outputs[path]}
-            for path, reports in self._problems.items()
-            for file in listing.files_below(path)
-        }
-        notes = {k: v for each in config.hook.pytest_opgrid_suite_notes() for k, v in each.items()}
-        message = {"type": "collected", "forkable": forkable, "problems": problems, "notes": notes}
-        message["unheeded"] = [] if self.script else list(unheeded_loaders(self._modules))
-        message["reports"] = self._recording.take(failed=bool(problems))
+        found = self._listing.describe(session.items)
+        reports = self._recording.take(failed=bool(self._problems))
         self._recording.tell_of_imports()
-        self.link.channel.send(message | listing.describe(session.items))
+        channel.send({"type": "collected", "forkable": forkable, "cases": found.pop("cases")})
         self._collected = True
+        if not ((answer := channel.receive()) and "list" in answer):
+            return answer
+        found["problems"] = {
+            file: describe(failed) | {"output": self._outputs[path]}
+            for path, failed in self._problems.items()
+            for file in self._listing.files_below(path)
+        }
+        notes = config.hook.pytest_opgrid_suite_notes()
+        found["notes"] = {key: value for each in notes for key, value in each.items()}
+        found["unheeded"] = [] if self.script else list(unheeded_loaders(self._modules))
+        channel.send({"type": "listing", "reports": reports, **found})
+        return channel.receive()
 
     def _fork_workers(self, session: pytest.Session) -> None:
         in_fork = self._seeds.prepare_forks()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from easybuild.easyblocks.p import pytorch as easyblock
-from projects import Project
+from projects import Project, wait_until
 
 from opgrid.cli.merge import merge
 from opgrid.errors import BadInput
@@ -82,6 +82,29 @@ def test_resume_follows_tests_that_come_from_data(project):
         project.write("data", data)
         reports = project.run_tests(".", "--resume").reports(0)
     assert reports.by_name() == {"test_it[b]": "passed", "test_it[c]": "passed"}
+
+
+def test_new_durations_start_a_finished_shard_afresh(project):
+    project.write("test_a.py", "def test_a(): pass")
+    for seconds in (1, 2):
+        project.write(
+            "times.json", json.dumps({"format": 1, "suites": {"test_a.py": {"test_a": seconds}}})
+        )
+        done = project.run_tests(".", "--resume", "--shard", 1, 2, "--durations=times.json")
+    assert (done.code, "starts afresh: the durations file" in done.out) == (0, True)
+
+
+def test_a_run_that_is_killed_while_collecting_does_not_leave_the_one_before_as_good(project):
+    project.write(
+        "test_a.py", "import os, time\ntime.sleep(int(os.getenv('HANG', 0)))\ndef test_a(): pass"
+    )
+    project.run_tests(".").reports(0)
+    process = project.start("run_tests", ".", env={"HANG": "600"})
+    wait_until(ReportsFolder(project.path / "test-reports").next_journal.exists)
+    process.kill()
+    project.finish(process)
+    merged = project.run("opgrid", "merge", "test-reports", "-o", "all")
+    assert (merged.code, "holds an earlier run" in merged.out) == (2, True)
 
 
 def test_a_folder_of_format_1_merges_and_is_not_resumed(project):
