@@ -38,7 +38,9 @@ def results(path: Path, suite: str) -> dict[str, str]:
     """pytest names a package's tests from inside it, and writes an xpass as a pass."""
     tests = outcomes.read(path).tests
     return {
-        key.removeprefix(f"{suite}."): result.outcome.replace("xpassed", "passed")
+        key.removeprefix(f"{suite}.").replace(f"::{suite}/", "::"): result.outcome.replace(
+            "xpassed", "passed"
+        )
         for key, result in tests.items()
     }
 

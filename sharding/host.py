@@ -258,7 +258,9 @@ def run_session(link: Link) -> NoReturn:
     def run_pytest() -> None:
         host.conclude(host.run(job["arguments"]))
 
-    host.while_collecting.enter_context(lifetime.collecting_garbage_seldom())
+    host.while_collecting.enter_context(
+        lifetime.collecting_garbage_seldom(thorough=not job["only"])
+    )
     if job["preloaded"] and job["fork"] is None:
         watch = watching_environment(job["files"], start_again_without_torch)
         host.while_collecting.enter_context(watch)

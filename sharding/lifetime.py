@@ -27,7 +27,7 @@ from opgrid.sharding.link import Link
 
 _GRACE_SECONDS = 1.0
 _SELDOM = 5_000_000  # new objects between two passes of the garbage collector; a test is about 50
-_NOT_WORTH_A_PASS = 500_000
+_WORTH_FREEZING = 200_000
 _PR_SET_PDEATHSIG = 1
 _HELPERS_OF_PYTHON = ("multiprocessing.resource_tracker", "multiprocessing.forkserver")
 
@@ -39,13 +39,18 @@ _skips_finalization = False
 
 
 @contextlib.contextmanager
-def collecting_garbage_seldom() -> Iterator[None]:
-    """Modules and tests are many objects that all stay. A threshold that they set is kept."""
+def collecting_garbage_seldom(*, thorough: bool = False) -> Iterator[None]:
+    """Modules and tests are many objects that all stay. A threshold that they set is kept.
+
+    `thorough` destroys the garbage among them first, so that pytest hears of errors in destructors.
+    """
     usual = gc.get_threshold()
     gc.set_threshold(_SELDOM, *usual[1:])
     yield
-    if gc.get_count()[0] > _NOT_WORTH_A_PASS:
-        gc.freeze()  # or they are searched once for each generation, which takes seconds
+    if gc.get_count()[0] > _WORTH_FREEZING:
+        if thorough:
+            gc.collect()
+        gc.freeze()  # or each full pass searches them, which takes a tenth of the tests' time
     if gc.get_threshold()[0] == _SELDOM:
         gc.set_threshold(*usual)
 
