@@ -5,7 +5,7 @@ FOLDERS := cli harness opinfos reports sharding suites
 # `make run` tests the torch that $(PYTHON) imports. Without one it shares the pinned environment.
 HAS_TORCH = $(shell $(PYTHON) -P -c 'import torch' 2>/dev/null && echo yes)
 
-.PHONY: run test lint pages benchmark clean
+.PHONY: run test test-fast lint pages benchmark clean
 
 run:
 	@$(MAKE) --no-print-directory run-in$(if $(HAS_TORCH),.venv-own,.venv)
@@ -16,6 +16,9 @@ run-in%: %/installed
 test: .venv/developing
 	.venv/bin/pytest -n 2 --dist worksteal
 
+test-fast: .venv/developing
+	.venv/bin/pytest -n 2 --dist worksteal tests/unit tests/checks tests/database
+
 lint: .venv/developing build/stage/opgrid
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -25,7 +28,7 @@ lint: .venv/developing build/stage/opgrid
 pages: .venv/developing
 	.venv/bin/opgrid ops --markdown > docs/operators.md
 	.venv/bin/opgrid bugs --markdown > docs/known-bugs.md
-	.venv/bin/python tests/test_sparse_coverage.py
+	.venv/bin/python scripts/sparse_table.py
 
 benchmark: .venv/developing
 	.venv/bin/python benchmarks/main_job.py

@@ -26,7 +26,7 @@ def write(folder: ReportsFolder) -> None:
         "rerun": ["run_tests"],
     }
     folder.lock()
-    run = folder.start({**header, "suites": files})
+    run = folder.start({"event": "run", "format": 2, **header, "suites": files})
     for number in range(TESTS):
         op, dtype = f"operator{number // 8 % 800}", DTYPES[number % 8]
         test = {

@@ -10,8 +10,8 @@ from opgrid.cli import previous, targets
 from opgrid.cli.display import say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.errors import BadInput
-from opgrid.harness.covering import AXES, Box, Cell, Grid
-from opgrid.harness.expectation_edits import Table, edit
+from opgrid.harness.expectations.editing import Table, edit
+from opgrid.harness.expectations.minimize import AXES, Grid, GridResult, Selectors
 from opgrid.reports.run import FAILURES, Run, Test
 from opgrid.reports.text import one_line
 
@@ -90,21 +90,21 @@ def _place(test: Test) -> tuple[str, ...]:
     return tuple((test.properties or {}).get(axis, "") for axis in AXES)
 
 
-def _cell(past: Run, test: Test, outcome: str) -> Cell:
+def _cell(past: Run, test: Test, outcome: str) -> GridResult:
     if test.outcome != outcome:
-        return Cell(_place(test))
-    found = past.story(test.decisive).properties
+        return GridResult(_place(test))
+    found = past.output_of(test.decisive).properties
     failed = frozenset(found.get("failed_samples", ()))
     # After a crash, and under --sample, some samples have not had their turn.
     all_ran = outcome == "failed" and "--sample" not in past.header["selection"]
     if not failed:
-        return Cell(_place(test), passed=frozenset(), whole=True)
-    return Cell(
+        return GridResult(_place(test), passed=frozenset(), whole=True)
+    return GridResult(
         _place(test), failed, frozenset(found.get("passed_samples", ())) if all_ran else None
     )
 
 
-def _selectors(box: Box, with_variants: set[str]) -> Iterator[tuple[str, str | list[str]]]:
+def _selectors(box: Selectors, with_variants: set[str]) -> Iterator[tuple[str, str | list[str]]]:
     for key, values in zip((*AXES, "sample"), (*box.values, box.labels), strict=True):
         plain = (f"{each}." if key == "op" and each in with_variants else each for each in values)
         if patterns := sorted(map(glob.escape, plain)):

@@ -14,13 +14,13 @@ from opgrid.cli import previous, run_options
 from opgrid.cli.display import say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.cli.planning import Planner
-from opgrid.cli.run import Sitting, configure
+from opgrid.cli.run import Invocation, configure
 from opgrid.errors import BadInput
 from opgrid.reports.journal import Journal
 from opgrid.reports.run import FAILURES, Run
 from opgrid.reports.text import one_line
+from opgrid.sharding.preflight import Interrupted
 from opgrid.sharding.processes import Processes
-from opgrid.sharding.survey import Interrupted
 
 Tests = tuple[str, ...]
 
@@ -116,8 +116,8 @@ def _replay(past: Run, tests: Sequence[str]) -> bool:
         sessions = (s for s in prepared.plan.sessions if any(x.file == file for x in s.suites))
         suites = [suite for session in sessions for suite in session.suites]
         plan = replace(prepared.plan, suites=suites, replay=tests, jobs=1, maxfail=0)
-        sitting = Sitting(args, config, replace(prepared, plan=plan), processes, arguments)
-        replayed = sitting.rehearse()
+        invocation = Invocation(args, config, replace(prepared, plan=plan), processes, arguments)
+        replayed = invocation.run_silently()
         if replayed.stopped:
             raise KeyboardInterrupt
         test = replayed.suite(file).tests.get(name)

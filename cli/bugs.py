@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opgrid import suites
-from opgrid.harness import expectations
-from opgrid.harness.expectations import Expectation
+from opgrid.harness.expectations import files as expectations
+from opgrid.harness.expectations.entries import Expectation
 
 _SELECTORS = ("op", "check", "device", "dtype", "layout", "sample", "cpu_capability", "cpu_feature")
 _INTRODUCTION = """\

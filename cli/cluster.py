@@ -6,9 +6,8 @@ import shutil
 import signal
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from opgrid.cli import run_options
 from opgrid.cli.config import Config
@@ -25,16 +24,10 @@ _RUN_TESTS = "import sys; from opgrid.cli.main import run_tests; sys.argv[0] = s
 
 
 def run_on_slurm(
-    args: argparse.Namespace,
-    arguments: Sequence[str],
-    config: Config,
-    folder: ReportsFolder,
-    policy: Mapping[str, Any],
+    args: argparse.Namespace, arguments: Sequence[str], config: Config, folder: ReportsFolder
 ) -> ExitCode:
-    flags = {
-        field.name: getattr(args, f"slurm_{field.name}", None)
-        for field in dataclasses.fields(Settings)
-    }
+    names = (field.name for field in dataclasses.fields(Settings))
+    flags = {name: getattr(args, f"slurm_{name}", None) for name in names}
     settings = Settings(**{**config.slurm, **{k: v for k, v in flags.items() if v is not None}})
     # The tasks must see it, so it cannot be a temporary folder.
     work = folder.journal.parent.resolve() / "slurm"
@@ -58,7 +51,8 @@ def run_on_slurm(
         folder.remove_views()
         say([*problems, "No shard had begun."])
         return ExitCode.INCOMPLETE
-    code = merge(begun, folder, verbose=args.verbose > 0, problems=problems, policy=policy)
+    verbose, baseline = args.verbose > 0, args.known_failures
+    code = merge(begun, folder, verbose=verbose, problems=problems, baseline=baseline)
     if code == ExitCode.INCOMPLETE:
         for path in begun:  # their XML would be counted twice; their journals are for --resume
             ReportsFolder(path).remove_views()
@@ -105,7 +99,8 @@ class _Progress:
     def show(self) -> None:
         for journal in self._journals:
             events = journal.replay() if journal.path.exists() else ()
-            self._counts.update(event["outcome"] for event, _ in events if event.get("final"))
+            attempts = (event for event, _ in events if event["event"] == "attempt")
+            self._counts.update(each["outcome"] for each in attempts if each["final"])
         done = sum(task.finished for task in self._tasks)
         line = f"{done} of {len(self._tasks)} shards finished: {describe_counts(self._counts) or 'no test yet'}"
         if line != self._shown:

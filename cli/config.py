@@ -2,19 +2,19 @@
 
 import argparse
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from opgrid.cli.parsing import sbatch_word
-from opgrid.errors import BadInput, unknown
-from opgrid.harness.spelling import matches, read_toml, strings
+from opgrid.errors import BadInput
+from opgrid.harness.parsing import schema
+from opgrid.harness.parsing.patterns import matches
+from opgrid.harness.parsing.toml_files import read_toml
 from opgrid.sharding.plan import ISOLATIONS, SuiteSettings
 
 _SHIPPED = Path(__file__).with_name("configs")
-
-_Reader = Callable[[str, Any], Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,53 +68,26 @@ def load_config(named: str | None) -> Config:
         shipped = {file.stem: file for file in _SHIPPED.glob("*.toml")}
         path = Path(named) if Path(named).is_file() else shipped.get(named, Path(named))
     document = read_toml(path)
-    try:
-        table = _table("tool", document.get("tool", {})).get("opgrid")
+    with schema.located(f"{path}: [tool.opgrid]"):
+        table = schema.table("tool", document.get("tool", {})).get("opgrid")
         if table is None and named:
             raise BadInput("there is no such table")
-        values = _read(_DEFAULTS, _table("it", {} if table is None else table))
-    except BadInput as error:
-        raise BadInput(f"{path}: [tool.opgrid]: {error}") from None
+        values = schema.read_fields(_DEFAULTS, schema.table("it", {} if table is None else table))
     if "reports" in values:
         values["reports"] = path.parent / values["reports"]
     values["expectations"] = tuple(path.parent / file for file in values.get("expectations", ()))
     return Config(source=path, **values)
 
 
-def _read(readers: Mapping[str, _Reader], table: Mapping[str, Any]) -> dict[str, Any]:
-    values = {}
-    for typed, value in table.items():
-        key = typed.replace("_", "-")
-        if key not in readers:
-            raise unknown("key", typed, readers)
-        values[key.replace("-", "_")] = readers[key](key, value)
-    return values
-
-
-def _expecting(wanted: str, fits: Callable[[Any], bool]) -> _Reader:
-    def read(key: str, value: Any) -> Any:
-        if not fits(value):
-            raise BadInput(f"{key} must be {wanted}, not {value!r}")
-        return value
-
-    return read
-
-
-_table = _expecting("a table", lambda value: isinstance(value, dict))
-_switch = _expecting("true or false", lambda value: isinstance(value, bool))
-_seconds = _expecting(
+_seconds = schema.expecting(
     "a number of seconds", lambda v: type(v) in (int, float) and 0 <= v < math.inf
 )
-_isolation = _expecting('"session" or "file"', lambda value: value in ISOLATIONS)
-_variable = _expecting("a string", lambda v: type(v) in (str, int) and "\0" not in str(v))
-
-
-def _count(least: int) -> _Reader:
-    return _expecting(f"a whole number from {least}", lambda v: type(v) is int and v >= least)
+_isolation = schema.expecting('"session" or "file"', lambda value: value in ISOLATIONS)
+_variable = schema.expecting("a string", lambda v: type(v) in (str, int) and "\0" not in str(v))
 
 
 def _environment(key: str, value: Any) -> dict[str, str]:
-    for name in _table(key, value):
+    for name in schema.table(key, value):
         if not name or "=" in name or "\0" in name:
             raise BadInput(f"{name!r} cannot be the name of an environment variable")
     return {name: str(_variable(f"{key}.{name}", each)) for name, each in value.items()}
@@ -122,11 +95,9 @@ def _environment(key: str, value: Any) -> dict[str, str]:
 
 def _suites(key: str, value: Any) -> dict[str, dict[str, Any]]:
     tables = {}
-    for pattern, table in _table(key, value).items():
-        try:
-            tables[suite_name(pattern)] = _read(_PER_SUITE, _table("it", table))
-        except BadInput as error:
-            raise BadInput(f'suites."{pattern}": {error}') from None
+    for pattern, table in schema.table(key, value).items():
+        with schema.located(f'suites."{pattern}"'):
+            tables[suite_name(pattern)] = schema.read_fields(_PER_SUITE, schema.table("it", table))
     return tables
 
 
@@ -137,32 +108,32 @@ def _word(key: str, value: Any) -> str:
         raise BadInput(f"{key} {error}") from None
 
 
-_SLURM: dict[str, _Reader] = {
+_SLURM: dict[str, schema.Reader] = {
     **dict.fromkeys(("partition", "account", "time", "memory"), _word),
-    **dict.fromkeys(("gpus", "resumes"), _count(0)),
-    "cpus": _count(1),
+    **dict.fromkeys(("gpus", "resumes"), schema.count(0)),
+    "cpus": schema.count(1),
     "options": lambda key, value: {
         _word(key, name): each if each is True else _word(f"{key}.{name}", each)
-        for name, each in _table(key, value).items()
+        for name, each in schema.table(key, value).items()
     },
 }
-_PER_SUITE: dict[str, _Reader] = {
-    **dict.fromkeys(("exclude", "serial", "split", "fork", "script"), _switch),
+_PER_SUITE: dict[str, schema.Reader] = {
+    **dict.fromkeys(("exclude", "serial", "split", "fork", "script"), schema.switch),
     "isolation": _isolation,
     "timeout": _seconds,
     "environment": _environment,
 }
-_DEFAULTS: dict[str, _Reader] = {
-    "jobs": _count(1),
-    "reruns": _count(0),
+_DEFAULTS: dict[str, schema.Reader] = {
+    "jobs": schema.count(1),
+    "reruns": schema.count(0),
     "timeout": _seconds,
-    "reports": _expecting("a string", lambda value: isinstance(value, str)),
-    "fail-on-flaky": _switch,
+    "reports": schema.string,
+    "fail-on-flaky": schema.switch,
     "isolation": _isolation,
-    "script": _switch,
-    "expectations": strings,
-    "exclude": lambda key, value: tuple(map(suite_name, strings(key, value))),
+    "script": schema.switch,
+    "expectations": schema.strings,
+    "exclude": lambda key, value: tuple(map(suite_name, schema.strings(key, value))),
     "environment": _environment,
     "suites": _suites,
-    "slurm": lambda key, value: _read(_SLURM, _table(key, value)),
+    "slurm": lambda key, value: schema.read_fields(_SLURM, schema.table(key, value)),
 }

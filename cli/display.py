@@ -14,6 +14,7 @@ from opgrid.reports import log
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.run import FAILURES, OUTCOMES, Run, Suite, Test
 from opgrid.reports.text import one_line, visible
+from opgrid.sharding.recorder import Watcher
 
 _REDRAW_SECONDS = 0.1
 
@@ -37,32 +38,7 @@ class Style:
     live_output: bool = False
 
 
-class Silent:
-    """Watches a run and shows nothing."""
-
-    def tests_selected(self) -> None:
-        pass
-
-    def suite_opened(self, suite: Suite) -> None:
-        pass
-
-    def output_written(self, text: str) -> None:
-        pass
-
-    def test_ended(self, suite: Suite, test: Test) -> None:
-        pass
-
-    def suite_closed(self, suite: Suite) -> None:
-        pass
-
-    def tick(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
-
-
-class Reporting(Silent):
+class Reporting(Watcher):
     """Writes each suite's reports as soon as it is over, so that a later kill cannot lose them."""
 
     def __init__(self, run: Run, folder: ReportsFolder, style: Style) -> None:
@@ -77,7 +53,7 @@ class Reporting(Silent):
 
     def output_written(self, text: str) -> None:
         if text and self._style.live_output:
-            self._print([log.harmless(visible(text.rstrip("\n")))])
+            self._print([log.sanitize(visible(text.rstrip("\n")))])
 
     def test_ended(self, suite: Suite, test: Test) -> None:
         if test.name and test.outcome != "skipped":
@@ -92,7 +68,7 @@ class BuildLog(Reporting):
 
     def _title(self, suite: Suite) -> str:
         index, count = self._run.header["shard"]
-        return f"{log.harmless(one_line(suite.name))} {index}/{count}"
+        return f"{log.sanitize(one_line(suite.name))} {index}/{count}"
 
     def suite_opened(self, suite: Suite) -> None:
         if self._style.verbosity >= 0:
@@ -107,7 +83,7 @@ class BuildLog(Reporting):
             say(log.warning_lines(suite))
             return
         run, title, verdict = self._run, self._title(suite), "was successful"
-        path = log.harmless(one_line(str(self._folder.log_path(run, suite))))
+        path = log.sanitize(one_line(str(self._folder.log_path(run, suite))))
         ending = [log.summary_line(suite)]
         if log.has_failed(suite):
             verdict = "failed!"
@@ -115,11 +91,8 @@ class BuildLog(Reporting):
         elif kept:
             verdict += f", full logs can be found in artifacts with path {path}"
         tests = log.test_lines(run, suite) if verbosity > 0 else ()
-        say(
-            itertools.chain(
-                tests, log.problem_lines(run, suite), ending, [f"{title} {verdict}", ""]
-            )
-        )
+        ending += [f"{title} {verdict}", ""]
+        say(itertools.chain(tests, log.problem_lines(run, suite), ending))
 
 
 class ProgressBar(Reporting):
@@ -164,15 +137,10 @@ class ProgressBar(Reporting):
         text = describe_counts(self._counts) or "collecting"
         if unlisted := sum(not suite.listed for suite in suites):
             text += f" ({unlisted} of {len(suites)} files still to collect)"
-        total = sum(len(suite.tests) for suite in suites) or None
+        done, total = self._counts.total(), sum(len(suite.tests) for suite in suites) or None
         with contextlib.suppress(OSError):
-            self._bar.update(
-                self._task,
-                total=total,
-                completed=self._counts.total(),
-                description=text,
-                refresh=True,
-            )
+            self._bar.update(self._task, total=total, completed=done, description=text)
+            self._bar.refresh()
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

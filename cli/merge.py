@@ -1,15 +1,15 @@
 """Join the reports of shards, prove that each test ran exactly once, and exit with the verdict."""
 
 import argparse
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from opgrid.cli.display import BuildLog, Style
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.cli.previous import read_run
 from opgrid.cli.verdict import conclude
 from opgrid.errors import BadInput
+from opgrid.reports.events import Baseline
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.merge import Merge
 from opgrid.reports.run import Run
@@ -18,9 +18,8 @@ from opgrid.reports.run import Run
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "reports folders, or folders that hold them"
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help=text)
-    parser.add_argument(
-        "-o", "--output", required=True, type=Path, metavar="OUT", help="the merged folder"
-    )
+    text = "the merged folder"
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help=text)
     parser.add_argument("-v", "--verbose", action="store_true", help="print a line for each test")
 
 
@@ -34,9 +33,7 @@ def run(args: argparse.Namespace) -> int:
 def _reports_in(folder: Path, output: Path) -> Iterator[Path]:
     """Those in `shard-I-of-N/`, as `--shard-auto` or a CI's download of artifacts leaves them."""
     journal = ReportsFolder(Path()).journal
-    inner = (
-        path.parents[1] for depth in ("*", "*/*") for path in folder.glob(f"{depth}/{journal}")
-    )
+    inner = (x.parents[1] for depth in ("*", "*/*") for x in folder.glob(f"{depth}/{journal}"))
     below = sorted(each for each in inner if each.resolve() != output.resolve())
     is_shard = ReportsFolder(folder).journal.is_file() and folder.resolve() != output.resolve()
     yield from [folder] if is_shard or not below else below
@@ -48,7 +45,7 @@ def merge(
     *,
     verbose: bool,
     problems: Sequence[str] = (),
-    policy: Mapping[str, Any] = {},
+    baseline: Baseline | list[str] | None = None,
 ) -> ExitCode:
     shards: dict[str, Run] = {}
     unreadable = []
@@ -56,9 +53,8 @@ def merge(
         try:
             shards[f"{folder} (again)" if str(folder) in shards else str(folder)] = read_run(folder)
             if ReportsFolder(folder).next_journal.exists():
-                unreadable.append(
-                    f"{folder} holds an earlier run: the latest was killed as it began."
-                )
+                why = "the latest was killed as it began"
+                unreadable.append(f"{folder} holds an earlier run: {why}.")
         except BadInput as error:
             unreadable.append(f"{error}.")
     if not shards:
@@ -66,7 +62,9 @@ def merge(
     merging = Merge(shards, [*problems, *unreadable])
     output.lock()
     header = merging.header()
-    merged = output.start(header | {"policy": {**header["policy"], **policy}})
+    if baseline is not None:
+        header["policy"]["baseline"] = baseline
+    merged = output.start(header)
     for count, event in enumerate(merging.events()):
         merged.record(event)
         if count % 1024 == 0:

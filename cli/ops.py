@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from opgrid.errors import BadInput
 
 if TYPE_CHECKING:
-    from opgrid.opinfos.opinfo import OpInfo
+    from opgrid.opinfos.core.opinfo import OpInfo
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _describe(op: "OpInfo") -> dict[str, Any]:
-    from opgrid.opinfos.dtypes import dtype_name, in_order
+    from opgrid.opinfos.core.dtypes import dtype_name, in_order
 
     sparse = [str(layout).removeprefix("torch.") for layout in op.layouts]
     return {
@@ -52,7 +52,7 @@ def _describe(op: "OpInfo") -> dict[str, Any]:
         "variant": op.variant,
         "family": op.family.name,
         "dtypes": [dtype_name(dtype) for dtype in in_order(op.dtypes)],
-        "layouts": ["strided"] * op.supports_strided + sparse,
+        "layouts": ["strided"] * (not op.sparse.only) + sparse,
         "has_reference": op.has_reference,
         "has_error_inputs": op.has_error_inputs,
     }

@@ -6,22 +6,29 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from opgrid.cli import provenance, pytest_flags, run_options, targets
 from opgrid.cli.config import Config, suite_name
 from opgrid.cli.display import say
 from opgrid.errors import BadInput
-from opgrid.harness.flags import as_words
+from opgrid.harness.plugin.flags import as_words
+from opgrid.reports.events import Environment
 from opgrid.reports.fingerprint import Fingerprint
 from opgrid.sharding import own_modules, preloads, resources
 from opgrid.sharding.launcher import Launcher, choose_preloads
-from opgrid.sharding.plan import Plan, SuitePlan, files_by_name, nameable
+from opgrid.sharding.messages import ControllerJob, SessionInfo
+from opgrid.sharding.plan import Plan, SuitePlan, files_by_name, pytest_argument
+from opgrid.sharding.preflight import Preflight
 from opgrid.sharding.processes import Processes
+from opgrid.sharding.relay import Relay
 from opgrid.sharding.servers import Servers
-from opgrid.sharding.survey import Survey, Surveyor
 
-_USED_BY_EVERY_SUITE = (*preloads.TORCH, "opgrid.opinfos.database", "scipy.special")
+_USED_BY_EVERY_SUITE = (
+    *preloads.TORCH,
+    "opgrid.opinfos.database",
+    "opgrid.harness.checks.registry",
+    "scipy.special",
+)
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd")
 
 # Names of tests by file. None stands for all the tests of a file.
@@ -31,11 +38,12 @@ Wanted = Mapping[str, Collection[str] | None]
 @dataclass(frozen=True)
 class Prepared:
     plan: Plan
-    found: Survey
+    found: SessionInfo
     paths: list[str]  # as typed
-    environment: dict[str, Any]  # for the reports
+    environment: Environment
     fingerprint: Fingerprint
     scope: dict[str, list[str]]
+    relay: Relay
     servers: Servers
     launcher: Launcher
 
@@ -58,13 +66,13 @@ class Planner:
         self._servers = Servers(processes, as_words(args, ["expectations"], "--opgrid-"))
         self._jobs = args.jobs or config.jobs or resources.default_jobs(config.environment)
         self._first = preloads.TORCH
-        self._found: Survey | None = None
+        self._relay: Relay | None = None
         processes.environment = resources.worker_environment(self._jobs, config.environment)
 
     def close(self) -> None:
         """A session that has begun must end, also if no test was run: conftests tidy up then."""
-        if self._found:
-            Surveyor(self._processes, self._servers, ()).dismiss(self._found.relay)
+        if self._relay:
+            Preflight(self._processes, self._servers, ()).dismiss(self._relay)
 
     def prepare(self, wanted: Wanted | None, *, resuming: bool) -> Prepared:
         args, options = self._args, run_options.pytest_arguments(self._args)
@@ -88,7 +96,8 @@ class Planner:
         self._processes.environment = environment | inherited
         steps = choose_preloads(plan, found, self._first)
         described = {} if found.alone else self._describe_environment(steps.values())
-        gpus = described.get("gpus") or 0
+        gpus = int(described.get("gpus") or 0)
+        assert self._relay is not None
         return Prepared(
             plan=plan,
             found=found,
@@ -96,54 +105,65 @@ class Planner:
             environment=described,
             fingerprint=fingerprint,
             scope=provenance.scope(args, plan, places),
+            relay=self._relay,
             servers=self._servers,
             launcher=Launcher(plan, found, self._processes, self._servers, steps, gpus),
         )
 
-    def _find_tests(self, options: Sequence[str], resuming: bool) -> tuple[Survey, list[str]]:
+    def _find_tests(self, options: Sequence[str], resuming: bool) -> tuple[SessionInfo, list[str]]:
         """Also the paths that pytest was given. In `--cov src`, only it knows that there is none."""
         args = self._args
         by_module = "--pyargs" in args.pytest_args
         paths = args.paths if by_module else list(map(targets.for_pytest, args.paths))
         values = (word.partition("::")[0] for word in args.pytest_args)
         if paths or by_module or any(map(os.path.exists, values)):
-            found = self._survey([*paths, *options], resuming, unsure=not paths)
+            found = self._start_controller([*paths, *options], resuming, may_lack_paths=not paths)
             if paths or found.paths or found.alone or found.death:
                 return found, paths
         announce(args)
-        paths, self._first = [nameable(targets.SHIPPED)], _USED_BY_EVERY_SUITE
-        return self._survey([*paths, *options], resuming, unsure=False), paths
+        paths, self._first = [pytest_argument(targets.SHIPPED)], _USED_BY_EVERY_SUITE
+        return self._start_controller([*paths, *options], resuming, may_lack_paths=False), paths
 
-    def _survey(self, arguments: list[str], resuming: bool, *, unsure: bool) -> Survey:
+    def _start_controller(
+        self, arguments: list[str], resuming: bool, *, may_lack_paths: bool
+    ) -> SessionInfo:
         shipped = self._first != preloads.TORCH
         named = (Path(each.partition("::")[0]) for each in self._args.paths)
         early = (self._first,) if shipped else preloads.guess(named)
-        job = {"arguments": arguments, "unsure": unsure, "resuming": resuming}
-        job |= {"shard": self._args.shard, "jobs": self._jobs}
-        # The suites that ship owe nothing to plugins that merely happen to be installed.
-        job["has_own_plugins"] = not shipped or bool(self._args.pytest_args)
-        surveyor = Surveyor(self._processes, self._servers, early)
+        job: ControllerJob = {
+            "role": "controller",
+            "arguments": arguments,
+            "may_lack_paths": may_lack_paths,
+            "resuming": resuming,
+            "shard": self._args.shard,
+            "jobs": self._jobs,
+            "has_own_plugins": not shipped or bool(self._args.pytest_args),
+            "fatal": [],
+        }
+        preflight = Preflight(self._processes, self._servers, early)
         try:
-            self._found = surveyor.survey(job, self._config.timeout)
-            return self._found
+            self._relay = preflight.start_controller(job, self._config.timeout)
+            return self._relay.found
         except BadInput as error:
             if shipped and "torch" in str(error):
                 self._describe_environment([early])
             raise pytest_flags.with_suggestion(error, run_options.flags()) from None
 
-    def _describe_environment(self, preloaded: Collection[preloads.Preloads]) -> dict[str, Any]:
+    def _describe_environment(self, preloaded: Collection[preloads.Preloads]) -> Environment:
         """torch is imported only if the tests do so, or if there are GPUs to share out."""
-        surveyor = Surveyor(self._processes, self._servers, ())
+        preflight = Preflight(self._processes, self._servers, ())
         needed = any(preloaded) or any(map(os.path.exists, _GPU_DRIVERS))
-        server = surveyor.warm_up((self._first,) if needed else ())
+        server = preflight.warm_up((self._first,) if needed else ())
         if server.error and self._first == preloads.TORCH:
-            server = surveyor.warm_up(())  # each file that needs torch will say so
+            server = preflight.warm_up(())  # each file that needs torch will say so
         if server.environment is None:
             remedy = "install the build that you want to test"
             raise BadInput(f"cannot import torch ({server.error}); {remedy}")
         return server.environment
 
-    def _plan(self, found: Survey, wanted: Wanted | None, places: Sequence[targets.Target]) -> Plan:
+    def _plan(
+        self, found: SessionInfo, wanted: Wanted | None, places: Sequence[targets.Target]
+    ) -> Plan:
         args, config = self._args, self._config
         files = list(map(Path, found.files))
         if found.death:
@@ -180,7 +200,7 @@ class Planner:
             maxfail=args.maxfail or found.options.get("maxfail") or int(stops_at_once),
         )
 
-    def _jobs_for(self, found: Survey) -> int:
+    def _jobs_for(self, found: SessionInfo) -> int:
         """pytest's own settings may have a number of workers."""
         jobs, theirs = self._jobs, found.options.get("numprocesses")
         if isinstance(theirs, int) and not (self._args.jobs or self._config.jobs):

@@ -7,11 +7,11 @@ from pathlib import Path
 from opgrid.cli.display import say
 from opgrid.errors import BadInput, unknown
 from opgrid.reports import baseline
+from opgrid.reports.events import Baseline, Header
 from opgrid.reports.fingerprint import Fingerprint
 from opgrid.reports.folder import ReportsFolder
-from opgrid.reports.journal import Event
 from opgrid.reports.run import BUILD_KEYS, FAILURES, SESSION, WHOLE_FILE, Run, Suite, Test
-from opgrid.reports.text import some
+from opgrid.reports.text import first_few
 
 
 def read_run(path: Path, *, lock: bool = False) -> Run:
@@ -50,7 +50,7 @@ def failed_tests(previous: Run) -> dict[str, set[str] | None]:
     return failed
 
 
-def read_baseline(path: Path, folder: ReportsFolder) -> baseline.Stored:
+def read_baseline(path: Path, folder: ReportsFolder) -> Baseline | list[str]:
     """A run that replaced its own baseline, and was not green against it, passes that one on."""
     named, own = path.resolve(), folder.path.resolve()
     views = own / "results.json", own / "python-pytest"
@@ -58,55 +58,48 @@ def read_baseline(path: Path, folder: ReportsFolder) -> baseline.Stored:
     last = folder.load() if is_replaced else None
     stored = last.header["policy"].get("baseline") if last else None
     if last and stored is not None and (not last.complete or baseline.new_failures(last)):
-        say(
-            [
-                f"The run in {folder.path} was not green against its baseline, so that one still holds."
-            ]
-        )
-        return stored  # type: ignore[no-any-return]
+        why = f"The run in {folder.path} was not green against its baseline"
+        say([f"{why}, so that one still holds."])
+        return stored
     return baseline.read(path)
 
 
-def why_outdated(previous: Run, header: Event) -> str | None:
+def why_outdated(previous: Run, header: Header) -> str | None:
     """Why its results are not those of the run that `header` begins, if they are not.
 
-    Another command is refused instead, since it is more likely a slip than a new beginning.
+    Another command is refused instead, since it is more likely a mistake than a new run.
     """
-    old, new = previous.header, json.loads(json.dumps(header))
-    changes = list(
-        _differences(
-            {key: (old["environment"][key], new["environment"][key]) for key in BUILD_KEYS}
-        )
-    )
+    old = previous.header
+    new: Header = json.loads(json.dumps(header))  # as it would be read back
+    builds = {key: (old["environment"][key], new["environment"][key]) for key in BUILD_KEYS}
+    changes = list(_differences(builds))
     for word, files in {
         "no longer": old["suites"].keys() - new["suites"],
         "newly": new["suites"].keys() - old["suites"],
     }.items():
-        changes += [f"the selection {word} has {some(sorted(files))}"] if files else []
-    if previous.fingerprint is None:
+        changes += [f"the selection {word} has {first_few(sorted(files))}"] if files else []
+    if previous.fingerprint is None or new["fingerprint"] is None:
         changes.append("it does not say what it tested")
     else:
         changes += Fingerprint.from_json(new["fingerprint"]).changes_since(previous.fingerprint)
-    slips = list(_differences(_command(old, new)))
+    mismatches = list(_differences(_command(old, new)))
     if new["shard"][1] > 1:
         # CI brings new durations for each pipeline. Only an unfinished shard needs its old ones.
         timing = _differences({"the durations file": (old.get("durations"), new["durations"])})
-        (changes if changes or previous.complete else slips).extend(timing)
-    if slips:
+        (changes if changes or previous.complete else mismatches).extend(timing)
+    if mismatches:
         raise BadInput(
-            f"cannot resume from {previous.journal.path}: {'; '.join([*changes, *slips])}. "
+            f"cannot resume from {previous.journal.path}: {'; '.join([*changes, *mismatches])}. "
             "Repeat that run's command, or leave out --resume to start afresh"
         )
     return "; ".join(changes) or None
 
 
-def _command(old: Event, new: Event) -> dict[str, tuple[object, object]]:
-    pairs = {"the shard": (old["shard"], new["shard"])}
+def _command(old: Header, new: Header) -> dict[str, tuple[object, object]]:
+    pairs: dict[str, tuple[object, object]] = {"the shard": (old["shard"], new["shard"])}
     if "scope" in old:
-        pairs["where tests are looked for"] = (
-            sorted(old["scope"]["within"]),
-            sorted(new["scope"]["within"]),
-        )
+        was, now = (sorted(each["scope"]["within"]) for each in (old, new))
+        pairs["where tests are looked for"] = was, now
         pairs["-x"] = old["excluded"] or None, new["excluded"] or None
     return pairs | {
         f"the selection's {key}": (old["selection"].get(key), new["selection"].get(key))

@@ -13,9 +13,10 @@ from opgrid.cli import targets
 from opgrid.cli.display import say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.errors import BadInput
-from opgrid.harness import profiles, spelling
-from opgrid.harness.flags import FLAGS, as_words
-from opgrid.harness.profiles import Profile
+from opgrid.harness.parsing import patterns as spelling
+from opgrid.harness.platform import profiles
+from opgrid.harness.platform.profiles import Profile
+from opgrid.harness.plugin.flags import FLAGS, as_words
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.run import FAILURES, Run
 from opgrid.reports.text import one_line
@@ -67,14 +68,14 @@ def _conclude(probed: Run, device: str, output: Path) -> ExitCode:
     for _, test in probed.entries():
         at = test.properties or {}
         if test.outcome in FAILURES:
-            message = probed.story(test.decisive).message.partition("\n")[0]
+            message = probed.output_of(test.decisive).message.partition("\n")[0]
             if not test.name:
                 raise BadInput(f"the probe failed outside any operator: {message}")
             broken.append(f"{at['op']} {at['dtype']} {at['layout']}: {test.outcome}: {message}")
         else:
             tables[test.outcome][at["op"]].setdefault(at["layout"], []).append(at["dtype"])
     profile = Profile(device, tables["passed"], tables["skipped"])
-    output.write_text(profile.as_toml(probed.header["environment"]["torch"]), encoding="utf-8")
+    output.write_text(profile.as_toml(str(probed.header["environment"]["torch"])), encoding="utf-8")
 
     counts = probed.counts()
     lines = [one_line(line)[:200] for line in broken[:_MOST_SHOWN]]

@@ -11,8 +11,8 @@ from opgrid.cli.config import Config, suite_name
 from opgrid.reports import fingerprint
 from opgrid.reports.fingerprint import Fingerprint
 from opgrid.reports.outcomes import module_name
+from opgrid.sharding.messages import SessionInfo
 from opgrid.sharding.plan import Plan
-from opgrid.sharding.survey import Survey
 
 _DECIDING_PARTS = ("harness", "opinfos", "sharding", "suites")
 
@@ -24,7 +24,7 @@ def own_folders() -> list[Path]:
 
 
 def take_fingerprint(
-    args: argparse.Namespace, config: Config, plan: Plan, found: Survey
+    args: argparse.Namespace, config: Config, plan: Plan, found: SessionInfo
 ) -> tuple[Fingerprint, Path]:
     """Also the project's root. The modules that the tests import are added as they do."""
     import importlib.metadata  # slow to import, and by now torch is loading

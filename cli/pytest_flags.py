@@ -5,31 +5,20 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from opgrid.errors import BadInput, unknown
-from opgrid.sharding.survey import Survey
+from opgrid.sharding.messages import SessionInfo
 
 # Stands where one of our flags was, so that what follows is not taken for the value of pytest's.
 GAP = "--\0"
 
 # They name files to write. A rerun must not replace those.
 WRITING = (
-    "--junit",
-    "--cov",
-    "--html",
-    "--json-report",
-    "--report-log",
-    "--basetemp",
-    "--log-file",
+    *("--junit", "--cov", "--html", "--json-report"),
+    *("--report-log", "--basetemp", "--log-file"),
 )
-# These have no bearing on which tests run, or how they end.
+# These do not affect which tests run, or how they end.
 SHOWING = (
     *WRITING,
-    "--tb",
-    "-r",
-    "--color",
-    "--durations",
-    "--capture",
-    "--log-",
-    "--self-contained",
+    *("--tb", "-r", "--color", "--durations", "--capture", "--log-", "--self-contained"),
 )
 
 ONLY_INFORMING = frozenset({"--version", "-V", "--markers", "--fixtures", "--cache-show"})
@@ -107,13 +96,13 @@ def without(options: Sequence[str], prefixes: tuple[str, ...]) -> list[str]:
 
 
 def with_suggestion(error: BadInput, our_flags: Collection[str]) -> BadInput:
-    if stranger := re.match(r"unrecognized arguments: (--?[^\s=]+)", str(error)):
-        return BadInput(f"{error}: {unknown('option', stranger[1], our_flags)}")
+    if flag := re.match(r"unrecognized arguments: (--?[^\s=]+)", str(error)):
+        return BadInput(f"{error}: {unknown('option', flag[1], our_flags)}")
     return error
 
 
-def remarks(found: Survey, typed_flags: Collection[str]) -> Iterator[str]:
-    """No flag may be accepted and then ignored without a word."""
+def remarks(found: SessionInfo, typed_flags: Collection[str]) -> Iterator[str]:
+    """No flag may be accepted and then ignored silently."""
     for flag in sorted(set(typed_flags).intersection(found.flags).difference(_SAME_MEANING)):
         yield f"{flag} was taken for the flag of run_tests. For this project's, write: -- {flag}"
     yield from (text for name, text in _WITHOUT_EFFECT.items() if found.options.get(name))

@@ -11,7 +11,7 @@ from pathlib import Path
 from opgrid.cli import previous, targets
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.errors import BadInput, unknown
-from opgrid.harness.flags import REPEATED_IN_RERUNS, as_words
+from opgrid.harness.plugin.flags import REPEATED_IN_RERUNS, as_words
 from opgrid.reports.run import FAILURES
 from opgrid.reports.text import one_line
 
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     past = previous.read_run(args.folder)
     suite, test = previous.find_test(past, args.test)
-    story, at = past.story(test.decisive), test.properties or {}
+    story, at = past.output_of(test.decisive), test.properties or {}
     labels = story.properties.get("failed_samples") or story.properties.get("xfailed_samples")
     if not labels:
         what = "has no sample to blame" if test.outcome in FAILURES else f"is {test.outcome}"
@@ -49,12 +49,12 @@ def run(args: argparse.Namespace) -> int:
         os.chdir(past.header.get("folder", "."))
     import pytest
 
-    from opgrid.harness.plugin import module_name
-    from opgrid.harness.repro.reproducer import Reproducer
+    from opgrid.harness.plugin.entry_point import module_name
+    from opgrid.harness.plugin.reproducer import Reproducer
 
     modules = map(module_name, (*given.get("import", ()), *given.get("ops_from", ())))
     imports = [module for module in modules if module != "torch"]
-    reproducer = Reproducer(at["check"], imports, dangerous=test.outcome in ("crashed", "timeout"))
+    reproducer = Reproducer(imports, dangerous=test.outcome in ("crashed", "timeout"))
     target = targets.parse_target(suite.path)
     with contextlib.redirect_stdout(io.StringIO()) as log:
         pytest.main(

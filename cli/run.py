@@ -12,32 +12,31 @@ from typing import NoReturn
 
 from opgrid.cli import previous, pytest_flags, run_options, targets
 from opgrid.cli.config import Config, load_config
-from opgrid.cli.display import BuildLog, ProgressBar, Silent, Style, say
+from opgrid.cli.display import BuildLog, ProgressBar, Style, say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.cli.planning import Planner, Prepared, Wanted, announce
 from opgrid.cli.verdict import conclude
 from opgrid.errors import BadInput
-from opgrid.harness.flags import FLAGS, REPEATED_IN_RERUNS, as_words
+from opgrid.harness.plugin.flags import FLAGS, REPEATED_IN_RERUNS, as_words
 from opgrid.reports import durations, log
 from opgrid.reports.durations import Durations
+from opgrid.reports.events import FORMAT, Header
 from opgrid.reports.folder import ReportsFolder
-from opgrid.reports.journal import Event
 from opgrid.reports.run import WHOLE_FILE, Run
 from opgrid.reports.text import one_line, visible
 from opgrid.sharding.coordinator import Coordinator
-from opgrid.sharding.plan import Plan, nameable
+from opgrid.sharding.plan import Plan, pytest_argument
+from opgrid.sharding.preflight import Interrupted
 from opgrid.sharding.processes import Processes
 from opgrid.sharding.recorder import Watcher
-from opgrid.sharding.survey import Interrupted
 
 
 def main(arguments: Sequence[str]) -> ExitCode:
     args = run_options.parse(arguments)
     config = configure(args)
     reports = args.reports or config.reports
-    folder = ReportsFolder(
-        reports / "shard-{}-of-{}".format(*args.shard) if args.shard_auto else reports
-    )
+    shard = "shard-{}-of-{}".format(*args.shard)
+    folder = ReportsFolder(reports / shard if args.shard_auto else reports)
     # Both may lie in the reports folder, so they are read before that is cleared.
     timings = durations.read(args.durations) if args.durations else None
     args.known_failures = previous.read_baseline(args.baseline, folder) if args.baseline else None
@@ -48,16 +47,15 @@ def main(arguments: Sequence[str]) -> ExitCode:
             targets.parse_target(path)
         if not (args.paths or args.pytest_args):
             announce(args)
-        return run_on_slurm(args, arguments, config, folder, {"baseline": args.known_failures})
+        return run_on_slurm(args, arguments, config, folder)
     failed = _last_failed(args, config, folder)
     try:
         try:
             return _run(args, arguments, config, folder, failed, timings)
         except _Outdated as reason:
             # From the very beginning, since plugins have been told to add to their earlier data.
-            say(
-                [one_line(f"The run in {folder.path} is not resumed, and starts afresh: {reason}.")]
-            )
+            line = f"The run in {folder.path} is not resumed, and starts afresh: {reason}."
+            say([one_line(line)])
             args.resume = False
             return _run(args, arguments, config, folder, failed, timings)
     except Interrupted as signal:
@@ -85,20 +83,21 @@ def _run(
             say(["No selected test failed in the previous run."])
             return ExitCode.NOTHING_SELECTED
         if not (args.pdb or prepared.found.alone):
-            sitting = Sitting(args, config, replace(prepared, plan=plan), processes, arguments)
-            return sitting.print_ids() if args.dry_run else sitting.carry_out(folder)
+            invocation = Invocation(
+                args, config, replace(prepared, plan=plan), processes, arguments
+            )
+            return invocation.print_ids() if args.dry_run else invocation.run(folder)
     return _become_pytest(plan, processes.environment, debug=args.pdb)
 
 
 def configure(args: argparse.Namespace) -> Config:
-    """The settings, with the flags that outrank them."""
+    """The settings, with the flags that override them."""
     config = load_config(args.config)
     args.expectations = [*map(str, config.expectations), *(args.expectations or ())]
     timeout = config.timeout if args.timeout is None else args.timeout
     script = config.script and args.isolation != "session"
-    return replace(
-        config, timeout=timeout, script=script, isolation=args.isolation or config.isolation
-    )
+    isolation = args.isolation or config.isolation
+    return replace(config, timeout=timeout, script=script, isolation=isolation)
 
 
 def _last_failed(args: argparse.Namespace, config: Config, folder: ReportsFolder) -> Wanted | None:
@@ -115,7 +114,7 @@ def _last_failed(args: argparse.Namespace, config: Config, folder: ReportsFolder
     return previous.failed_tests(last)
 
 
-class Sitting:
+class Invocation:
     """A plan, with the processes to carry it out."""
 
     def __init__(
@@ -127,9 +126,9 @@ class Sitting:
         arguments: Sequence[str],
     ) -> None:
         self._args, self._prepared, self._processes = args, prepared, processes
-        self._header = _header(args, config, prepared) | {"arguments": list(arguments)}
+        self._header = _header(args, config, prepared, list(arguments))
 
-    def carry_out(self, folder: ReportsFolder) -> ExitCode:
+    def run(self, folder: ReportsFolder) -> ExitCode:
         args, plan, found = self._args, self._prepared.plan, self._prepared.found
         if args.no_reports:
             folder = ReportsFolder(self._processes.scratch / "reports")
@@ -137,15 +136,12 @@ class Sitting:
         named = [suite for suite in plan.suites if suite.selectors]
         if named and len(plan.sessions) > 1 and folder.journal.exists():
             # A mistyped test must be refused before the previous reports are removed.
-            self._list(
-                replace(
-                    plan, suites=[s for s in plan.suites if s in named or not s.settings.isolated]
-                )
-            )
+            suites = [s for s in plan.suites if s in named or not s.settings.isolated]
+            self._list(replace(plan, suites=suites))
         run = self._open(folder)
         run.home = None if args.no_reports else folder.path
         banner = found.banner if not args.quiet else ()
-        say(log.harmless(visible(line)) for line in banner)
+        say(log.sanitize(visible(line)) for line in banner)
         for remark in pytest_flags.remarks(found, args.typed_flags):
             run.record({"event": "notice", "text": remark})
         kind = ProgressBar if sys.stdout.isatty() else BuildLog
@@ -162,10 +158,10 @@ class Sitting:
         finally:
             folder.keep_previous()
 
-    def rehearse(self) -> Run:
+    def run_silently(self) -> Run:
         """Run the tests, and neither show nor keep anything."""
-        run = Run.start(self._processes.scratch / "rehearsal", self._header)
-        self._coordinator(self._prepared.plan, run, Silent()).run_tests(self._prepared.found.death)
+        run = Run.start(self._processes.scratch / "silent-run", self._header)
+        self._coordinator(self._prepared.plan, run, Watcher()).run_tests(self._prepared.found.death)
         return run
 
     def print_ids(self) -> ExitCode:
@@ -197,18 +193,19 @@ class Sitting:
 
     def _list(self, plan: Plan) -> Run:
         run = Run.start(self._processes.scratch / "listing", self._header)
-        self._coordinator(plan, run, Silent()).list_tests()
+        self._coordinator(plan, run, Watcher()).list_tests()
         return run
 
     def _coordinator(self, plan: Plan, run: Run, watcher: Watcher) -> Coordinator:
         ready = self._prepared
         return Coordinator(
-            plan, run, self._processes, ready.servers, ready.launcher, ready.found.relay, watcher
+            plan, run, self._processes, ready.servers, ready.launcher, ready.relay, watcher
         )
 
 
-def _header(args: argparse.Namespace, config: Config, prepared: Prepared) -> Event:
-    """The first event of the journal: all that the reports and `--resume` need to know."""
+def _header(
+    args: argparse.Namespace, config: Config, prepared: Prepared, words: list[str]
+) -> Header:
     plan, found = prepared.plan, prepared.found
     options = pytest_flags.without_paths(args.pytest_args, prepared.paths[len(args.paths) :])
     selection = {
@@ -228,9 +225,11 @@ def _header(args: argparse.Namespace, config: Config, prepared: Prepared) -> Eve
     rerun += ["--no-reports", *(["--", *options] if options else [])]
 
     return {
+        "event": "run",  # first, for `ownership`
+        "format": FORMAT,
         "started": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "environment": prepared.environment,
-        "fingerprint": vars(prepared.fingerprint),
+        "fingerprint": prepared.fingerprint.to_json(),
         "folder": os.getcwd(),
         "scope": prepared.scope,
         "excluded": sorted(args.exclude),
@@ -247,6 +246,7 @@ def _header(args: argparse.Namespace, config: Config, prepared: Prepared) -> Eve
             "samples": args.sample or [],
             "baseline": args.known_failures,
         },
+        "arguments": words,
     }
 
 
@@ -262,7 +262,7 @@ def _become_pytest(plan: Plan, environment: dict[str, str], *, debug: bool) -> N
     if plan.suites:
         arguments = list(plan.options)
         for suite in reversed(plan.suites):
-            path, names = nameable(suite.path), suite.selectors or sorted(suite.only or ())
+            path, names = pytest_argument(suite.path), suite.selectors or sorted(suite.only or ())
             arguments[:0] = [f"{path}::{name}" for name in names] or [path]
             environment = {**environment, **suite.settings.environment}
     elif debug:

@@ -2,41 +2,29 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from opgrid.cli import pytest_flags
 from opgrid.cli.parsing import Parser, at_least, sbatch_word
 from opgrid.errors import BadInput
-from opgrid.harness.flags import FLAGS, as_words
+from opgrid.harness.plugin.flags import FLAGS, as_words
 from opgrid.sharding.ci_variables import shard_from
 from opgrid.sharding.plan import ISOLATIONS
 
 _EPILOG = """Exit codes: 0 no failure, 1 failures, 2 interrupted or incomplete, 3 internal error,
 4 bad input, 5 nothing selected."""
 
-_SLURM_FLAGS: dict[str, dict[str, Any]] = {
-    "--slurm": {
-        "type": at_least(1),
-        "metavar": "N",
-        "help": "run N shards as a job array, and merge",
-    },
-    "--slurm-partition": {"type": sbatch_word, "metavar": "NAME", "help": "to submit to"},
-    "--slurm-account": {"type": sbatch_word, "metavar": "NAME", "help": "to charge"},
-    "--slurm-time": {
-        "type": sbatch_word,
-        "metavar": "TIME",
-        "help": "for a task (default: 240 minutes)",
-    },
-    "--slurm-cpus": {"type": at_least(1), "metavar": "N", "help": "for a task (default: 1)"},
-    "--slurm-gpus": {"type": at_least(0), "metavar": "N", "help": "for a task (default: 0)"},
-    "--slurm-memory": {"type": sbatch_word, "metavar": "SIZE", "help": "for a task, such as 16G"},
-    "--slurm-resumes": {
-        "type": at_least(0),
-        "metavar": "N",
-        "help": "how often an unfinished task starts again (default: 3)",
-    },
+_SLURM_FLAGS: dict[str, tuple[Callable[[str], object], str, str]] = {  # type, metavar and help
+    "--slurm": (at_least(1), "N", "run N shards as a job array, and merge"),
+    "--slurm-partition": (sbatch_word, "NAME", "to submit to"),
+    "--slurm-account": (sbatch_word, "NAME", "to charge"),
+    "--slurm-time": (sbatch_word, "TIME", "for a task (default: 240 minutes)"),
+    "--slurm-cpus": (at_least(1), "N", "for a task (default: 1)"),
+    "--slurm-gpus": (at_least(0), "N", "for a task (default: 0)"),
+    "--slurm-memory": (sbatch_word, "SIZE", "for a task, such as 16G"),
+    "--slurm-resumes": (at_least(0), "N", "how often an unfinished task starts again (default: 3)"),
 }
 # Each flag, and those that cannot be used with it.
 _CONFLICTS = {
@@ -57,49 +45,23 @@ def _parser() -> Parser:
     )
 
     add = parser.add_argument_group("selecting tests").add_argument
-    add(
-        "-i",
-        "--include",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="SUITE",
-        help="only these suites",
-    )
-    add(
-        "-x",
-        "--exclude",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="SUITE",
-        help="not the suites whose names start so; with no SUITE, -x is --maxfail 1",
-    )
+    suites: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "SUITE"}
+    add("-i", "--include", **suites, default=[], help="only these suites")
+    text = "not the suites whose names start so; with no SUITE, -x is --maxfail 1"
+    add("-x", "--exclude", **suites, default=[], help=text)
     add("-k", metavar="EXPR", help="only tests whose names match, as in pytest")
     add("-m", metavar="EXPR", help="only tests whose marks match, as in pytest")
     add("--shard", nargs=2, type=int, metavar=("I", "N"), help="only part I of N, from 1")
     add("--shard-id", type=int, metavar="I", help="the same, with --num-shards")
     add("--num-shards", type=int, metavar="N", help="the same, with --shard-id")
     add("--shard-auto", action="store_true", help="the shard that Slurm, GitLab or Buildkite names")
-    add(
-        "--durations",
-        type=Path,
-        metavar="FILE",
-        help="balance the shards by an earlier run's times; with a number, pytest's option",
-    )
-    add(
-        "--last-failed",
-        action="store_true",
-        help="only what failed or did not run in the previous run",
-    )
+    text = "balance the shards by an earlier run's times; with a number, pytest's option"
+    add("--durations", type=Path, metavar="FILE", help=text)
+    text = "only what failed or did not run in the previous run"
+    add("--last-failed", action="store_true", help=text)
     add("--resume", action="store_true", help="only what the previous run did not finish")
-    add(
-        "--dry-run",
-        "--collect-only",
-        "--co",
-        action="store_true",
-        help="print the ids of the selected tests; run none",
-    )
+    text = "print the ids of the selected tests; run none"
+    add("--dry-run", "--collect-only", "--co", action="store_true", help=text)
 
     operators = parser.add_argument_group("operator tests")
     for name, settings in FLAGS.items():
@@ -108,11 +70,8 @@ def _parser() -> Parser:
     add = parser.add_argument_group("running").add_argument
     add("-j", "--jobs", type=at_least(1), metavar="N", help="workers (default: by CPUs and memory)")
     add("-n", "--numprocesses", dest="jobs", type=_as_in_xdist, metavar="N", help="the same")
-    add(
-        "--isolation",
-        choices=ISOLATIONS,
-        help="one pytest session for all the files (the default), or one for each",
-    )
+    text = "one pytest session for all the files (the default), or one for each"
+    add("--isolation", choices=ISOLATIONS, help=text)
     add(
         "--reruns",
         type=at_least(0),
@@ -120,33 +79,22 @@ def _parser() -> Parser:
         help="retry N times in the same process and once in a new one, and accept a pass; 0: never "
         "(default: retry twice and once, but a failure stands)",
     )
-    add(
-        "--timeout",
-        type=at_least(0, float),
-        metavar="SECONDS",
-        help="for each test (default: 1800; 0: no limit)",
-    )
+    text = "for each test (default: 1800; 0: no limit)"
+    add("--timeout", type=at_least(0, float), metavar="SECONDS", help=text)
     add("--maxfail", type=at_least(0), default=0, metavar="N", help="stop after N failures")
-    add(
-        "--continue-through-error",
-        "--keep-going",
-        action="store_true",
-        help="go on after a failure (the default)",
-    )
+    text = "go on after a failure (the default)"
+    add("--continue-through-error", "--keep-going", action="store_true", help=text)
     add("--fail-on-flaky", action="store_true", default=None, help="exit 1 if a test is flaky")
     add("--pdb", action="store_true", help="debug failures, in one process and without reports")
-    add(
-        "--config",
-        metavar="FILE",
-        help="settings in place of pyproject.toml's; 'pytorch' is for PyTorch's test folder",
-    )
+    text = "settings in place of pyproject.toml's; 'pytorch' is for PyTorch's test folder"
+    add("--config", metavar="FILE", help=text)
 
     add = parser.add_argument_group("on a Slurm cluster").add_argument
-    for flag, options in _SLURM_FLAGS.items():
-        add(flag, **options)
+    for flag, (kind, metavar, text) in _SLURM_FLAGS.items():
+        add(flag, type=kind, metavar=metavar, help=text)
 
     add = parser.add_argument_group("reporting").add_argument
-    add("--baseline", type=Path, metavar="DIR", help="fail only on failures that DIR does not have")
+    add("--baseline", type=Path, metavar="DIR", help="fail only on new failures, compared with DIR")
     add("--reports", type=Path, metavar="DIR", help="where to write (default: test-reports)")
     add("--no-reports", action="store_true", help="leave the reports folder alone")
     add("-v", "--verbose", action="count", default=0, help="print a line for each test")
@@ -199,7 +147,7 @@ def _shard(args: argparse.Namespace) -> tuple[int, int]:
 
 
 def for_a_task(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The arguments without those that the submitter sees to, and then those from `--` on."""
+    """The arguments without those that the submitter handles, and then those from `--` on."""
     split = arguments.index("--") if "--" in arguments else len(arguments)
     ours, theirs = pytest_flags.disambiguate(arguments[:split])
     options, words = [], iter(ours)
@@ -213,8 +161,7 @@ def for_a_task(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def pytest_arguments(args: argparse.Namespace) -> list[str]:
-    expressions = [
-        word for flag in "km" if getattr(args, flag) for word in (f"-{flag}", getattr(args, flag))
-    ]
+    given = (flag for flag in "km" if getattr(args, flag))
+    expressions = [word for flag in given for word in (f"-{flag}", getattr(args, flag))]
     shown = ["--capture=no"] * args.show_output + ["--verbose"] * args.verbose
     return [*expressions, *shown, *as_words(args, FLAGS, "--opgrid-"), *args.pytest_args]

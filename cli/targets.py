@@ -9,7 +9,7 @@ from pathlib import Path
 import opgrid.suites
 from opgrid.cli.config import Config, suite_name
 from opgrid.errors import BadInput, unknown
-from opgrid.sharding.plan import nameable
+from opgrid.sharding.plan import pytest_argument
 
 SHIPPED = Path(opgrid.suites.__file__).parent
 
@@ -28,9 +28,8 @@ def parse_target(argument: str) -> Target:
     path = next(filter(os.path.exists, choices), None)
     if path is None:
         folder = Path(typed).parent
-        raise unknown(
-            "file or folder", typed, map(str, folder.glob("*") if os.path.isdir(folder) else ())
-        )
+        near = folder.glob("*") if os.path.isdir(folder) else ()
+        raise unknown("file or folder", typed, map(str, near))
     if test and path.is_dir():
         raise BadInput(f"{argument}: a test is named after a file, and {typed} is a folder")
     return Target(Path(os.path.abspath(path)), test)
@@ -41,7 +40,7 @@ def for_pytest(argument: str) -> str:
     target, (typed, colons, test) = parse_target(argument), argument.partition("::")
     if os.path.exists(typed) and "[" not in typed:
         return argument
-    name = nameable(target.path)
+    name = pytest_argument(target.path)
     return f"{name}{colons}{test}" if os.path.isfile(name) else name
 
 
@@ -69,10 +68,8 @@ def has_tests(folder: Path) -> bool:
 
 def file_id(path: Path, targets: Sequence[Target] = ()) -> str:
     """What the ids of the file's tests start with, wherever its package is installed."""
-    roots = [
-        SHIPPED,
-        *(each.root for each in targets if each.root and path.is_relative_to(each.path)),
-    ]
+    packages = (each.root for each in targets if each.root and path.is_relative_to(each.path))
+    roots = [SHIPPED, *packages]
     return os.path.relpath(path, next(filter(path.is_relative_to, roots), Path.cwd()))
 
 
@@ -119,8 +116,6 @@ def choose_files(
         if included or path in named or not config.excludes(name)
     ]
     if len(kept) < len(chosen):
-        print(
-            f"{len(chosen) - len(kept)} of {len(chosen)} suites are excluded by {config.source}",
-            file=sys.stderr,
-        )
+        count = f"{len(chosen) - len(kept)} of {len(chosen)}"
+        print(f"{count} suites are excluded by {config.source}", file=sys.stderr)
     return kept

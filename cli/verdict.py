@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from opgrid.cli.display import Reporting, describe_counts, say
 from opgrid.cli.exit_codes import ExitCode
-from opgrid.harness.spelling import device_pattern, matches
-from opgrid.harness.staleness import Stale, Testimony, find_stale
+from opgrid.harness.expectations.staleness import Needed, Stale, find_stale
+from opgrid.harness.parsing.patterns import device_pattern, matches
 from opgrid.reports import baseline, coverage
 from opgrid.reports.comparison import Change
 from opgrid.reports.folder import ReportsFolder
-from opgrid.reports.log import harmless
+from opgrid.reports.log import sanitize
 from opgrid.reports.run import FAILURES, MAXFAIL, Run
 from opgrid.reports.step_summary import step_summary
 from opgrid.reports.text import one_line, visible
@@ -51,13 +51,13 @@ def conclude(run: Run, folder: ReportsFolder, display: Reporting) -> ExitCode:
     lines = [*stale[:_MOST_SHOWN], *more, *map(_describe, new[:_MOST_SHOWN])]
     lines += [*run.header.get("problems", ()), verdict]
     lines += [where] if run.home else []
-    say(harmless(visible(notice)) for notice in run.notices)
-    say(harmless(one_line(line)) for line in lines)
+    say(sanitize(visible(notice)) for notice in run.notices)
+    say(sanitize(one_line(line)) for line in lines)
     return code
 
 
 def _describe(change: Change) -> str:
-    return f"Not in the baseline: {change.id}" + f" ({change.why})" * bool(change.why)
+    return f"New failure: {change.id}" + f" ({change.why})" * bool(change.why)
 
 
 def _verdict(run: Run, stale: list[str], new_failures: int) -> tuple[ExitCode, str]:
@@ -89,7 +89,7 @@ def _verdict(run: Run, stale: list[str], new_failures: int) -> tuple[ExitCode, s
             ExitCode.NOTHING_SELECTED,
             f"No sample ran for --sample {' '.join(policy['samples'])}.",
         )
-    return ExitCode.OK, "The baseline has each of the failures." * failed
+    return ExitCode.OK, "No new failures." * failed
 
 
 def _idle_devices(run: Run) -> list[str]:
@@ -106,10 +106,10 @@ def _stale_expectations(run: Run) -> list[Stale]:
     # A file that failed to import, or was not reached, may hold tests that an entry is for.
     if not run.complete or any(suite.has_failed_as_a_whole for suite in suites):
         return []
-    censuses = [suite.notes["census"] for suite in suites if "census" in suite.notes]
-    return find_stale(censuses, _testimonies(run))
+    collections = [suite.notes["census"] for suite in suites if "census" in suite.notes]
+    return find_stale(collections, _needed_entries(run))
 
 
-def _testimonies(run: Run) -> Iterator[Testimony]:
+def _needed_entries(run: Run) -> Iterator[Needed]:
     for _, test in run.entries():
-        yield run.story(test.decisive).properties.get("expectations", {})
+        yield run.output_of(test.decisive).properties.get("expectations", {})

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from opgrid.opinfos import dtypes
-from opgrid.opinfos.opinfo import Lacks, OpInfo, find_in_torch
+from opgrid.opinfos.core import dtypes
+from opgrid.opinfos.core.opinfo import Lacks, OpInfo, find_in_torch
 
 _NAMESPACES = (
     "",
@@ -38,7 +38,7 @@ _INTRODUCTION = """\
 
 `opgrid ops` lists these entries, and `opgrid ops --missing` torch's public operators that have none.
 An entry is judged by a *reference* in NumPy or SciPy, by the *identities* that define it, or by its
-*distribution*. "Lacks" is what torch refuses for some calls at least. [Sparse tensors](sparse.md) has
+*distribution*. "Lacks" is what is unsupported for some calls at least. [Sparse tensors](sparse.md) has
 the layouts, and [Adding an operator](adding-an-operator.md) the next step.
 """
 

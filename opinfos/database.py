@@ -1,21 +1,22 @@
-"""Every operator that opgrid describes: the `OPS` of each module in `definitions/`."""
+"""Every operator that opgrid describes: the `OPS` of each module below `ops/`."""
 
 import importlib
 import pkgutil
 
-from opgrid.opinfos import definitions
-from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.sparse.table import with_sparse_support
+from opgrid.opinfos import ops
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.tags import OpTag
 
 
 def _load() -> tuple[OpInfo, ...]:
-    modules = pkgutil.iter_modules(definitions.__path__, f"{definitions.__name__}.")
-    found = (op for module in modules for op in importlib.import_module(module.name).OPS)
-    return tuple(sorted(map(with_sparse_support, found), key=lambda op: op.full_name))
+    modules = pkgutil.walk_packages(ops.__path__, f"{ops.__name__}.")
+    found = (
+        op for each in modules for op in getattr(importlib.import_module(each.name), "OPS", ())
+    )
+    return tuple(sorted(found, key=lambda op: op.full_name))
 
 
 op_db = _load()
-sparse_ops = tuple(op for op in op_db if op.layouts)
-unary_ufuncs = tuple(op for op in op_db if op.family.name == "unary")
-binary_ufuncs = tuple(op for op in op_db if op.family.name == "binary")
-reduction_ops = tuple(op for op in op_db if op.family.name == "reduction")
+unary_ufuncs = tuple(op for op in op_db if op.has(OpTag.UNARY))
+binary_ufuncs = tuple(op for op in op_db if op.has(OpTag.BINARY))
+reduction_ops = tuple(op for op in op_db if op.has(OpTag.REDUCTION))

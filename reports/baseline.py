@@ -7,6 +7,7 @@ from typing import Any
 from opgrid.errors import BadInput
 from opgrid.reports import outcomes
 from opgrid.reports.comparison import ANY_FAILURE, NEW_FAILURES, Change, changes_in_job
+from opgrid.reports.events import Baseline, StoredOutcome
 from opgrid.reports.junit_reader import Result
 from opgrid.reports.outcomes import Job, is_file_entry, module_of
 from opgrid.reports.run import FAILURES, Run
@@ -14,20 +15,18 @@ from opgrid.reports.run import FAILURES, Run
 # These change how the tests run, and leave none out.
 _NOT_NARROWING = ("--seed", "--expectations", "--no-expectations", "--import")
 
-Stored = Mapping[str, Any] | list[str]  # format 1 has only the keys of the failures
 
-
-def read(path: Path) -> Stored:
+def read(path: Path) -> Baseline:
     found = outcomes.read(path)
     if found.damage:
         raise BadInput(f"--baseline: {found.damage[0]}")
-    tests = {
-        key: [each.outcome, each.samples, each.subtests]
-        if each.outcome in FAILURES
-        else each.outcome
-        for key, each in found.tests.items()
+    return {
+        "tests": {
+            key: (x.outcome, x.samples, x.subtests) if x.outcome in FAILURES else x.outcome
+            for key, x in found.tests.items()
+        },
+        "selection": found.selection,
     }
-    return {"tests": tests, "selection": found.selection}
 
 
 def new_failures(run: Run) -> list[Change]:
@@ -42,11 +41,11 @@ def new_failures(run: Run) -> list[Change]:
     return [change for kind, change in changes_in_job(old, now) if kind == NEW_FAILURES]
 
 
-def _result(key: str, stored: Any) -> Result:
+def _result(key: str, stored: StoredOutcome) -> Result:
     if isinstance(stored, str):
         return Result(key, stored)
     outcome, samples, subtests = stored
-    return Result(key, outcome, samples=samples and tuple(samples), subtests=subtests)
+    return Result(key, outcome, 0, "", None if samples is None else tuple(samples), subtests)
 
 
 def _leave_out_unwanted(old: Job, now: Job, run: Run, selection: Mapping[str, Any]) -> None:
@@ -55,12 +54,11 @@ def _leave_out_unwanted(old: Job, now: Job, run: Run, selection: Mapping[str, An
         {flag: value for flag, value in each.items() if flag not in _NOT_NARROWING}
         for each in (run.header["selection"], selection)
     )
-    scope = run.header.get("scope", {"within": [], "without": []})
+    scope = run.header.get("scope", {})
     is_narrowed = bool(ours) and ours != theirs
     with_entry = {module_of(key) for key in now.tests if is_file_entry(key)}
-    within, without = (
-        tuple(f"{name}." if name else "" for name in scope[x]) for x in ("within", "without")
-    )
+    within = tuple(name and f"{name}." for name in scope.get("within", ()))
+    without = tuple(name and f"{name}." for name in scope.get("without", ()))
     for key in old.tests.keys() - now.tests.keys():
         owner = key.partition("::")[0] + "."
         is_wanted = owner.startswith(within) and not owner.startswith(without) and not is_narrowed

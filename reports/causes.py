@@ -1,11 +1,11 @@
-"""The failures of a run, in groups whose messages differ only in particulars."""
+"""The failures of a run, in groups whose messages differ only in numbers and names."""
 
 import re
 from collections import defaultdict
 
 from opgrid.reports.run import FAILURES, Run, Suite, Test
 
-_PARTICULARS = re.compile(
+_VARYING = re.compile(
     r"(?<=: )\S+, sample '.*?': "  # a generated test's op and sample
     r"|, for input .*|; \d+ of \d+ .*"
     r"|\[[-\d, ]*\]"
@@ -21,9 +21,9 @@ def failures_by_cause(run: Run) -> dict[str, list[tuple[Suite, Test]]]:
         if test.outcome == "flaky":
             flaky.append((suite, test))
         elif test.outcome in FAILURES:
-            line = run.story(test.decisive).message.partition("\n")[0][:_LONGEST]
-            line = line.removeprefix("opgrid.harness.verdicts.")
-            cause = _PARTICULARS.sub(
+            line = run.output_of(test.decisive).message.partition("\n")[0][:_LONGEST]
+            line = re.sub(r"^opgrid\.harness\.[a-z_.]+", "", line)  # the verdict's module
+            cause = _VARYING.sub(
                 lambda found: "" if " " in found[0] and found[0][0] != "[" else "…", line
             )
             groups[cause or test.outcome].append((suite, test))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from opgrid.reports.junit_reader import Result
-from opgrid.reports.outcomes import Job, Outcomes, badness, is_file_entry, module_of
+from opgrid.reports.outcomes import Job, Outcomes, is_file_entry, module_of, severity
 from opgrid.reports.run import FAILURES
 
 NEW_FAILURES, STILL_FAILING = "New failures", "Still failing"
@@ -13,7 +13,7 @@ ANY_FAILURE = "any failure"  # what a journal of format 1 knows of its baseline'
 _RAN_WELL = ("passed", "flaky", "xpassed")
 _ABSENT = Result("", "absent")
 _SLOWER_BY = 2, 0.5  # times, and seconds
-_OF_NO_BEARING = ("host",)
+_NOT_COMPARED = ("host",)
 
 _OTHER_KINDS: dict[str, Callable[[Result, Result], bool]] = {
     "Vanished": lambda old, new: (
@@ -53,11 +53,8 @@ def changes(old: Outcomes, new: Outcomes) -> dict[str, list[Change]]:
 
 
 def changes_in_job(old: Job, new: Job) -> Iterator[tuple[str, Change]]:
-    broken = {
-        module_of(key)
-        for key, x in new.tests.items()
-        if x.outcome in FAILURES and is_file_entry(key)
-    }
+    failed = (key for key, result in new.tests.items() if result.outcome in FAILURES)
+    broken = {module_of(key) for key in failed if is_file_entry(key)}
     for key in {**new.tests, **old.tests}:
         was, now = old.tests.get(key, _ABSENT), new.tests.get(key, _ABSENT)
         why = _why_worse(was, now)
@@ -126,7 +123,9 @@ def _layers(outcomes: Outcomes) -> list[Job]:
     modules = {module for job in jobs for module in job.modules}
     layers = [Job({}, modules, is_shard=len(jobs) == 1 and all(job.is_shard for job in jobs))]
     pairs = [pair for job in jobs for pair in job.tests.items()]
-    for key, result in sorted(pairs, key=lambda pair: badness(pair[1])) if len(jobs) > 1 else pairs:
+    for key, result in (
+        sorted(pairs, key=lambda pair: severity(pair[1])) if len(jobs) > 1 else pairs
+    ):
         if key in layers[-1].tests:
             layers.append(Job({}, modules))
         next(layer for layer in layers if key not in layer.tests).tests[key] = result
@@ -135,8 +134,6 @@ def _layers(outcomes: Outcomes) -> list[Job]:
 
 def environment_changes(old: Outcomes, new: Outcomes) -> dict[str, tuple[object, object]]:
     """JUnit XML has no environment, so there is then none to compare."""
-    shared = (
-        key for key in old.environment if key in new.environment and key not in _OF_NO_BEARING
-    )
+    shared = (x for x in old.environment if x in new.environment and x not in _NOT_COMPARED)
     pairs = {key: (old.environment[key], new.environment[key]) for key in shared}
     return {key: (was, now) for key, (was, now) in pairs.items() if was != now}

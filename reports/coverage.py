@@ -1,11 +1,11 @@
-"""pytest-cov's threshold, held against the coverage of all the shards together."""
+"""pytest-cov's threshold, checked against the coverage of all the shards together."""
 
 from collections.abc import Sequence
 
-from opgrid.reports.journal import Event
+from opgrid.reports.events import Coverage
 
 
-def shortfall(shards: Sequence[Event]) -> str | None:
+def shortfall(shards: Sequence[Coverage]) -> str | None:
     totals: dict[str, int] = {}
     missing: dict[str, set[str]] = {}
     for shard in shards:

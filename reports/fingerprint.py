@@ -4,12 +4,13 @@ import hashlib
 import json
 import os
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opgrid.reports.text import some
+from opgrid.reports.events import Sources, StoredFingerprint
+from opgrid.reports.text import first_few
 
 _COMPILED = (".so", ".pyd", ".dylib")
 _ABSENT = "absent"
@@ -28,12 +29,15 @@ class Fingerprint:
     sources: dict[str, Source] = field(default_factory=dict)  # by a name that any checkout shares
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Fingerprint":
+    def from_json(cls, stored: StoredFingerprint) -> "Fingerprint":
         fingerprint = cls(stored["commit"], stored["opgrid"])
         fingerprint.add(stored["sources"])
         return fingerprint
 
-    def add(self, stored: Mapping[str, Iterable[Any]]) -> None:
+    def to_json(self) -> StoredFingerprint:
+        return {"commit": self.commit, "opgrid": self.opgrid, "sources": self.sources}
+
+    def add(self, stored: Sources) -> None:
         for name, source in stored.items():
             self.sources.setdefault(name, Source(*source))
 
@@ -63,7 +67,7 @@ class Fingerprint:
             yield "opgrid has changed"
         changed = {*old.changed_on_disk(Path()), *self.differing_files(old)}
         if changed := changed | (self.sources.keys() - old.sources):
-            yield f"{some(sorted(changed))} {'has' if len(changed) == 1 else 'have'} changed"
+            yield f"{first_few(sorted(changed))} {'has' if len(changed) == 1 else 'have'} changed"
 
 
 def digest_of_file(path: Path) -> str:

@@ -13,13 +13,14 @@ from typing import IO, Any
 
 from opgrid.errors import BadInput
 from opgrid.reports import durations, log, ownership
-from opgrid.reports.journal import Event
+from opgrid.reports.events import Header
 from opgrid.reports.page import write_page
 from opgrid.reports.results import write_results
 from opgrid.reports.run import Run, Suite
-from opgrid.reports.text import one_line, some
+from opgrid.reports.text import first_few, one_line
 
 _OUR_NAMES = re.compile(r"(.*?)(?:-|_\d+\.\d+_)([0-9a-f]{16})(?:\.xml|_\.log)", re.DOTALL)
+_REMEDY = "choose another --reports"
 _LONGEST_STEM = 200  # bytes; file systems allow 255 for the whole name
 
 
@@ -47,9 +48,7 @@ class ReportsFolder:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise BadInput(
-                f"{self.path} is in use by another run; choose another --reports"
-            ) from None
+            raise BadInput(f"{self.path} is in use by another run; {_REMEDY}") from None
         except OSError:
             pass  # Cluster file systems are often mounted without locks.
         self._locked = True
@@ -57,7 +56,7 @@ class ReportsFolder:
     def load(self) -> Run | None:
         return Run.load(self.journal)
 
-    def start(self, header: Event) -> Run:
+    def start(self, header: Header) -> Run:
         """Begin a run. The previous one stays until `replace_previous`."""
         try:
             self._pending = Run.start(self.next_journal, header)
@@ -95,7 +94,7 @@ class ReportsFolder:
     def _refuse_foreign_files(self) -> None:
         if foreign := [str(file) for file in ownership.foreign_files(self.path)]:
             raise BadInput(
-                f"opgrid did not write {some(foreign)}, and replaces only its own files; "
+                f"opgrid did not write {first_few(foreign)}, and replaces only its own files; "
                 "choose another folder for the reports"
             )
 
@@ -127,11 +126,9 @@ class ReportsFolder:
                 file.writelines(f"{line}\n" for line in document)
             ending.append(f"- generated xml file: {one_line(str(xml))} -")
         ending.append(log.summary_line(suite))
-        lines = itertools.chain(
-            log.test_lines(run, suite), [""], log.problem_lines(run, suite), ending
-        )
+        tests, problems = log.test_lines(run, suite), log.problem_lines(run, suite)
         with self._replacing(self.log_path(run, suite)) as file:
-            file.writelines(f"{line}\n" for line in lines)
+            file.writelines(f"{line}\n" for line in itertools.chain(tests, [""], problems, ending))
 
     def unwritten(self, run: Run) -> list[Suite]:
         return [suite for suite in run.suites.values() if suite.file not in self._written]
@@ -161,9 +158,7 @@ class ReportsFolder:
             partial.unlink(missing_ok=True)
 
     def _unwritable(self, error: OSError) -> BadInput:
-        return BadInput(
-            f"cannot write reports to {self.path}: {error.strerror}; choose another --reports"
-        )
+        return BadInput(f"cannot write reports to {self.path}: {error.strerror}; {_REMEDY}")
 
 
 def _stem_and_mark(run: Run, suite: Suite, part: int = 0) -> tuple[str, str]:

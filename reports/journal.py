@@ -1,14 +1,12 @@
-"""The append-only record of a run: one JSON object a line. `docs/reports.md` lists the events."""
+"""The append-only record of a run: one JSON object a line."""
 
 import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, cast
 
-FORMAT = 2
-
-Event = dict[str, Any]
+from opgrid.reports.events import Event
 
 
 class Journal:
@@ -38,7 +36,7 @@ class Journal:
                 except ValueError:
                     event = None
                 if isinstance(event, dict) and "event" in event:
-                    yield event, offset
+                    yield cast("Event", event), offset
                 else:
                     self.damaged_lines += 1
 
@@ -46,8 +44,7 @@ class Journal:
         self.flush()
         self._reader = self._reader or self.path.open("rb")
         self._reader.seek(offset)
-        event: Event = json.loads(self._reader.readline())
-        return event
+        return cast("Event", json.loads(self._reader.readline()))
 
     def append(self, event: Event) -> int:
         """Add an event after those that were replayed. It is written at the next `flush`."""

@@ -7,7 +7,7 @@ from junitparser import Error, Failure, Properties, Property, Skipped
 from junitparser.xunit2 import FlakyFailure, RerunFailure, TestCase, TestSuite
 
 from opgrid.reports.junit_reader import junit_names
-from opgrid.reports.run import FAILURES, Run, Story, Suite, Test
+from opgrid.reports.run import FAILURES, AttemptOutput, Run, Suite, Test
 from opgrid.reports.text import one_line, visible
 
 _LARGEST_FILE = 20_000_000  # bytes; GitLab takes 30 MB
@@ -52,34 +52,34 @@ def _case(run: Run, suite: Suite, test: Test) -> TestCase:
         return case
 
     decisive = test.decisive
-    story = run.verdict_on(test)
-    if properties := {**(test.properties or {}), **story.properties}:
+    texts = run.final_output(test)
+    if properties := {**(test.properties or {}), **texts.properties}:
         element = Properties()
         for key, value in properties.items():
             element.append(Property(one_line(key), visible(str(value))))
         case.append(element)
-    if (result := _result(outcome, story)) is not None:
+    if (result := _result(outcome, texts)) is not None:
         if outcome in FAILURES:
             # GitLab shows the text of the element, and not its message.
-            lines = [story.details or story.message, "", *run.commands_for(suite, test)]
+            lines = [texts.details or texts.message, "", *run.commands_for(suite, test)]
             result.text = visible("\n".join(lines))
         case.append(result)
     for attempt in test.attempts:
         if attempt is not decisive and attempt.outcome in FAILURES:
-            earlier = run.story(attempt)
+            earlier = run.output_of(attempt)
             kind = FlakyFailure if outcome == "flaky" else RerunFailure
             retried = kind(visible(earlier.message), attempt.outcome)
             retried.stack_trace = visible(earlier.details or earlier.message)
             if earlier.output:
                 retried.system_out = visible(earlier.output)
             case.append(retried)
-    if story.output:
-        case.system_out = visible(story.output)
+    if texts.output:
+        case.system_out = visible(texts.output)
     return case
 
 
-def _result(outcome: str, story: Story) -> Failure | Error | Skipped | None:
-    message = visible(story.message)
+def _result(outcome: str, texts: AttemptOutput) -> Failure | Error | Skipped | None:
+    message = visible(texts.message)
     if outcome in FAILURES:
         return Failure(message, outcome)
     if outcome == "not_run":

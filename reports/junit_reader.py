@@ -130,9 +130,8 @@ def _from_case(case: ElementTree.Element, folder: str) -> Result:
         # Beside a failure for each subtest, pytest lists one that counts them.
         listed = sum(not x.get("message", "").startswith("contains ") for x in case.iter("failure"))
         subtests = int(_number(properties.get("failed_subtests"))) or listed
-    return Result(
-        f"{owner}::{name}", outcome, _number(case.get("time")), message, samples, subtests
-    )
+    seconds = _number(case.get("time"))
+    return Result(f"{owner}::{name}", outcome, seconds, message, samples, subtests)
 
 
 def _number(text: str | None) -> float:

@@ -15,13 +15,13 @@ _WARNINGS_SHOWN = 50
 _SUMMARY_END = re.compile(r"(?<= =)(=*)$", re.MULTILINE)
 
 
-def harmless(text: str) -> str:
+def sanitize(text: str) -> str:
     """`text`, changed so that no line of it can pass for a suite's verdict or summary."""
     return _SUMMARY_END.sub(r"\1.", text.replace(" failed!", " failed(!)"))
 
 
 def quoted(text: str) -> Iterator[str]:
-    return (f"    {line}".rstrip() for line in harmless(visible(text.rstrip())).split("\n"))
+    return (f"    {line}".rstrip() for line in sanitize(visible(text.rstrip())).split("\n"))
 
 
 def test_lines(run: Run, suite: Suite) -> Iterator[str]:
@@ -31,21 +31,21 @@ def test_lines(run: Run, suite: Suite) -> Iterator[str]:
         word = _WORDS.get(outcome, outcome.upper())
         line = f"{suite.id_of(test)} {word} [{test.seconds:.4f}s]"
         if outcome in ("skipped", "xfailed"):
-            line += f" ({run.story(test.decisive).message})"
-        yield f"{harmless(one_line(line))} [{100 * position // len(entries):3}%]"
+            line += f" ({run.output_of(test.decisive).message})"
+        yield f"{sanitize(one_line(line))} [{100 * position // len(entries):3}%]"
 
 
 def failure_lines(run: Run, suite: Suite, test: Test) -> Iterator[str]:
     """The last failing attempt of a test that failed or is flaky."""
     failures = [attempt for attempt in test.attempts if attempt.outcome in FAILURES]
-    story = run.story(failures[-1]) if test.outcome == "flaky" else run.verdict_on(test)
+    texts = run.output_of(failures[-1]) if test.outcome == "flaky" else run.final_output(test)
     tries = f" ({', '.join(each.outcome for each in test.attempts)})" if test.attempts[1:] else ""
-    yield f"___ {harmless(one_line(suite.id_of(test)))}: {test.outcome}{tries} ___"
-    yield from quoted(story.details or story.message)
-    if story.output:
+    yield f"___ {sanitize(one_line(suite.id_of(test)))}: {test.outcome}{tries} ___"
+    yield from quoted(texts.details or texts.message)
+    if texts.output:
         yield "--- output ---"
-        yield from quoted(story.output)
-    yield from (harmless(one_line(line)) for line in run.commands_for(suite, test))
+        yield from quoted(texts.output)
+    yield from (sanitize(one_line(line)) for line in run.commands_for(suite, test))
     yield ""
 
 
@@ -57,16 +57,16 @@ def problem_lines(run: Run, suite: Suite) -> Iterator[str]:
     yield from warning_lines(suite)
     for test in troubled:
         if test.outcome in FAILURES:
-            reason = run.story(test.decisive).message.partition("\n")[0] or test.outcome
+            reason = run.output_of(test.decisive).message.partition("\n")[0] or test.outcome
             line = f"FAILED [{test.seconds:.4f}s] {suite.id_of(test)} - {reason}"
-            yield harmless(one_line(line))
+            yield sanitize(one_line(line))
     if flaky := [suite.id_of(test) for test in troubled if test.outcome == "flaky"]:
-        yield harmless(f"The following tests failed and then succeeded when run again: {flaky}")
+        yield sanitize(f"The following tests failed and then succeeded when run again: {flaky}")
 
 
 def warning_lines(suite: Suite) -> Iterator[str]:
     for message in list(suite.warnings)[:_WARNINGS_SHOWN]:
-        yield harmless(one_line(f"Warning in {suite.file}: {message}"))
+        yield sanitize(one_line(f"Warning in {suite.file}: {message}"))
     if len(suite.warnings) > _WARNINGS_SHOWN:
         yield f"... and {len(suite.warnings) - _WARNINGS_SHOWN} more warnings, in the journal"
 

@@ -1,3 +1,4 @@
+# mypy: warn-unreachable
 """One run from the runs of its shards, and the proof that each planned test ran exactly once."""
 
 from collections import Counter, defaultdict
@@ -6,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from opgrid.reports.journal import Event, Journal
+from opgrid.reports.events import FORMAT, Event, Header, Policy
+from opgrid.reports.journal import Journal
 from opgrid.reports.run import BUILD_KEYS, FAILURES, SESSION, Run, digest_of
-from opgrid.reports.text import some
+from opgrid.reports.text import first_few
 
 _PATH_FLAGS = ("--expectations", "--profile")
 
@@ -21,39 +23,38 @@ class Merge:
         self._shards: dict[int, tuple[str, Run]] = {}
         plans = {name: _plan(run) for name, run in shards.items()}
 
-        # The model is the shard that most agree with. Among equals, it is the newest.
-        def standing(name: str) -> tuple[int, str]:
-            return sum(plan == plans[name] for plan in plans.values()), shards[name].header[
-                "started"
-            ]
+        # The reference is the shard that most agree with. Among equals, it is the newest.
+        def rank(name: str) -> tuple[int, str]:
+            agreeing = sum(plan == plans[name] for plan in plans.values())
+            return agreeing, shards[name].header["started"]
 
-        model = max(shards, key=standing)
-        self._model = shards[model].header
-        fingerprint = shards[model].fingerprint
+        reference = max(shards, key=rank)
+        self._reference = shards[reference].header
+        fingerprint = shards[reference].fingerprint
         self._tested = replace(fingerprint, sources={}) if fingerprint else None
-        first = next(name for name in shards if plans[name] == plans[model])
-        for name in sorted(shards, key=lambda name: name != model):
+        first = next(name for name in shards if plans[name] == plans[reference])
+        for name in sorted(shards, key=lambda name: name != reference):
             self._admit(name, shards[name], first, plans)
         self._name_outdated()
-        self._count = count = self._model["shard"][1]
-        self._lacking = [index for index in range(1, count + 1) if index not in self._shards]
-        self.problems += [f"Shard {index} of {count} is missing." for index in self._lacking]
+        self._count = count = self._reference["shard"][1]
+        self._missing = [index for index in range(1, count + 1) if index not in self._shards]
+        self.problems += [f"Shard {index} of {count} is missing." for index in self._missing]
         self._files = list({file: None for _, run in self._shards.values() for file in run.suites})
-        self._unproven = {
-            file for file in self._files if file != SESSION and not self._is_proven(file)
-        }
+        self._unproven = {x for x in self._files if x != SESSION and not self._is_proven(x)}
 
-    def _admit(self, name: str, run: Run, model: str, plans: Mapping[str, dict[str, Any]]) -> None:
+    def _admit(
+        self, name: str, run: Run, reference: str, plans: Mapping[str, dict[str, Any]]
+    ) -> None:
         index, count = run.header["shard"]
-        title, ours, theirs = f"Shard {index} of {count} in {name}", plans[name], plans[model]
+        title, ours, theirs = f"Shard {index} of {count} in {name}", plans[name], plans[reference]
         differences = [
-            _difference(key, ours.get(key), theirs.get(key), model)
+            _difference(key, ours.get(key), theirs.get(key), reference)
             for key in {**theirs, **ours}
             if ours.get(key) != theirs.get(key)
         ]
         files = self._tested and run.fingerprint and run.fingerprint.differing_files(self._tested)
         if files and not differences:
-            differences.append(f"it tested another version of {some(files)} than other shards")
+            differences.append(f"it tested another version of {first_few(files)} than other shards")
         if differences:
             self.problems.append(f"{title} is left out: {'; '.join(differences)}.")
         elif index in self._shards:
@@ -73,9 +74,9 @@ class Merge:
                 self.problems.append(f"{title} is unfinished{cause}; finish it with --resume.")
 
     def _name_outdated(self) -> None:
-        """A module that one shard alone imports can be held only against the working folder.
+        """A module that one shard alone imports can be compared only with the working folder.
 
-        That speaks for the newest shard if it still has all the files as that shard saw them.
+        That folder counts only if its files are still those that the newest shard tested.
         """
         runs = sorted(self._shards.values(), key=lambda pair: pair[1].header["started"])
         folder = Path(runs[-1][1].header.get("folder", ""))
@@ -86,15 +87,14 @@ class Merge:
         }
         for name, files in changes.items() if not changes.get(runs[-1][0], True) else ():
             if files:
-                self.problems.append(
-                    f"The shard in {name} tested an earlier version of {some(files)}."
-                )
+                problem = f"The shard in {name} tested an earlier version of {first_few(files)}."
+                self.problems.append(problem)
 
     def _is_proven(self, file: str) -> bool:
         """All shards collected the same tests, and together they hold each of them once."""
         suites = {index: run.suite(file) for index, (_, run) in sorted(self._shards.items())}
         if all(suite.has_failed_as_a_whole and not suite.selected for suite in suites.values()):
-            return not self._lacking  # none could collect it, which is a failure like any other
+            return not self._missing  # none could collect it, which is a failure like any other
         listings = {index: (s.selected, s.digest) for index, s in suites.items() if s.listed}
         unlisted = [i for i, s in suites.items() if s.closed and not s.listed]  # it died first
         if len(set(listings.values())) > 1 or (listings and unlisted):
@@ -103,13 +103,13 @@ class Merge:
             return False
         if shuffled := _shuffled([suite.cases for suite in suites.values()]):
             self.problems.append(
-                f"The ids of {some(shuffled)} in {file} stand for other parameters in each shard, so "
-                "some cases did not run. If those come from a set, sort it."
+                f"The ids of {first_few(shuffled)} in {file} stand for other parameters in each "
+                "shard, so some cases did not run. If those come from a set, sort it."
             )
             return False
         names = Counter(name for suite in suites.values() for name in suite.tests if name)
         if twice := [name for name, times in names.items() if times > 1]:
-            self.problems.append(f"{some(twice)} of {file} are in more than one shard.")
+            self.problems.append(f"{first_few(twice)} of {file} are in more than one shard.")
             return False
         if listings and next(iter(listings.values())) == (len(names), digest_of(names)):
             return True
@@ -117,28 +117,27 @@ class Merge:
             self.problems.append(f"Some tests of {file} are in no shard.")
         return False
 
-    def header(self) -> Event:
-        runs = [run for _, (_, run) in sorted(self._shards.items())]
-        header = {
-            key: value for key, value in self._model.items() if key not in ("event", "format")
-        }
-        header["environment"] = {
-            key: _agreed([run.header["environment"].get(key) for run in runs])
-            for key in self._model["environment"]
-        }
-        header["policy"] = _strictest([run.header["policy"] for run in runs])
-        header["fingerprint"] = self._tested and vars(self._tested)
-        header.setdefault("arguments", header["paths"])
-        started = min(run.header["started"] for run in runs)
-        return header | {
+    def header(self) -> Header:
+        headers = [run.header for _, (_, run) in sorted(self._shards.items())]
+        return {
+            "event": "run",  # first, for `ownership`
+            **self._reference,
+            "format": FORMAT,
+            "environment": {
+                key: _agreed([each["environment"].get(key) for each in headers])
+                for key in self._reference["environment"]
+            },
+            "policy": _strictest([each["policy"] for each in headers]),
+            "fingerprint": self._tested.to_json() if self._tested else None,
+            "arguments": self._reference.get("arguments", self._reference["paths"]),
             "shard": [1, 1],
             "merged": self._count,
-            "started": started,
+            "started": min(each["started"] for each in headers),
             "problems": self.problems,
         }
 
     def events(self) -> Iterator[Event]:
-        """A test that several shards hold is told of by the first."""
+        """A test that several shards hold is taken from the first."""
         owners: dict[tuple[str, str], int] = {}
         for index, (_, run) in sorted(self._shards.items()):
             for suite, test in run.entries():
@@ -146,18 +145,16 @@ class Merge:
                     owners.setdefault((suite.file, test.name), index)
         for index, (_, run) in sorted(self._shards.items()):
             for event, _ in Journal(run.journal.path).replay():
-                kind = event["event"]
-                tests = run.suite(event["suite"]).tests if "suite" in event else {}
-                if kind == "listed":  # a resume may have found some tests gone
-                    yield event | {
-                        "tests": [x for x in event["tests"] if x[0] in tests],
-                        "gone": [],
-                    }
-                elif kind in ("start", "attempt") and event["test"] in tests:
-                    if owners.setdefault((event["suite"], event["test"]), index) == index:
-                        yield event | {"shard": index} if kind == "start" else event
-                elif kind in ("warning", "notice", "empty-allowed"):
-                    yield event
+                match event["event"]:
+                    case "listed":  # a resume may have found some tests gone
+                        tests = run.suite(event["suite"]).tests
+                        kept = [each for each in event["tests"] if each[0] in tests]
+                        yield {**event, "tests": kept, "gone": []}
+                    case "start" | "attempt" if event["test"] in run.suite(event["suite"]).tests:
+                        if owners.setdefault((event["suite"], event["test"]), index) == index:
+                            yield event | {"shard": index} if event["event"] == "start" else event
+                    case "warning" | "notice" | "empty-allowed":
+                        yield event
         runs = [run for _, run in self._shards.values()]
         yield from (event for run in runs for event in run.coverage)
         for file in dict.fromkeys([*self._files, SESSION]):
@@ -172,29 +169,28 @@ class Merge:
 def _plan(run: Run) -> dict[str, Any]:
     """What shards must have in common. Files lie elsewhere on each machine, so only names count."""
     header = run.header
-    plan = {
-        "the number of shards": header["shard"][1],
-        "the durations file": header.get("durations"),
-    }
+    plan: dict[str, Any] = {"the number of shards": header["shard"][1]}
+    plan["the durations file"] = header.get("durations")
     plan |= {key: header["environment"].get(key) for key in BUILD_KEYS}
     plan["the commit"] = run.fingerprint and run.fingerprint.commit
     plan["opgrid"] = run.fingerprint.opgrid if run.fingerprint else "older than the fingerprint"
-    planned = header.get("fingerprint") or {"sources": {}}
-    plan["the files"] = {name: source[0] for name, source in planned["sources"].items()}
+    planned = stored["sources"] if (stored := header.get("fingerprint")) else {}
+    plan["the files"] = {name: source[0] for name, source in planned.items()}
     plan["the set of suites"] = sorted(header["suites"])
     for flag, value in sorted(header["selection"].items()):
         plan[flag] = [PurePath(each).name for each in value] if flag in _PATH_FLAGS else value
     return plan
 
 
-def _difference(key: str, ours: Any, theirs: Any, model: str) -> str:
+def _difference(key: str, ours: Any, theirs: Any, reference: str) -> str:
     if key == "the set of suites":
-        return f"its plan and that of {model} differ in {some(sorted(set(ours) ^ set(theirs)))}"
+        differing = sorted(set(ours) ^ set(theirs))
+        return f"its plan and that of {reference} differ in {first_few(differing)}"
     if key == "the files":
         differing = sorted({name for name, _ in ours.items() ^ theirs.items()})
-        return f"it tested another version of {some(differing)} than {model} did"
+        return f"it tested another version of {first_few(differing)} than {reference} did"
     ours, theirs = ("not given" if each is None else each for each in (ours, theirs))
-    return f"{key} is {ours} there, and {theirs} in {model}"
+    return f"{key} is {ours} there, and {theirs} in {reference}"
 
 
 def _shuffled(listings: Sequence[Mapping[str, str]]) -> list[str]:
@@ -210,16 +206,17 @@ def _shuffled(listings: Sequence[Mapping[str, str]]) -> list[str]:
     ]
 
 
-def _strictest(policies: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _strictest(policies: Sequence[Policy]) -> Policy:
     """One shard's baseline must not excuse the failures of another."""
-    first, *others = policies
-    switches = {
-        key: any(x[key] for x in policies) for key in ("fail_on_flaky", "strict_expectations")
+    baseline = policies[0].get("baseline")
+    return {
+        "fail_on_flaky": any(each["fail_on_flaky"] for each in policies),
+        "strict_expectations": any(each["strict_expectations"] for each in policies),
+        "samples": policies[0]["samples"],
+        "baseline": baseline if all(x.get("baseline") == baseline for x in policies) else None,
     }
-    is_shared = all(each.get("baseline") == first.get("baseline") for each in others)
-    return {**first, **switches, "baseline": first.get("baseline") if is_shared else None}
 
 
 def _agreed(values: Sequence[Any]) -> Any:
     distinct = list(dict.fromkeys(values))
-    return distinct[0] if len(distinct) == 1 else some(list(map(str, distinct)))
+    return distinct[0] if len(distinct) == 1 else first_few(list(map(str, distinct)))

@@ -43,10 +43,10 @@ class Outcomes:
     def tests(self) -> Tests:
         """Where jobs disagree on a test, its best outcome."""
         pairs = (pair for job in self.jobs.values() for pair in job.tests.items())
-        return dict(sorted(pairs, key=lambda pair: -badness(pair[1])))
+        return dict(sorted(pairs, key=lambda pair: -severity(pair[1])))
 
 
-def badness(result: Result) -> int:
+def severity(result: Result) -> int:
     return {"passed": 0, "flaky": 1, "failed": 3, "crashed": 4, "timeout": 4}.get(result.outcome, 2)
 
 
@@ -72,11 +72,9 @@ def of_run(run: Run) -> Job:
     job.modules = {module_name(suite.file) for suite in run.suites.values() if suite.selected}
     for suite, test in run.entries():
         name, outcome = suite.id_of(test), test.outcome
-        found = run.story(test.decisive).properties if outcome in FAILURES else {}
-        samples = tuple(found.get("failed_samples", ()))
-        job.tests[key_of(name)] = Result(
-            name, outcome, 0, "", samples, found.get("failed_subtests", 0)
-        )
+        found = run.output_of(test.decisive).properties if outcome in FAILURES else {}
+        samples, subtests = tuple(found.get("failed_samples", ())), found.get("failed_subtests", 0)
+        job.tests[key_of(name)] = Result(name, outcome, 0, "", samples, subtests)
     return job
 
 
@@ -148,8 +146,7 @@ def _add_xml(found: Outcomes, jobs: Mapping[Path, str], *, alone: bool) -> None:
         found.unfinished += [f"{file} is of an incomplete run"] if report.unfinished else []
         tests = found.jobs.setdefault(name, Job()).tests
         for key, result in report.tests.items():
-            tests[key] = (
-                junit_reader.across_attempts(tests[key], result) if key in tests else result
-            )
+            earlier = tests.get(key)
+            tests[key] = junit_reader.across_attempts(earlier, result) if earlier else result
     for name in set(jobs.values()).intersection(found.jobs):
         found.jobs[name].note_modules()

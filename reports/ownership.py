@@ -23,9 +23,8 @@ def foreign_files(folder: Path) -> Iterator[Path]:
     """Those that a run would replace. Its logs and XML have a checksum in their names instead."""
     journal = folder / JOURNAL
     # After a power cut or on a full disk, any of ours may be empty, and the journal cut short.
-    is_ours = _is_plain_file(journal) and _FIRST_EVENT.startswith(
-        _head(journal)[: len(_FIRST_EVENT)]
-    )
+    size = len(_FIRST_EVENT)
+    is_ours = _is_plain_file(journal) and _FIRST_EVENT.startswith(_head(journal)[:size])
     if _exists(journal) and not is_ours:
         yield journal
     for name, beginning in _BEGINNINGS.items():

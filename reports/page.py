@@ -21,12 +21,10 @@ _SHORT = 300
 def write_page(file: IO[str], run: Run, verdict: str, good: bool) -> None:
     """The script builds the page through `textContent` alone, so no text can become markup."""
     files = resources.files(__package__) / "assets"
-    style, script, frame = (
-        (files / f"page.{each}").read_text("utf-8") for each in ("css", "js", "html")
-    )
+    style, script, frame = ((files / f"page.{x}").read_text("utf-8") for x in ("css", "js", "html"))
     head, tail = frame.split("$data")
     started = datetime.fromisoformat(run.header["started"]).isoformat(timespec="seconds")
-    commit = run.fingerprint and run.fingerprint.commit
+    commit = run.fingerprint.commit if run.fingerprint else None
     facts = {"started": started, "commit": commit and commit[:12], **run.header["environment"]}
     facts["shard"] = "{} of {}".format(*run.header["shard"])
     if merged := run.header.get("merged"):
@@ -67,41 +65,35 @@ def _data(run: Run) -> Iterator[str]:
         if id(test) in rows:
             rows[id(test)] = position
         outcome, last = test.outcome, test.attempts[-1] if test.attempts else None
-        row = [
-            words[suite.file],
-            visible(test.name),
-            OUTCOMES.index(outcome),
-            round(test.seconds, 3),
-        ]
+        row = [words[suite.file], visible(test.name), OUTCOMES.index(outcome)]
+        row.append(round(test.seconds, 3))
         row += [words[last.worker], last.began, round(last.seconds, 3)] if last else [0, 0, 0]
-        told = run.story(test.decisive).message if outcome != "passed" else ""
-        row.append(words[told.partition("\n")[0][:_SHORT]])
+        message = run.output_of(test.decisive).message if outcome != "passed" else ""
+        row.append(words[message.partition("\n")[0][:_SHORT]])
         if test.properties:
             row += [words[str(test.properties.get(axis, ""))] for axis in _AXES]
         yield "," * bool(position) + json.dumps(row, separators=(",", ":"))
     yield f'],"words":{json.dumps(list(map(visible, words)))},"outcomes":{json.dumps(OUTCOMES)}'
     groups = [[visible(cause), [rows[id(t)] for _, t in tests]] for cause, tests in causes.items()]
-    yield f',"causes":{json.dumps(groups)},"stories":{{'
-    # The first test of every cause is told in full before the second of any.
+    yield f',"causes":{json.dumps(groups)},"histories":{{'
+    # The first test of every cause is written in full before the second of any.
     turns = sorted(
         (turn, rows[id(t)], s, t) for tests in causes.values() for turn, (s, t) in enumerate(tests)
     )
     budget = _MOST_TEXT
     for position, (_, row_number, suite, test) in enumerate(turns):
         if budget > 0:
-            story = json.dumps(_story(run, suite, test))
-            budget -= len(story)
-            yield f'{"," * bool(position)}"{row_number}":{story}'
+            history = json.dumps(_history(run, suite, test))
+            budget -= len(history)
+            yield f'{"," * bool(position)}"{row_number}":{history}'
     yield "}}"
 
 
-def _story(run: Run, suite: Suite, test: Test) -> dict[str, Any]:
+def _history(run: Run, suite: Suite, test: Test) -> dict[str, Any]:
     attempts = []
     for attempt in test.attempts:
-        story = run.verdict_on(test) if attempt is test.decisive else run.story(attempt)
-        texts = visible(story.details or story.message), visible(story.output)
-        attempts.append([attempt.outcome, round(attempt.seconds, 3), *texts])
-    return {
-        "rerun": visible(run.rerun_command(suite, test, run.story(test.decisive))),
-        "attempts": attempts,
-    }
+        texts = run.final_output(test) if attempt is test.decisive else run.output_of(attempt)
+        shown = visible(texts.details or texts.message), visible(texts.output)
+        attempts.append([attempt.outcome, round(attempt.seconds, 3), *shown])
+    rerun = run.rerun_command(suite, test, run.output_of(test.decisive))
+    return {"rerun": visible(rerun), "attempts": attempts}

@@ -48,13 +48,13 @@ def _also_tested(run: Run) -> dict[str, Any]:
 
 
 def _entry(run: Run, suite: Suite, test: Test) -> dict[str, Any]:
-    outcome, story = test.outcome, run.verdict_on(test)
-    message = story.message
+    outcome, texts = test.outcome, run.final_output(test)
+    message = texts.message
     if outcome == "flaky":
-        message = run.story(next(a for a in test.attempts if a.outcome in FAILURES)).message
+        message = run.output_of(next(a for a in test.attempts if a.outcome in FAILURES)).message
     elif outcome in FAILURES:
         message = "\n".join([message, *run.commands_for(suite, test)])
-    properties = {**(test.properties or {}), **story.properties}
+    properties = {**(test.properties or {}), **texts.properties}
     return {
         "id": suite.id_of(test),
         "outcome": outcome,

@@ -1,17 +1,19 @@
-"""A run as its journal tells it. The same events build it while it runs and afterwards."""
+# mypy: warn-unreachable
+"""A run's state, built from its journal. The same events apply live and afterwards."""
 
 import hashlib
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from opgrid.errors import BadInput
+from opgrid.reports.events import FORMAT, Coverage, Event, Header, Properties, StaleEntry, Started
 from opgrid.reports.fingerprint import Fingerprint
-from opgrid.reports.journal import FORMAT, Event, Journal
+from opgrid.reports.journal import Journal
 
 OUTCOMES = (
     *("passed", "flaky", "failed", "crashed", "timeout"),
@@ -47,27 +49,27 @@ class Attempt:
     offset: int | None  # of its event, if that holds any text
     worker: str = ""
     began: float = 0  # seconds since 1970
-    void: str = ""  # for a retry that does not undo the failure before it: why
+    void: str = ""  # why this retry does not cancel the failure before it
     after_others: bool = False  # its process had run other tests
 
 
 @dataclass(frozen=True)
-class Story:
-    """The texts of an attempt."""
+class AttemptOutput:
+    """What an attempt reported. It stays in the journal until it is needed."""
 
     message: str = ""
     details: str = ""
     output: str = ""
-    properties: Mapping[str, Any] = field(default_factory=dict)
+    properties: Properties = field(default_factory=dict)
 
 
-_SILENT = Story()
+_NO_OUTPUT = AttemptOutput()
 
 
 @dataclass(slots=True)
 class Test:
     name: str
-    properties: Mapping[str, Any] | None = None
+    properties: Properties | None = None
     attempts: tuple[Attempt, ...] = ()
     done: bool = False
 
@@ -84,20 +86,14 @@ class Test:
     def passed_on_retry(self) -> Attempt | None:
         """The attempt that did, whether or not it counts."""
         passes = (each for each in self.attempts[1:] if each.outcome not in {*FAILURES, "skipped"})
-        return (
-            next(passes, None)
-            if self.attempts[:1] and self.attempts[0].outcome in FAILURES
-            else None
-        )
+        has_failed = bool(self.attempts) and self.attempts[0].outcome in FAILURES
+        return next(passes, None) if has_failed else None
 
     @property
     def outcome(self) -> str:
         if len(self.attempts) < 2:  # a void one has lost its failure to a damaged line
-            return (
-                self.attempts[0].outcome
-                if self.attempts and not self.attempts[0].void
-                else "not_run"
-            )
+            counts = self.attempts and not self.attempts[0].void
+            return self.attempts[0].outcome if counts else "not_run"
         ran = [attempt.outcome for attempt in self._counting]
         last = ran[-1] if ran else "skipped"
         return "flaky" if last not in FAILURES and FAILURES.intersection(ran) else last
@@ -115,8 +111,8 @@ class Suite:
     listed: bool = False
     closed: bool = False
     selected: int = 0  # in all shards together
-    digest: str = ""  # of the names of those
-    cases: Mapping[str, str] = field(default_factory=dict)  # what each numbered id stands for
+    digest: str = ""
+    cases: Mapping[str, str] = field(default_factory=dict)
     notes: Mapping[str, Any] = field(default_factory=dict)
     warnings: Counter[str] = field(default_factory=Counter)
 
@@ -147,27 +143,26 @@ class Suite:
 
 
 class Run:
-    def __init__(self, journal: Journal, header: Event) -> None:
+    def __init__(self, journal: Journal, header: Header) -> None:
         self.journal = journal
         self.header = header
         self.suites = {file: Suite(file, path) for file, path in header["suites"].items()}
         if header["format"] > 1:
             self.suites[SESSION] = Suite(SESSION, "", listed=True)
-        stored = header.get("fingerprint")  # format 1 has none
+        stored = header.get("fingerprint")
         self.fingerprint = Fingerprint.from_json(stored) if stored else None
         self.home: Path | None = None  # its reports folder, if that is kept
-        self.notices: dict[str, None] = {}  # what is printed before the verdict
-        self.coverage: list[Event] = []  # of each shard, where a threshold is to be held
-        self.may_be_empty = False  # a plugin has said that selecting nothing is no error
+        self.notices: dict[str, None] = {}
+        self.coverage: list[Coverage] = []
+        self.may_be_empty = False
         self.stopped: str | None = None  # why the run ended early
         self.seconds = 0.0
-        self.stale: list[Event] = []  # expectation entries
-        self._starts: dict[tuple[str, str], Event] = {}  # of the tests that are running
+        self.stale: Sequence[StaleEntry] = []
+        self._starts: dict[tuple[str, str], Started] = {}  # of the tests that are running
 
     @classmethod
-    def start(cls, path: Path, header: Event) -> "Run":
+    def start(cls, path: Path, header: Header) -> "Run":
         journal = Journal(path)
-        header = {"event": "run", "format": FORMAT, **header}
         journal.append(header)
         journal.flush()
         return cls(journal, header)
@@ -200,13 +195,12 @@ class Run:
             case "attempt":
                 tests, name = self.suite(event["suite"]).tests, event["test"]
                 test = tests.get(name) or tests.setdefault(name, Test(name))
-                told = offset if any(map(event.get, _TEXTS)) else None
-                attempt = Attempt(sys.intern(event["outcome"]), event["seconds"], told)
+                texts_at = offset if any(map(event.get, _TEXTS)) else None
+                attempt = Attempt(sys.intern(event["outcome"]), event["seconds"], texts_at)
                 if start := self._starts.pop((event["suite"], name), None):
-                    worker = ".".join(
-                        str(start[key]) for key in ("shard", "worker") if key in start
-                    )
-                    attempt.worker, attempt.began = sys.intern(worker), start["time"]
+                    shard = f"{start['shard']}." if "shard" in start else ""
+                    attempt.worker = sys.intern(f"{shard}{start['worker']}")
+                    attempt.began = start["time"]
                     attempt.after_others = not start.get("first", "process" not in start)
                 attempt.void = event.get("void", "")
                 test.attempts += (attempt,)
@@ -252,34 +246,35 @@ class Run:
         """A plugin may add tests of a file that was not planned."""
         return self.suites.get(file) or self.suites.setdefault(file, Suite(file, file))
 
-    def verdict_on(self, test: Test) -> Story:
-        """The texts of the decisive attempt. They say so if a retry passed in vain."""
-        story, retry = self.story(test.decisive), test.passed_on_retry
+    def final_output(self, test: Test) -> AttemptOutput:
+        """Of the decisive attempt, with a note if a retry passed but does not count."""
+        texts, retry = self.output_of(test.decisive), test.passed_on_retry
         if retry is None or not retry.void:
-            return story
+            return texts
         note = f"\nIt passed on retry, {_VOID_BECAUSE[retry.void]}"
-        return replace(
-            story, message=story.message + note, details=story.details and story.details + note
-        )
+        details = texts.details and texts.details + note
+        return replace(texts, message=texts.message + note, details=details)
 
-    def story(self, attempt: Attempt | None) -> Story:
+    def output_of(self, attempt: Attempt | None) -> AttemptOutput:
         if attempt is None or attempt.offset is None:
-            return _SILENT
+            return _NO_OUTPUT
         event = self.journal.read(attempt.offset)
-        return Story(**{key: event[key] for key in _TEXTS if event.get(key)})
+        assert event["event"] == "attempt"
+        texts = event.get("message", ""), event.get("details", ""), event.get("output", "")
+        return AttemptOutput(*texts, event.get("properties", {}))
 
-    def rerun_command(self, suite: Suite, test: Test, story: Story) -> str:
+    def rerun_command(self, suite: Suite, test: Test, texts: AttemptOutput) -> str:
         """A shell command that runs the test, or just its failing sample, and writes no reports."""
         program, *options = self.header["rerun"]
         target = f"{suite.path}::{test.name}" if test.name else suite.path
         if suite.file == SESSION:
             typed = (word for word in self.header["arguments"] if word != "--resume")
             return shlex.join([program, "--no-reports", *typed])
-        return shlex.join([program, target, *story.properties.get("rerun_args", ()), *options])
+        return shlex.join([program, target, *texts.properties.get("rerun_args", ()), *options])
 
     def commands_for(self, suite: Suite, test: Test) -> list[str]:
         """What to type to see a failure again."""
-        lines = [f"To rerun: {self.rerun_command(suite, test, self.story(test.decisive))}"]
+        lines = [f"To rerun: {self.rerun_command(suite, test, self.output_of(test.decisive))}"]
         if self.home and test.passed_on_retry and test.attempts[0].after_others:
             program = self.header["rerun"][0].removesuffix("run_tests") + "opgrid"
             command = shlex.join([program, "bisect", str(self.home), suite.id_of(test)])
@@ -304,7 +299,7 @@ def digest_of(names: Iterable[str]) -> str:
     return hashlib.blake2s(text, digest_size=8).hexdigest()
 
 
-def _shared(properties: Mapping[str, Any]) -> Mapping[str, Any] | None:
+def _shared(properties: Properties) -> Properties | None:
     """Hundreds of thousands of tests have the same few values."""
     pairs = properties.items()
     return {key: sys.intern(v) if isinstance(v, str) else v for key, v in pairs} or None

@@ -17,7 +17,7 @@ def step_summary(run: Run, verdict: str) -> Iterator[str]:
     yield f"<h3>opgrid{f', shard {index} of {count}' * (count > 1)}: {_text(verdict)}</h3>"
     torch = environment["torch"] and f"torch {environment['torch']}"
     parts = torch, environment["cpu_capability"], f"Python {environment['python']}"
-    build = ", ".join(filter(None, parts))
+    build = ", ".join(str(each) for each in parts if each)
     yield f"<p>{_text(build)}</p>"
     yield from (f"<p>{_text(problem)}</p>" for problem in run.header.get("problems", [])[:_CAUSES])
     causes = failures_by_cause(run)
@@ -25,7 +25,8 @@ def step_summary(run: Run, verdict: str) -> Iterator[str]:
         yield f"<details><summary>{len(tests):,} &times; <code>{_text(cause)}</code></summary><pre>"
         yield from (_text(suite.id_of(test)) for suite, test in tests[:_TESTS])
         suite, test = tests[0]
-        yield f"To rerun the first: {_text(run.rerun_command(suite, test, run.story(test.decisive)))}"
+        command = run.rerun_command(suite, test, run.output_of(test.decisive))
+        yield f"To rerun the first: {_text(command)}"
         yield "</pre></details>"
     if len(causes) > _CAUSES:
         yield f"<p>… and {len(causes) - _CAUSES} more causes, in index.html</p>"

@@ -6,31 +6,32 @@ import json
 import marshal
 import socket
 from collections import deque
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-Message = dict[str, Any]
+Sent = TypeVar("Sent")
+Received = TypeVar("Received")
 
 
-class Channel:
+class Channel(Generic[Sent, Received]):
     def __init__(self, connection: socket.socket) -> None:
         connection.set_inheritable(False)
         self.connection = connection
         self.descriptors: deque[int] = deque()  # received along with messages
-        self.inbox: deque[Message] = deque()
+        self.inbox: deque[Received] = deque()
         self._partial: list[bytes] = []
         self.backlog = bytearray()  # posted, and not yet sent
         self._outbox: list[str] = []
 
-    def hold(self, message: Message) -> None:
+    def hold(self, message: Sent) -> None:
         """Send `message` together with the next one, which saves a wake-up."""
         self._outbox.append(json.dumps(message) + "\n")
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Sent) -> None:
         self.hold(message)
         data, self._outbox = "".join(self._outbox).encode(), []
         self.connection.sendall(data)
 
-    def post(self, message: Message) -> None:
+    def post(self, message: Sent) -> None:
         """Never waits for the other end. `flush` sends it."""
         self.backlog += json.dumps(message).encode() + b"\n"
 
@@ -41,11 +42,11 @@ class Channel:
             except ConnectionError:
                 self.backlog.clear()
 
-    def send_descriptor(self, descriptor: int, message: Message) -> None:
+    def send_descriptor(self, descriptor: int, message: Sent) -> None:
         socket.send_fds(self.connection, [b" "], [descriptor])
         self.send(message)
 
-    def receive(self) -> Message | None:
+    def receive(self) -> Received | None:
         """The next message, or None if the other end has gone."""
         while not self.inbox:
             if not self.read():

@@ -8,7 +8,7 @@ import sys
 
 from opgrid.sharding import lifetime
 from opgrid.sharding.channel import Channel
-from opgrid.sharding.link import Link
+from opgrid.sharding.link import ChildChannel, Link
 from opgrid.sharding.resources import OUR_HASH_SEED
 
 
@@ -18,20 +18,21 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in a background job
     if os.environ.pop(OUR_HASH_SEED, None):
         del os.environ["PYTHONHASHSEED"]  # an interpreter that a test starts draws its own
-    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
-    job = channel.receive()
-    if job is None:
+    channel: ChildChannel = Channel(socket.socket(fileno=int(sys.argv[1])))
+    if (assignment := channel.receive()) is None:
         return
-    link = Link(channel, job)
+    assert assignment["type"] == "job"
+    link = Link(channel, assignment)
     sys.argv = ["pytest"]
 
-    if job["role"] == "controller":
+    if link.job["role"] == "controller":
         from opgrid.sharding import controller
 
-        controller.run_controller(link)
+        controller.run_controller(link, link.job)
 
     from opgrid.sharding import host, server
 
     while link.job["role"] == "server":
-        link = server.serve(link)
-    host.run_session(link)
+        link = server.serve(link, link.job)
+    assert link.job["role"] == "host"
+    host.run_session(link, link.job)

@@ -1,6 +1,7 @@
+# mypy: warn-unreachable
 """The controller: the pytest session that plugins take for xdist's. It runs no test.
 
-It checks the options and finds the files. Then it hears of each worker and each result, and ends
+It checks the options and finds the files. Then it is told of each worker and each result, and ends
 as a session does, with the plugins' summaries, files and exit status.
 """
 
@@ -11,16 +12,18 @@ import sys
 import types
 import warnings
 from collections.abc import Generator
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import pytest
 
-from opgrid.sharding import coverage_data, lifetime, terminal
-from opgrid.sharding.channel import Message, pack, unpack
+from opgrid.reports.events import Coverage
+from opgrid.sharding import coverage_data, lifetime, messages, terminal
+from opgrid.sharding.channel import pack, unpack
 from opgrid.sharding.discovery import find_files
 from opgrid.sharding.environment_watch import watching_environment
 from opgrid.sharding.link import Link
+from opgrid.sharding.messages import ControllerJob, SessionInfo
 from opgrid.sharding.pytest_internals import make_temporary_folder, option_names
 from opgrid.sharding.session import ChildSession, unknown_plugins
 
@@ -29,13 +32,13 @@ _FOR_PYTEST_ALONE = (
     *("usepdb", "trace", "collectonly", "setupplan", "setuponly", "showfixtures"),
     *("show_fixtures_per_test", "markers", "cacheshow", "version", "help"),
 )
-# Passing every report on costs more than a small test, so it is done only for those who look.
-_HOOKS_THAT_LOOK = (
+# Passing every report on costs more than a small test, so it is done only if something reads them.
+_HOOKS_READING_REPORTS = (
     *("pytest_runtest_logreport", "pytest_runtest_logstart", "pytest_runtest_logfinish"),
     *("pytest_runtest_makereport", "pytest_warning_recorded", "pytest_terminal_summary"),
     *("pytest_sessionfinish", "pytest_unconfigure"),
 )
-_OPTIONS_THAT_LOOK = (
+_OPTIONS_READING_REPORTS = (
     *("xmlpath", "durations", "max_warnings", "pastebin", "xfail_tb"),
     *("stepwise", "stepwise_skip", "stepwise_reset", "hypothesis_show_statistics"),
 )
@@ -44,46 +47,47 @@ _OPTIONS_THAT_LOOK = (
 class _Node:
     """What plugins read of a worker under xdist."""
 
-    def __init__(self, config: pytest.Config, identity: Message) -> None:
+    def __init__(self, config: pytest.Config, slot: int, jobs: int, uid: str) -> None:
         from execnet import XSpec
 
-        name, spec = identity["workerid"], XSpec(f"popen//id={identity['workerid']}")
+        name, spec = f"gw{slot}", XSpec(f"popen//id=gw{slot}")
         info = {"version": sys.version, "version_info": tuple(sys.version_info), "cwd": os.getcwd()}
         info |= {"platform": sys.platform, "executable": sys.executable}
         self.config = config
+        identity = {"workerid": name, "workercount": jobs, "testrunuid": uid}
         self.workerinput = {**identity, "mainargv": sys.argv}
         self.workerinfo = info | {"id": name, "spec": spec, "sysplatform": sys.platform}
         remote = types.SimpleNamespace(**info)
         self.gateway = types.SimpleNamespace(id=name, spec=spec, _rinfo=lambda: remote)
-        self.nodemanager = types.SimpleNamespace(
-            roots=[], specs=[spec] * identity["workercount"], testrunuid=identity["testrunuid"]
-        )
+        self.nodemanager = types.SimpleNamespace(roots=[], specs=[spec] * jobs, testrunuid=uid)
 
 
 class _Controller(ChildSession):
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, job: ControllerJob) -> None:
         super().__init__(link)
+        self._job = job
         self.serving = False
-        self.coverage: Message | None = None
+        self.coverage: Coverage | None = None
         self._environment = dict(os.environ)
         self._read_by_torch: list[str] = []
         self._until_started = contextlib.ExitStack()
         self._until_started.enter_context(watching_environment((), self._read_by_torch.append))
-        self._nodes: dict[int, _Node] = {}
+        self._nodes: dict[int | None, _Node] = {}
         self._finished_nodes = 0
-        self._threshold: float | None = None  # of coverage, where only a merge can judge it
+        self._threshold: float | None = None  # of coverage, where only a merge can check it
 
     def prepare(self, early_config: pytest.Config) -> None:
-        coverage_data.prepare(early_config, self.link.job["shard"], self.link.job["resuming"])
+        coverage_data.prepare(early_config, self._job["shard"], self._job["resuming"])
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_cmdline_main")
     def pytest_step_aside(self, config: pytest.Config) -> int | None:
         """Before any session begins, if the coordinator is to start pytest in another way."""
-        typed, unsure = self.typed, self.link.job["unsure"]
-        if any(map(typed.get, _FOR_PYTEST_ALONE)) or (unsure and not typed["file_or_dir"]):
-            self._report(config, [], alone=any(map(typed.get, _FOR_PYTEST_ALONE)))
+        given, alone = self.options, any(map(self.options.get, _FOR_PYTEST_ALONE))
+        if alone or (self._job["may_lack_paths"] and not given["file_or_dir"]):
+            info = replace(self._describe_options(config), alone=alone)
+            self.link.channel.send({"type": "found", "info": vars(info)})
             lifetime.exit_now(0)
-        if typed.get("tx") or typed.get("looponfail") or typed.get("dist") == "each":
+        if given.get("tx") or given.get("looponfail") or given.get("dist") == "each":
             raise pytest.UsageError(
                 "run_tests has no --tx, --looponfail or --dist each; use pytest"
             )
@@ -92,9 +96,9 @@ class _Controller(ChildSession):
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_configure")
     def pytest_look_distributed(self, config: pytest.Config) -> None:
-        dist = self.typed.get("dist", "no")
+        dist = self.options.get("dist", "no")
         config.option.dist = "load" if dist == "no" else dist
-        config.option.numprocesses = self.link.job["jobs"]
+        config.option.numprocesses = self._job["jobs"]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool:
@@ -103,64 +107,60 @@ class _Controller(ChildSession):
         # As under xdist, workers inherit what the first conftests set.
         changed = dict(os.environ.items() - self._environment.items())
         changed.pop("PYTEST_VERSION", None)
-        inherited = {"environment": changed, "read_by_torch": self._read_by_torch}
-        if self.link.job["shard"][1] > 1:
+        if self._job["shard"][1] > 1:
             self._threshold = coverage_data.take_threshold(config)
-        files = find_files(self.link, session, [each.partition("::")[0] for each in config.args])
+        files = find_files(self.link, session, self._job["fatal"])
         config.pluginmanager.register(terminal.Statistics(config))
-        specs = _Node(config, self._identity(0, self.link.job["jobs"])).nodemanager.specs
+        specs = self._node(config, 0, self._job["jobs"]).nodemanager.specs
         config.hook.pytest_xdist_setupnodes(config=config, specs=specs)
-        self._report(config, files, **inherited, **self._describe_session(config))
+        info = replace(self._describe_session(config), files=files, environment=changed)
+        self.link.channel.send({"type": "found", "info": vars(info)})
         self.serving = True
         return True
 
-    def _report(self, config: pytest.Config, files: list[Path], **found: object) -> None:
+    def _describe_options(self, config: pytest.Config) -> SessionInfo:
         conftests = (getattr(each, "__file__", "") for each in config.pluginmanager.get_plugins())
-        message = {
-            "type": "found",
-            "files": list(map(str, files)),
-            "paths": self.typed["file_or_dir"],
-            "options": {k: v for k, v in self.typed.items() if type(v) in (bool, int, float, str)},
-            "flags": option_names(config),
-            "inifile": config.inipath and str(config.inipath),
-            "rootdir": str(config.rootpath),
-            "conftests": [each for each in conftests if str(each).endswith("/conftest.py")],
-        }
-        self.link.channel.send(message | found)
+        return SessionInfo(
+            paths=self.options["file_or_dir"],
+            options={k: v for k, v in self.options.items() if type(v) in (bool, int, float, str)},
+            flags=option_names(config),
+            inifile=str(config.inipath) if config.inipath else None,
+            rootdir=str(config.rootpath),
+            conftests=[each for each in conftests if str(each).endswith("/conftest.py")],
+        )
 
-    def _describe_session(self, config: pytest.Config) -> Message:
+    def _describe_session(self, config: pytest.Config) -> SessionInfo:
         option, cache = config.option, getattr(config, "cache", None)
-        looking = unknown_plugins(config, _HOOKS_THAT_LOOK) - {"pytest_cov"}
-        looking = looking if self.link.job["has_own_plugins"] else set()
-        asked = any(_is_given(self.typed.get(name)) for name in _OPTIONS_THAT_LOOK)
+        readers = unknown_plugins(config, _HOOKS_READING_REPORTS) - {"pytest_cov"}
+        readers = readers if self._job["has_own_plugins"] else set()
+        asked = any(_is_given(self.options.get(name)) for name in _OPTIONS_READING_REPORTS)
         asked |= _is_given(_setting(config, "max_warnings"))
-        asked |= bool(set(self.typed.get("reportchars", "")) - set("fEN"))
+        asked |= bool(set(self.options.get("reportchars", "")) - set("fEN"))
         header = terminal.plugins_header(config) if option.verbose >= 0 else []
         temporary = make_temporary_folder(config)
-        return {
-            "listening": bool(looking or asked),
-            "failed_before": list(cache.get("cache/lastfailed", {})) if cache else [],
-            "banner": [*self.link.take_output().splitlines(), *header],
-            "temporary": temporary and str(temporary),
-            "seed": getattr(option, "randomly_seed", None),
-            "live_output": bool(
-                self.typed.get("capture") in ("no", "tee-sys")
-                or self.typed.get("setupshow")
-                or self.typed.get("log_cli_level")
-                or _setting(config, "log_cli")
-            ),
-            "own_scheduler": bool(unknown_plugins(config, ["pytest_xdist_make_scheduler"])),
-            "has_torch": "torch" in sys.modules,
-            "coverage": coverage_data.is_measured(config),
-        }
+        is_live = any(map(self.options.get, ("setupshow", "log_cli_level")))
+        is_live |= self.options.get("capture") in ("no", "tee-sys")
+        return replace(
+            self._describe_options(config),
+            read_by_torch=self._read_by_torch,
+            all_reports=bool(readers or asked),
+            failed_before=list(cache.get("cache/lastfailed", {})) if cache else [],
+            banner=[*self.link.take_output().splitlines(), *header],
+            temporary=str(temporary) if temporary else None,
+            seed=getattr(option, "randomly_seed", None),
+            live_output=is_live or bool(_setting(config, "log_cli")),
+            own_scheduler=bool(unknown_plugins(config, ["pytest_xdist_make_scheduler"])),
+            has_torch="torch" in sys.modules,
+            coverage=coverage_data.is_measured(config),
+        )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         config, told = session.config, False
         while (message := self.link.channel.receive()) and message["type"] != "finish":
-            self._hear(session, message)
+            self._handle(session, message)
             if (reason := session.shouldfail or session.shouldstop) and not told:
-                self.link.channel.send({"type": "stop", "reason": str(reason)})
+                self.link.channel.send({"type": "stop", "text": str(reason)})
                 told = True
         self.tests_are_over()
         config.option.numprocesses = max(self._finished_nodes, 1)
@@ -176,36 +176,35 @@ class _Controller(ChildSession):
             self.coverage = coverage_data.summarise(session.config, self._threshold)
         return result
 
-    def _identity(self, slot: int, jobs: int) -> Message:
-        uid = self.typed.get("testrunuid") or self.link.job["run"]
-        return {"workerid": f"gw{slot}", "workercount": jobs, "testrunuid": uid}
+    def _node(self, config: pytest.Config, slot: int, jobs: int) -> _Node:
+        uid = self.options.get("testrunuid") or self.link.assignment["run"]
+        return _Node(config, slot, jobs, uid)
 
-    def _hear(self, session: pytest.Session, message: Message) -> None:
-        config, node = session.config, self._nodes.get(message.get("node", -1))
+    def _handle(self, session: pytest.Session, message: messages.ToChild) -> None:
+        config = session.config
         match message["type"]:
-            case "node":
-                node = _Node(config, self._identity(message["slot"], message["jobs"]))
-                self._nodes[message["node"]] = node
-                config.hook.pytest_configure_node(node=node)
-                answer = {"node": message["node"], "workerinput": pack(node.workerinput)}
-                self.link.channel.send({"type": "configured", **answer})
-                config.hook.pytest_testnodeready(node=node)
-            case "collected" if node:
+            case "node-up":
+                key, new = message["node"], self._node(config, message["slot"], message["jobs"])
+                self._nodes[key] = new
+                config.hook.pytest_configure_node(node=new)
+                packed = pack(new.workerinput)
+                self.link.channel.send({"type": "configured", "node": key, "workerinput": packed})
+                config.hook.pytest_testnodeready(node=new)
+            case "node-collected" if node := self._nodes.get(message["node"]):
                 session.testscollected += len(message["ids"])
                 config.hook.pytest_xdist_node_collection_finished(node=node, ids=message["ids"])
-            case "down" if node:
+            case "node-down" if node := self._nodes.get(message["node"]):
                 if message["workeroutput"]:
                     vars(node)["workeroutput"] = unpack(message["workeroutput"])
                     self._finished_nodes += 1
                 config.hook.pytest_testnodedown(node=node, error=message["error"])
             case "reports":
-                _replay(config, node, unpack(message["reports"]))
+                _replay(config, self._nodes.get(message["node"]), unpack(message["reports"]))
             case "result":
-                _tell_of_result(config, node, message)
+                _report_result(config, self._nodes.get(message.get("node")), message)
 
 
 def _replay(config: pytest.Config, node: _Node | None, records: list[tuple[str, Any]]) -> None:
-    """What a worker's hooks saw of a collection, or of the attempt that decides a test."""
     hook, last = config.hook, None
     for kind, data in records:
         if kind == "warning":
@@ -225,8 +224,7 @@ def _replay(config: pytest.Config, node: _Node | None, records: list[tuple[str, 
         hook.pytest_runtest_logfinish(nodeid=last.nodeid, location=last.location)
 
 
-def _tell_of_result(config: pytest.Config, node: _Node | None, result: Message) -> None:
-    """Reports for a test that left none: it crashed, ran in an earlier sitting, or nobody looks."""
+def _report_result(config: pytest.Config, node: _Node | None, result: messages.Result) -> None:
     nodeid, text, kind = result["nodeid"], result["message"], result["outcome"]
     file, _, name = nodeid.partition("::")
     outcome: Any = {"xfailed": "skipped", "xpassed": "passed", "flaky": "passed"}.get(kind, kind)
@@ -235,8 +233,9 @@ def _tell_of_result(config: pytest.Config, node: _Node | None, result: Message) 
     if not name:
         config.hook.pytest_collectreport(report=pytest.CollectReport(nodeid, outcome, longrepr, []))
         return
-    location, extra = (file, 0, name), {"wasxfail": text} if kind.startswith("x") else {}
-    extra["duration"] = result["seconds"]
+    location = file, 0, name
+    extra: dict[str, Any] = {"wasxfail": text} if kind.startswith("x") else {}
+    extra["duration"] = result.get("seconds", 0)
     setup, teardown = (
         pytest.TestReport(nodeid, location, {}, "passed", None, when)
         for when in ("setup", "teardown")
@@ -270,17 +269,20 @@ def _is_given(value: object) -> bool:
     return value is not None and value is not False and value != ""
 
 
-def run_controller(link: Link) -> NoReturn:
+def run_controller(link: Link, job: ControllerJob) -> NoReturn:
     # A batch system signals every process. The coordinator says when the session ends.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
-    controller = _Controller(link)
+    controller = _Controller(link, job)
     lifetime.begin_spawned()
-    ending = controller.run(link.job["arguments"])
-    message: Message = {"type": "over", "code": ending.code, "output": ending.output}
-    if controller.failed_at_its_end(ending):
-        message["failure"] = ending.as_failure()
-    if not controller.serving:
-        message |= {"type": "refused", "error": ending.error}
-    link.channel.hold(message | {"coverage": controller.coverage})
+    ending = controller.run(job["arguments"])
+    message: messages.ControllerOver = {
+        "type": "controller-over" if controller.serving else "not-started",
+        "code": ending.code,
+        "output": ending.output,
+        "error": ending.error,
+        "failure": ending.as_failure() if controller.failed_at_its_end(ending) else None,
+        "coverage": controller.coverage,
+    }
+    link.channel.hold(message)
     lifetime.leave(link, [])

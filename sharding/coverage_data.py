@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from opgrid.sharding.channel import Message
+from opgrid.reports.events import Coverage
 
 
 def prepare(early_config: pytest.Config, shard: Sequence[int], resuming: bool) -> None:
@@ -29,7 +29,7 @@ def is_measured(config: pytest.Config) -> bool:
 
 
 def take_threshold(config: pytest.Config) -> float | None:
-    """A shard would always fall short of `--cov-fail-under`, so the merge holds it."""
+    """A shard would always fall short of `--cov-fail-under`, so the merge checks it."""
     if not is_measured(config):
         return None
     options = _plugin(config).options
@@ -37,8 +37,7 @@ def take_threshold(config: pytest.Config) -> float | None:
     return threshold  # type: ignore[no-any-return]
 
 
-def summarise(config: pytest.Config, threshold: float) -> Message:
-    """For each file, how many lines and branches it has, and which of them did not run."""
+def summarise(config: pytest.Config, threshold: float) -> Coverage:
     from coverage import CoverageException
 
     plugin, files = _plugin(config), {}
@@ -52,8 +51,9 @@ def summarise(config: pytest.Config, threshold: float) -> Message:
     for name, file in measured.items():
         total = file["summary"]["num_statements"] + file["summary"].get("num_branches", 0)
         missing = [*file["missing_lines"], *file.get("missing_branches", ())]
-        files[name] = [total, list(map(str, missing))]
-    return {"threshold": threshold, "precision": plugin.options.cov_precision, "files": files}
+        files[name] = total, list(map(str, missing))
+    precision = plugin.options.cov_precision
+    return {"event": "coverage", "threshold": threshold, "precision": precision, "files": files}
 
 
 def _plugin(config: pytest.Config) -> Any:

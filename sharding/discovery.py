@@ -17,10 +17,10 @@ class _Found(BaseException):
 
 
 class _Discovery:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, fatal: Sequence[str]) -> None:
         self.files: dict[Path, None] = {}  # in pytest's order
         self._link = link
-        self._fatal = set(map(Path, link.job["fatal"]))  # folders whose conftest kills its process
+        self._fatal = set(map(Path, fatal))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(
@@ -57,15 +57,15 @@ class _Discovery:
         yield
 
 
-def find_files(link: Link, session: pytest.Session, paths: Sequence[str]) -> list[Path]:
-    found = _Discovery(link)
+def find_files(link: Link, session: pytest.Session, fatal: Sequence[str]) -> list[str]:
+    found = _Discovery(link, fatal)
     plugins = session.config.pluginmanager
     plugins.register(found)
     with contextlib.suppress(_Found):
-        session.perform_collect(paths)
+        session.perform_collect([each.partition("::")[0] for each in session.config.args])
     plugins.unregister(found)
     link.checkpoint({})
-    return list(found.files)
+    return list(map(str, found.files))
 
 
 def _hidden_by(folder: Path, config: pytest.Config) -> list[Path]:

@@ -79,17 +79,18 @@ def serve_forks(link: Link) -> Link | None:
                 if channel.connection in readable and not channel.read():
                     return None
                 continue
-            job = channel.inbox.popleft()
-            if job["role"] == "dismissed":
+            request = channel.inbox.popleft()
+            if request["type"] == "dismiss":
                 return None
+            assert request["type"] == "job"
             connection = socket.socket(fileno=channel.descriptors.popleft())
             if pid := os.fork():
                 connection.close()
-                children[pid] = job["process"]
-                channel.send({"type": "forked", "process": job["process"], "pid": pid})
+                children[pid] = request["process"]
+                channel.send({"type": "forked", "process": request["process"], "pid": pid})
                 continue
             lifetime.begin_forked()
-            child = Link(Channel(connection), job)
+            child = Link(Channel(connection), request)
             link.close()
             for descriptor in channel.descriptors:
                 os.close(descriptor)
@@ -107,4 +108,4 @@ def _report_exits(link: Link, children: dict[int, int]) -> None:
         if ended:
             code = os.waitstatus_to_exitcode(status)
             link.channel.send({"type": "reaped", "process": children.pop(pid), "code": code})
-            link.ring()
+            link.wake_coordinator()

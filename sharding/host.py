@@ -12,38 +12,40 @@ import pytest
 
 from opgrid.sharding import coverage_data, lifetime, script
 from opgrid.sharding.attempts import Recording, describe
-from opgrid.sharding.channel import Message, pack, unpack
+from opgrid.sharding.channel import pack, unpack
 from opgrid.sharding.environment_watch import watching_environment
 from opgrid.sharding.forking import fork_hazard, serve_forks, shareable_descriptors
 from opgrid.sharding.link import Link
-from opgrid.sharding.listing import Listing, unheeded_loaders
+from opgrid.sharding.listing import TestIndex, files_with_load_tests
+from opgrid.sharding.messages import HostJob, Listing, Over, Proceed, WorkerJob
 from opgrid.sharding.pytest_internals import module_collector, move_temporary_folder, refuse_input
 from opgrid.sharding.random_state import SeedWatch
 from opgrid.sharding.session import ChildSession, Ending, unknown_plugins
 from opgrid.sharding.terminal import Statistics
 from opgrid.sharding.worker import Worker
 
-# A plugin with one of these hooks expects to see a session through in the process that began it.
+# A plugin with one of these hooks expects a session to end in the process that began it.
 _CLOSING_HOOKS = ("pytest_runtestloop", "pytest_sessionfinish", "pytest_unconfigure")
 
 
 class _Host(ChildSession):
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, job: HostJob) -> None:
         super().__init__(link)
         self.while_collecting = contextlib.ExitStack()
         self.script: object = None  # the test module, if that is `__main__`
-        self._job = job = link.job  # a fork's link has another
-        self._only = job["only"] and Path(job["only"])
+        self._job, self._only = job, Path(job["only"]) if job["only"] else None
         self._ignored = set(map(Path, job["ignored"]))
-        self._listing = Listing(job["files"], "no")
-        self._recording = Recording(link, everything=job["listening"])
+        self._index = TestIndex(job["files"], "no")
+        self._recording = Recording(
+            link, job["own_folders"], everything=job["worker"]["all_reports"]
+        )
         self._modules: list[Any] = []
         self._problems: dict[Path, list[pytest.CollectReport]] = {}
         self._outputs: dict[Path, str] = {}
         self._seeds, self._descriptors = SeedWatch(), shareable_descriptors()
         self._workeroutput: dict[str, Any] | None = None  # if the controller knows of this session
         self._selecting = self._collected = self._interrupted = False
-        self._answers_for_end = True
+        self._reports_ending = True
 
     def prepare(self, early_config: pytest.Config) -> None:
         """A file with other settings than the controller's has other plugins, and stands alone."""
@@ -58,15 +60,15 @@ class _Host(ChildSession):
         option = config.option
         option.xmlpath, option.durations, option.reportchars = None, None, "N"
         option.usepdb = option.cacheclear = False
-        option.loadgroup = self.typed.get("dist") == "loadgroup"
+        option.loadgroup = self.options.get("dist") == "loadgroup"
         if self._workeroutput is not None:
             option.max_warnings = sys.maxsize
-        if self.typed.get("capture") != "no":
+        if self.options.get("capture") != "no":
             refuse_input()
         # The coordinator picks the tests, since it can say which name was meant.
         paths = [each.partition("::")[0] for each in config.args]
         config.args[:] = [self._job["argument"]] if self._only else dict.fromkeys(paths)
-        self._listing = Listing(self._job["files"], self.typed.get("dist", "no"))
+        self._index = TestIndex(self._job["files"], self.options.get("dist", "no"))
 
     @pytest.hookimpl(specname="pytest_sessionstart")
     def pytest_join(self, session: pytest.Session) -> None:
@@ -74,7 +76,7 @@ class _Host(ChildSession):
         plugins.register(_XdistFixtures())  # last, so that they win
         self.link.take_output()  # the controller has printed the same
         plugins.register(self._recording)
-        if self._job["listening"]:
+        if self._job["worker"]["all_reports"]:
             plugins.register(Statistics(session.config))
 
     @pytest.hookimpl(tryfirst=True)
@@ -108,7 +110,7 @@ class _Host(ChildSession):
         if path in self._ignored:
             return (yield)
         if isinstance(collector, pytest.File):
-            self._listing.note_collector(collector)
+            self._index.note_collector(collector)
         if isinstance(collector, (pytest.File, pytest.Directory)):
             self.link.take_output()
             self.link.channel.send({"type": "collecting", "path": str(path)})
@@ -134,56 +136,67 @@ class _Host(ChildSession):
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self.while_collecting.close()
-        answer = self._report_collection(session) or {"host": True}
-        items = self._listing.items
-        items |= {test: items[other] for test, other in answer.get("aliases", {}).items()}
-        if not answer["host"]:
-            self._answers_for_end = self._work(session) or answer["first"]
-        else:
-            self._answers_for_end = answer.get("first", False)
+        answer, items = self._report_collection(session), self._index.items
+        items |= {test: items[other] for test, other in answer["aliases"].items()}
+        if answer["host"]:
+            self._reports_ending = answer["first"]
             self._fork_workers(session)
+        else:
+            self._reports_ending = self._work(session, self._job["worker"]) or answer["first"]
         self.tests_are_over()
         self.link.channel.send({"type": "finishing"})
         self.link.take_output()
         return True  # after an interrupt too, so that plugins save what they have
 
-    def _report_collection(self, session: pytest.Session) -> Message | None:
-        """Returns the coordinator's answer."""
+    def _report_collection(self, session: pytest.Session) -> Proceed:
         config, channel, forkable = session.config, self.link.channel, self._job["fork"]
         if forkable is None:
             opened = shareable_descriptors() - self._descriptors
             forkable = not (opened or unknown_plugins(config, _CLOSING_HOOKS) or fork_hazard())
-        found = self._listing.describe(session.items)
+        self._index.add(session.items)
         reports = self._recording.take(failed=bool(self._problems))
-        self._recording.tell_of_imports()
-        channel.send({"type": "collected", "forkable": forkable, "cases": found.pop("cases")})
+        self._recording.report_imports()
+        channel.send({"type": "collected", "forkable": forkable, "cases": self._index.cases})
         self._collected = True
-        if not ((answer := channel.receive()) and "list" in answer):
-            return answer
-        found["problems"] = {
-            file: describe(failed) | {"output": self._outputs[path]}
-            for path, failed in self._problems.items()
-            for file in self._listing.files_below(path)
-        }
+        if (answer := channel.receive()) and answer["type"] == "list":
+            channel.send(self._listing(config, reports))
+            answer = channel.receive()
+        if answer is None:  # the coordinator has gone, which a host notices at once
+            return {"type": "proceed", "host": True, "first": False, "aliases": {}}
+        assert answer["type"] == "proceed"
+        return answer
+
+    def _listing(self, config: pytest.Config, reports: str | None) -> Listing:
         notes = config.hook.pytest_opgrid_suite_notes()
-        found["notes"] = {key: value for each in notes for key, value in each.items()}
-        found["unheeded"] = [] if self.script else list(unheeded_loaders(self._modules))
-        channel.send({"type": "listing", "reports": reports, **found})
-        return channel.receive()
+        return {
+            "type": "listing",
+            "tests": self._index.rows,
+            "cases": self._index.cases,
+            "nodeids": self._index.nodeids,
+            "problems": {
+                file: {**describe(failed), "output": self._outputs[path]}
+                for path, failed in self._problems.items()
+                for file in self._index.files_below(path)
+            },
+            "reports": reports,
+            "notes": {key: value for each in notes for key, value in each.items()},
+            "with_load_tests": [] if self.script else list(files_with_load_tests(self._modules)),
+        }
 
     def _fork_workers(self, session: pytest.Session) -> None:
         in_fork = self._seeds.prepare_forks()
         if not (child := serve_forks(self.link)):
             return
         in_fork()
+        assert child.job["role"] == "worker"
         # The file may have chosen its own GPUs.
-        chosen = os.environ.get("CUDA_VISIBLE_DEVICES") != self._job["gpus"]
+        chosen = os.environ.get("CUDA_VISIBLE_DEVICES") != self._job["worker"]["gpus"]
         self.link = self._recording.link = child
         _take_slot(child.job, gpus=not chosen)
         getattr(session.config, "workerinput", {})["workerid"] = os.environ["PYTEST_XDIST_WORKER"]
         try:
             inherited = [dict(vars(module)) for module in self._modules]
-            self._work(session)
+            self._work(session, child.job)
             child.channel.send({"type": "finishing"})
             if self._interrupted:
                 lifetime.die_of_interrupt()
@@ -192,12 +205,13 @@ class _Host(ChildSession):
             child.dump_traceback(error)
             lifetime.exit_now(1)
 
-    def _work(self, session: pytest.Session) -> bool:
+    def _work(self, session: pytest.Session, job: WorkerJob) -> bool:
         """Whether it was given any test."""
         temporary = Path(self._job["temporary"])
         temporary.mkdir(parents=True, exist_ok=True)
-        move_temporary_folder(session.config, temporary / f"worker-{self.link.job['process']}")
-        worker = Worker(self.link, session, self._listing.items, self._recording)
+        process = self.link.assignment["process"]
+        move_temporary_folder(session.config, temporary / f"worker-{process}")
+        worker = Worker(self.link, job, session, self._index.items, self._recording)
         try:
             worker.run()
         except KeyboardInterrupt:
@@ -206,19 +220,16 @@ class _Host(ChildSession):
 
     def conclude(self, ending: Ending) -> None:
         """Tell the coordinator how the session ended."""
-        message: Message = {
-            "type": "over",
-            "output": ending.output if self._answers_for_end else "",
-        }
+        message: Over = {"type": "over", "output": ending.output if self._reports_ending else ""}
         if self._workeroutput is not None:
             ended = {"exitstatus": ending.code, "shouldfail": False, "shouldstop": False}
             message["workeroutput"] = pack(self._workeroutput | ended)
         if not self._collected:
-            refused = self._selecting and ending.code == pytest.ExitCode.USAGE_ERROR
-            message |= {"type": "abandoned", "failure": ending.as_failure(), "refused": refused}
-        elif self._answers_for_end and not self._interrupted and self.failed_at_its_end(ending):
+            message["type"], message["failure"] = "abandoned", ending.as_failure()
+            message["usage_error"] = self._selecting and ending.code == pytest.ExitCode.USAGE_ERROR
+        elif self._reports_ending and not self._interrupted and self.failed_at_its_end(ending):
             message["failure"] = ending.as_failure()
-        self._recording.tell_of_imports()
+        self._recording.report_imports()
         self.link.channel.send(message)
         if self._interrupted:
             lifetime.die_of_interrupt()
@@ -241,14 +252,14 @@ class _XdistFixtures:
         return os.environ["PYTEST_XDIST_TESTRUNUID"]
 
 
-def run_session(link: Link) -> NoReturn:
+def run_session(link: Link, job: HostJob) -> NoReturn:
     gc.enable()
-    job, host = link.job, _Host(link)
+    host = _Host(link, job)
     os.environ.update(job["environment"])
     identity = unpack(job["workerinput"])
     os.environ["PYTEST_XDIST_TESTRUNUID"] = identity["testrunuid"]
     os.environ["PYTEST_XDIST_WORKER_COUNT"] = str(identity["workercount"])
-    _take_slot(job, gpus=True)
+    _take_slot(job["worker"], gpus=True)
 
     def start_again_without_torch(_variable: str) -> None:
         link.channel.hold({"type": "needs-cold-start"})
@@ -258,23 +269,21 @@ def run_session(link: Link) -> NoReturn:
     def run_pytest() -> None:
         host.conclude(host.run(job["arguments"]))
 
-    host.while_collecting.enter_context(
-        lifetime.collecting_garbage_seldom(thorough=not job["only"])
-    )
+    enter = host.while_collecting.enter_context
+    enter(lifetime.collecting_garbage_seldom(thorough=not job["only"]))
     if job["preloaded"] and job["fork"] is None:
-        watch = watching_environment(job["files"], start_again_without_torch)
-        host.while_collecting.enter_context(watch)
+        enter(watching_environment(job["files"], start_again_without_torch))
     if job["script"] and script.is_script(Path(job["only"])):
         host.script = sys.modules["__main__"]
         if outcome := script.run_script(Path(job["only"]), run_pytest):
             outcome["output"] = link.take_output()
-            link.channel.hold({"type": "abandoned", "failure": outcome, "refused": False})
+            link.channel.hold({"type": "abandoned", "failure": outcome})
     else:
         run_pytest()
     host.leave()
 
 
-def _take_slot(job: Message, *, gpus: bool) -> None:
+def _take_slot(job: WorkerJob, *, gpus: bool) -> None:
     os.environ["OPGRID_WORKER"] = str(job["slot"])
     os.environ["PYTEST_XDIST_WORKER"] = f"gw{job['slot']}"
     if gpus and job["gpus"] is not None:

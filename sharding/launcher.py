@@ -1,20 +1,18 @@
 """Starting the process that the scheduler asked for: from which parent, and with which job."""
 
-import os
 from pathlib import Path
 
 from opgrid.sharding import preloads
-from opgrid.sharding.channel import Message
-from opgrid.sharding.plan import Plan, SessionPlan, loading_limit, nameable
+from opgrid.sharding.messages import HostJob, SessionInfo, WorkerJob
+from opgrid.sharding.plan import Plan, SessionPlan, loading_limit, pytest_argument
 from opgrid.sharding.preloads import Imports, Preloads
 from opgrid.sharding.processes import Child, Processes
 from opgrid.sharding.resources import visible_gpus
 from opgrid.sharding.scheduler import Launch
 from opgrid.sharding.servers import Server, Servers
-from opgrid.sharding.survey import Survey
 
 
-def choose_preloads(plan: Plan, found: Survey, first: Imports) -> dict[str, Preloads]:
+def choose_preloads(plan: Plan, found: SessionInfo, first: Imports) -> dict[str, Preloads]:
     """By session. What is imported before coverage starts would count as not run."""
     chosen: dict[str, Preloads] = {session.name: () for session in plan.sessions}
     if not found.coverage:
@@ -32,7 +30,7 @@ class Launcher:
     def __init__(
         self,
         plan: Plan,
-        found: Survey,
+        found: SessionInfo,
         processes: Processes,
         servers: Servers,
         preloaded: dict[str, Preloads],
@@ -44,8 +42,8 @@ class Launcher:
         self._processes, self._servers = processes, servers
 
     def fork_worker(self, launch: Launch, session: SessionPlan, host: Child) -> Child:
-        child = self._processes.fork(host, {"role": "worker", **self._job(launch, session)})
-        child.allow(loading_limit(session.settings.timeout))
+        child = self._processes.fork(host, self._worker_job(launch, session))
+        child.set_timeout(loading_limit(session.settings.timeout))
         return child
 
     def is_ready_for(self, session: SessionPlan) -> bool:
@@ -58,43 +56,54 @@ class Launcher:
         return self._servers.get(session.settings.environment, self.preloads[session.name])
 
     def start_host(self, launch: Launch, session: SessionPlan, workerinput: str) -> Child:
-        settings, job = session.settings, self._job(launch, session)
-        job |= {"role": "host", "workerinput": workerinput, "inifile": self._found.inifile}
-        job |= {"fork": settings.fork, "script": settings.script, "preloaded": False}
-        job["environment"] = {**self._found.environment, **settings.environment}
-        job["own_folders"] = self._plan.own_folders
-        job["temporary"] = self._found.temporary or str(self._processes.scratch / "tmp")
-        job |= self._what_to_collect(launch, session)
+        settings, job = session.settings, self._host_job(launch, session, workerinput)
         server = self._server_for(session)
         if server and not (server.error or server.hazard):
-            child = self._processes.fork(server.child, job | {"preloaded": bool(server.preloads)})
+            job["preloaded"] = bool(server.preloads)
+            child = self._processes.fork(server.child, job)
         else:
             child = self._processes.spawn(job, settings.environment)
-        child.allow(loading_limit(settings.timeout, cold=not (server and server.preloads)))
+        child.set_timeout(loading_limit(settings.timeout, cold=not (server and server.preloads)))
         return child
 
-    def _job(self, launch: Launch, session: SessionPlan) -> Message:
+    def _worker_job(self, launch: Launch, session: SessionPlan) -> WorkerJob:
         return {
+            "role": "worker",
             "slot": launch.slot,
             "retry": bool(launch.retry),
             "reruns": self._plan.reruns,
             "gpus": self._gpus_for(launch, session),
-            "listening": self._found.relay.listening,
+            "all_reports": self._found.all_reports,
         }
 
-    def _what_to_collect(self, launch: Launch, session: SessionPlan) -> Message:
-        plan, suites = self._plan, session.suites
-        job: Message = {"arguments": plan.arguments, "only": None, "ignored": []}
+    def _host_job(self, launch: Launch, session: SessionPlan, workerinput: str) -> HostJob:
+        plan, suites, settings = self._plan, session.suites, session.settings
+        arguments, only, argument, ignored = plan.arguments, "", "", []
         if launch.retry and not launch.may_host:  # it serves one test, so one file will do
             suites = [s for s in suites if s.file == launch.retry.partition("::")[0]] or suites
         if session.shared and suites is session.suites:
             apart = (suite.path for suite in plan.suites if suite.settings.isolated)
-            job["ignored"] = list(map(str, [*plan.left_out, *apart, *self.lost]))
+            ignored = list(map(str, [*plan.left_out, *apart, *self.lost]))
         else:
-            job |= {"only": str(suites[0].path), "argument": nameable(suites[0].path)}
-            if plan.isolation == "file":
-                job["arguments"] = [job["argument"], *plan.options]
-        return job | {"files": {os.fspath(suite.path): suite.file for suite in suites}}
+            only, argument = str(suites[0].path), pytest_argument(suites[0].path)
+            arguments = [argument, *plan.options] if plan.isolation == "file" else arguments
+        return {
+            "role": "host",
+            "worker": self._worker_job(launch, session),
+            "workerinput": workerinput,
+            "arguments": arguments,
+            "files": {str(suite.path): suite.file for suite in suites},
+            "only": only,
+            "argument": argument,
+            "ignored": ignored,
+            "inifile": self._found.inifile,
+            "fork": settings.fork,
+            "script": settings.script,
+            "preloaded": False,
+            "environment": {**self._found.environment, **settings.environment},
+            "own_folders": plan.own_folders,
+            "temporary": self._found.temporary or str(self._processes.scratch / "tmp"),
+        }
 
     def _gpus_for(self, launch: Launch, session: SessionPlan) -> str | None:
         """One GPU for each slot in turn. A test that runs alone gets them all."""

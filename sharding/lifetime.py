@@ -42,7 +42,7 @@ _skips_finalization = False
 def collecting_garbage_seldom(*, thorough: bool = False) -> Iterator[None]:
     """Modules and tests are many objects that all stay. A threshold that they set is kept.
 
-    `thorough` destroys the garbage among them first, so that pytest hears of errors in destructors.
+    `thorough` destroys the garbage among them first, so that pytest reports errors in destructors.
     """
     usual = gc.get_threshold()
     gc.set_threshold(_SELDOM, *usual[1:])
@@ -89,18 +89,18 @@ def leave(link: Link, modules: Sequence[Globals], inherited: Sequence[Globals] =
     """
     leaks = _stuck_threads()
     # multiprocessing's exit handler waits for its children, however long they run.
-    impatience = threading.Timer(_GRACE_SECONDS, lambda: leaks.extend(_kill_children()))
-    impatience.start()
+    timer = threading.Timer(_GRACE_SECONDS, lambda: leaks.extend(_kill_children()))
+    timer.start()
     atexit._run_exitfuncs()
-    impatience.cancel()
-    impatience.join()
+    timer.cancel()
+    timer.join()
     for names, theirs in itertools.zip_longest(modules, inherited, fillvalue=dict[str, object]()):
         _release_objects(names, theirs)
     gc.collect()
     _flush_files()
     leaks += _kill_children()
     for leak in leaks:
-        link.channel.hold({"type": "warning", "message": f"leaked {leak}, which was ended"})
+        link.channel.hold({"type": "warning", "text": f"leaked {leak}, which was ended"})
     link.channel.send({"type": "bye"})
     if not (_skips_finalization or leaks):
         sys.exit(0)
@@ -118,12 +118,8 @@ def die_of_interrupt() -> NoReturn:
 def _release_objects(names: Globals, but: Mapping[str, object]) -> None:
     """Run the destructors of a module's objects, as the interpreter would at its exit."""
     for name in reversed(list(names)):
-        is_code = (
-            name.startswith("__")
-            or callable(names[name])
-            or issubclass(type(names[name]), types.ModuleType)
-        )
-        if not is_code and not (name in but and but[name] is names[name]):
+        is_code = callable(names[name]) or issubclass(type(names[name]), types.ModuleType)
+        if not (is_code or name.startswith("__") or (name in but and but[name] is names[name])):
             del names[name]
 
 

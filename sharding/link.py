@@ -1,4 +1,4 @@
-"""A child's side of its ties to the coordinator: the channel, its output and its stacks."""
+"""A child's connection to the coordinator: the channel, its output and its stacks."""
 
 import _thread
 import contextlib
@@ -8,13 +8,16 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from json import dumps  # by name, here and below, since tests patch these modules
 from os import dup2, ftruncate, kill, lseek, pwrite, write
-from typing import Any
 
-from opgrid.sharding.channel import Channel, Message
+from opgrid.reports.events import Properties
+from opgrid.sharding.channel import Channel
+from opgrid.sharding.messages import Assignment, FromChild, ToChild
 from opgrid.sharding.traces import STACK_SIGNAL, Traces, head_and_tail
+
+ChildChannel = Channel[FromChild, ToChild]
 
 
 class Link:
@@ -24,14 +27,15 @@ class Link:
     it in memory.
     """
 
-    def __init__(self, channel: Channel, job: Message) -> None:
-        self.channel, self.job, self.pid = channel, job, os.getpid()
-        traces, flags = Traces(job["traces"]), os.O_RDWR | os.O_CREAT
+    def __init__(self, channel: ChildChannel, assignment: Assignment) -> None:
+        self.channel, self.assignment, self.job = channel, assignment, assignment["job"]
+        self.pid = os.getpid()
+        traces, flags = Traces(assignment["traces"]), os.O_RDWR | os.O_CREAT
         self._output = os.open(traces.output, flags | os.O_APPEND, 0o600)
         self._stacks = os.open(traces.stacks, flags | os.O_APPEND, 0o600)
         self._imports = os.open(traces.imports, flags | os.O_APPEND, 0o600)
         self._checkpoint = os.open(traces.checkpoint, flags, 0o600)
-        self.last_checkpoint: Mapping[str, Any] = {}
+        self.last_checkpoint: Properties = {}
         self._errors = self._output
         self._seen = {self._output: 0}  # of each file, how much `new_output` has given
         self._restore_streams()
@@ -47,10 +51,8 @@ class Link:
 
     def dump_traceback(self, error: BaseException) -> None:
         frames = reversed(traceback.extract_tb(error.__traceback__))
-        lines = [f'  File "{at.filename}", line {at.lineno} in {at.name}\n' for at in frames]
-        os.write(
-            self._stacks, os.fsencode("".join([f"{error!r} (most recent call first):\n", *lines]))
-        )
+        text = "".join(f'  File "{at.filename}", line {at.lineno} in {at.name}\n' for at in frames)
+        os.write(self._stacks, os.fsencode(f"{error!r} (most recent call first):\n{text}"))
 
     def dump_stacks_on_any_end(self) -> None:
         """Cover the ends that no signal handler sees. Nothing may be forked from us after this."""
@@ -79,12 +81,12 @@ class Link:
         _thread.start_new_thread(forever.acquire, ())
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def ring(self) -> None:
+    def wake_coordinator(self) -> None:
         """Wake the coordinator, which may be letting messages gather."""
         with contextlib.suppress(OSError):
-            kill(self.job["coordinator"], signal.SIGCHLD)
+            kill(self.assignment["coordinator"], signal.SIGCHLD)
 
-    def checkpoint(self, properties: Mapping[str, Any]) -> None:
+    def checkpoint(self, properties: Properties) -> None:
         """Leave properties for the running test, in case it does not get to report them."""
         pwrite(self._checkpoint, dumps(properties).encode() + b"\n", 0)
         self.last_checkpoint = properties
@@ -110,7 +112,7 @@ class Link:
     def keep_streams_apart(self) -> None:
         """For plugins, which expect that. It loses the order between the two."""
         flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
-        self._errors = os.open(Traces(self.job["traces"]).errors, flags, 0o600)
+        self._errors = os.open(Traces(self.assignment["traces"]).errors, flags, 0o600)
         self._seen[self._errors] = 0
         self._restore_streams()
 

@@ -1,4 +1,4 @@
-"""What a host tells the coordinator of the tests that it has collected."""
+"""The ids and marks of the tests that a host has collected."""
 
 import itertools
 import os
@@ -13,26 +13,27 @@ from typing import Any
 import pytest
 
 from opgrid.sharding.attempts import plain_properties
-from opgrid.sharding.channel import Message
+from opgrid.sharding.messages import Row
 
 # Their `load_tests` returns the tests that it is given, and many files import it.
-_IDLE_LOADERS = ("torch.testing._internal.", "opgrid.")
+_NO_OP_LOADERS = ("torch.testing._internal.", "opgrid.")
 _NAMED_BY_PYTEST = (str, bytes, int, float, complex, type(None))
+_TORCH_CONSTANTS = ("dtype", "layout", "device", "memory_format")
 _DEEPEST, _WIDEST, _LONGEST = 3, 20, 200  # of a parameter, how much is looked at
 
 
-class Listing:
+class TestIndex:
     def __init__(self, files: Mapping[str, str], dist: str) -> None:
         """`files` has the name of each planned file by its path. `dist` is xdist's option."""
         self.items: dict[str, pytest.Item] = {}  # by id
+        self.rows: list[Row] = []
+        self.cases: dict[str, str] = {}
+        self.nodeids: dict[str, str] = {}
         self._files = {Path(path): name for path, name in files.items()}
         self._dist = dist
-        self._rootdir_names: dict[str, str] = {}
 
     def file_at(self, path: Path) -> str:
-        if (
-            path not in self._files
-        ):  # a plugin's test of no file, or of one that pytest did not walk
+        if path not in self._files:  # a plugin's test of no file, or of one that pytest passed by
             self._files[path] = os.path.relpath(path)
         return self._files[path]
 
@@ -42,10 +43,10 @@ class Listing:
         return [name for each, name in self._files.items() if each.is_relative_to(path)]
 
     def note_collector(self, collector: pytest.File) -> None:
-        self._rootdir_names[self.file_at(collector.path)] = collector.nodeid
+        self.nodeids[self.file_at(collector.path)] = collector.nodeid
 
-    def describe(self, items: Sequence[pytest.Item]) -> Message:
-        tests, cases, seen = [], {}, Counter[str]()
+    def add(self, items: Sequence[pytest.Item]) -> None:
+        seen = Counter[str]()
         for item in items:
             file = self.file_at((item.getparent(pytest.File) or item).path)  # type: ignore[type-abstract]
             test = f"{file}::{item.nodeid.partition('::')[2] or item.name}"
@@ -54,12 +55,10 @@ class Listing:
             self.items[test] = item
             marks = [x for x in item.iter_markers() if x.name in ("serial", "xdist_group")]
             serial = any(mark.name == "serial" for mark in marks)
-            tests.append(
-                (test, serial, self._unit(test, marks), plain_properties(item.user_properties))
-            )
+            properties = plain_properties(item.user_properties)
+            self.rows.append((test, serial, self._unit(test, marks), properties))
             if digest := _digest_of_parameters(item):
-                cases[test] = digest
-        return {"tests": tests, "cases": cases, "nodeids": self._rootdir_names}
+                self.cases[test] = digest
 
     def _unit(self, test: str, marks: Sequence[pytest.Mark]) -> str | None:
         """Tests of one unit run in one process, in order."""
@@ -73,14 +72,13 @@ class Listing:
         return "@" + "_".join(sorted(names)) if names else None
 
 
-def unheeded_loaders(modules: Sequence[Any]) -> Iterator[str]:
+def files_with_load_tests(modules: Sequence[Any]) -> Iterator[str]:
     """The files with a `load_tests`, which unittest calls and pytest does not."""
     packages = (sys.modules.get(getattr(module, "__package__", "") or "") for module in modules)
     for module in dict.fromkeys([*modules, *filter(None, packages)]):
         loader = vars(module).get("load_tests")
-        if callable(loader) and not str(getattr(loader, "__module__", "")).startswith(
-            _IDLE_LOADERS
-        ):
+        home = str(getattr(loader, "__module__", ""))
+        if callable(loader) and not home.startswith(_NO_OP_LOADERS):
             yield os.path.relpath(str(module.__file__))
 
 
@@ -109,12 +107,7 @@ def _describe(value: Any, depth: int) -> str:
         return str(hash(value))
     if issubclass(kind, type) or kind.__name__.endswith(("function", "function_or_method")):
         return str(value.__qualname__)
-    if kind.__module__ == "torch" and kind.__name__ in (
-        "dtype",
-        "layout",
-        "device",
-        "memory_format",
-    ):
+    if kind.__module__ == "torch" and kind.__name__ in _TORCH_CONSTANTS:
         return repr(value)
     try:
         fields = object.__getattribute__(value, "__dict__")

@@ -18,17 +18,14 @@ def folders(root: Path, foreign: Iterable[Path]) -> dict[str, bool]:
     """Whether what lies in each is the project's. The longest match decides; with none, it is."""
     installed = {*site.getsitepackages(), site.getusersitepackages(), *filter(_is_site, sys.path)}
     others = [sysconfig.get_path("stdlib"), tempfile.gettempdir(), os.path.expanduser("~/.cache")]
-    own = [
-        str(root),
-        os.getcwd(),
-        *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)),
-    ]
-    verdicts = dict.fromkeys(map(os.path.abspath, others), False)
-    verdicts |= dict.fromkeys(map(os.path.abspath, own), True)
-    verdicts |= dict.fromkeys(map(os.path.abspath, installed), False)
-    verdicts |= dict.fromkeys(_installed_from(root, installed), True)
-    verdicts |= dict.fromkeys(map(str, foreign), False)
-    return dict(sorted(verdicts.items(), key=lambda pair: -len(pair[0])))
+    on_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    own = [str(root), os.getcwd(), *on_path]
+    is_own = dict.fromkeys(map(os.path.abspath, others), False)
+    is_own |= dict.fromkeys(map(os.path.abspath, own), True)
+    is_own |= dict.fromkeys(map(os.path.abspath, installed), False)
+    is_own |= dict.fromkeys(_installed_from(root, installed), True)
+    is_own |= dict.fromkeys(map(str, foreign), False)
+    return dict(sorted(is_own.items(), key=lambda pair: -len(pair[0])))
 
 
 def _is_site(folder: str) -> bool:
@@ -72,7 +69,7 @@ class ImportWatch:
 
         loader.__init__ = __init__
 
-    def news(self) -> dict[str, str]:
+    def take_new(self) -> dict[str, str]:
         """The files of those that have been imported since the last call, by their names."""
         loaded, self._loaded = self._loaded, {}
         if len(sys.modules) == self._count:
@@ -91,7 +88,7 @@ class ImportWatch:
 
 
 def _file_of(module: object) -> str | None:
-    """Without waking a module that loads lazily."""
+    """Without importing a module that loads lazily."""
     try:
         file = object.__getattribute__(module, "__dict__").get("__file__")
     except AttributeError:

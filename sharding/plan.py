@@ -91,9 +91,8 @@ class Plan:
     @functools.cached_property
     def sessions(self) -> list[SessionPlan]:
         """The shared one is last, since it keeps each worker that it gets."""
-        sessions = [
-            SessionPlan(s.file, [s], s.settings) for s in self.suites if s.settings.isolated
-        ]
+        apart = (suite for suite in self.suites if suite.settings.isolated)
+        sessions = [SessionPlan(suite.file, [suite], suite.settings) for suite in apart]
         if together := [suite for suite in self.suites if not suite.settings.isolated]:
             sessions.append(SessionPlan(SESSION, together, SuiteSettings(timeout=self.timeout)))
         return sessions
@@ -104,7 +103,7 @@ def loading_limit(timeout: float, *, cold: bool = False) -> float:
     return timeout and max(timeout, 10) + (20 if cold else 0)  # a cold start imports torch too
 
 
-def nameable(path: Path) -> str:
+def pytest_argument(path: Path) -> str:
     """pytest takes no argument with a bracket in it. For such a path, the folder above the bracket."""
     relative = Path(os.path.relpath(path))
     names = (each for each in (path, relative, *relative.parents) if "[" not in str(each))

@@ -60,9 +60,8 @@ def for_session(paths: Sequence[Path], conftests: Sequence[Path], has_torch: boo
 def guess(targets: Iterable[Path]) -> Preloads:
     """From a few files, so that torch can load while pytest is still looking for the rest."""
     samples = (sorted(path.glob("*test*.py"))[:3] if path.is_dir() else [path] for path in targets)
-    return (
-        (TORCH,) if _any_has(_IMPORTS_TORCH, itertools.islice(itertools.chain(*samples), 6)) else ()
-    )
+    few = itertools.islice(itertools.chain(*samples), 6)
+    return (TORCH,) if _any_has(_IMPORTS_TORCH, few) else ()
 
 
 def for_listing(steps: Preloads) -> Preloads:

@@ -1,4 +1,4 @@
-"""The coordinator's side of its processes: starting, hearing, timing and killing them."""
+"""The coordinator's side of its processes: starting, reading, timing and killing them."""
 
 import contextlib
 import itertools
@@ -18,7 +18,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from opgrid.sharding.channel import Channel, Message
+from opgrid.reports.events import AttemptResult
+from opgrid.sharding.channel import Channel
+from opgrid.sharding.messages import Assignment, ChildJob, FromChild, ToChild
 from opgrid.sharding.traces import STACK_SIGNAL, Traces
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2)
@@ -27,14 +29,14 @@ _TICK_SECONDS = 0.1
 _NAP_SECONDS = 0.02
 _STACK_SECONDS = 0.3  # between the request for stacks and the kill
 # A batch system signals a job's processes one by one. A child that died of such a signal is not
-# reported for this long, so that the coordinator can hear of its own first.
+# reported for this long, so that the coordinator gets its own signal first.
 _SIGNAL_SECONDS = 1.0
 
 
 @dataclass(eq=False)
 class Child:
     number: int
-    channel: Channel
+    channel: Channel[ToChild, FromChild]
     traces: Traces
     parent: "Child | None" = None  # the process that forked it
     popen: subprocess.Popen[bytes] | None = None  # if it was spawned
@@ -44,11 +46,11 @@ class Child:
     code: int | None = None  # negative for a signal, as in `subprocess`
     report_at: float = math.inf
 
-    def send(self, message: Message) -> None:
+    def send(self, message: ToChild) -> None:
         with contextlib.suppress(ConnectionError):  # its exit is reported soon
             self.channel.send(message)
 
-    def allow(self, seconds: float) -> None:
+    def set_timeout(self, seconds: float) -> None:
         """Kill it unless it is given more time within `seconds`. 0 is no limit."""
         if not self.timed_out:
             self.deadline = time.monotonic() + seconds if seconds else math.inf
@@ -99,47 +101,48 @@ class Processes:
         self._janitor.communicate()
         signal.set_wakeup_fd(-1)
         self._selector.close()
-        for each in (
-            self._woken,
-            self._waker,
-            *(c.channel.connection for c in self._children.values()),
-        ):
+        connections = (child.channel.connection for child in self._children.values())
+        for each in (self._woken, self._waker, *connections):
             each.close()
 
     def _note_signal(self, number: int, _frame: object) -> None:
         self.stop_signal = self.stop_signal or signal.Signals(number)
 
-    def spawn(self, job: Message, environment: Mapping[str, str]) -> Child:
-        child, theirs = self._new_child(job)
+    def spawn(self, job: ChildJob, environment: Mapping[str, str]) -> Child:
+        child, theirs = self._new_child()
+        env = {**self.environment, **environment, f"OPGRID_RUN_{self.id}": "1"}
         with theirs:
-            child.popen = _python(
-                "child",
-                str(theirs.fileno()),
-                pass_fds=[theirs.fileno()],
-                env={**self.environment, **environment, f"OPGRID_RUN_{self.id}": "1"},
-                output=child.traces.output,
-            )
+            fd, output = theirs.fileno(), child.traces.output
+            child.popen = _python("child", str(fd), pass_fds=[fd], env=env, output=output)
         child.pid = child.popen.pid
-        child.send(job)
+        child.send(self._assignment(child, job))
         return child
 
-    def fork(self, parent: Child, job: Message) -> Child:
-        child, theirs = self._new_child(job)
+    def fork(self, parent: Child, job: ChildJob) -> Child:
+        child, theirs = self._new_child()
         child.parent = parent
         with theirs, contextlib.suppress(ConnectionError):
-            parent.channel.send_descriptor(theirs.fileno(), job)
+            parent.channel.send_descriptor(theirs.fileno(), self._assignment(child, job))
         if parent.code is not None:
             self._note_exit(child, -signal.SIGKILL)
         return child
 
-    def _new_child(self, job: Message) -> tuple[Child, socket.socket]:
+    def _new_child(self) -> tuple[Child, socket.socket]:
         number, (ours, theirs) = next(self._numbers), socket.socketpair()
         traces = Traces(str(self.scratch / str(number)))
         child = self._children[number] = Child(number, Channel(ours), traces)
-        job |= {"process": number, "traces": child.traces.stem, "run": self.id}
-        job["coordinator"] = os.getpid()
         self._selector.register(ours, selectors.EVENT_READ, child)
         return child, theirs
+
+    def _assignment(self, child: Child, job: ChildJob) -> Assignment:
+        return {
+            "type": "job",
+            "job": job,
+            "process": child.number,
+            "traces": child.traces.stem,
+            "run": self.id,
+            "coordinator": os.getpid(),
+        }
 
     def kill_all(self) -> None:
         for child in reversed(self._children.values()):
@@ -152,12 +155,12 @@ class Processes:
     def nap(self) -> None:
         """Let messages gather, since waking for each test costs a tenth of a small one's time.
 
-        A child that waits for an answer ends the nap with `Link.ring`.
+        A child that waits for an answer ends the nap with `Link.wake_coordinator`.
         """
         select.select([self._woken], [], [], _NAP_SECONDS)
 
-    def events(self) -> Iterator[tuple[Child, Message]]:
-        """Wait briefly, then yield what children have said. A child's last message is "exited".
+    def events(self) -> Iterator[tuple[Child, FromChild]]:
+        """Wait briefly, then yield the children's messages. A child's last message is "exited".
 
         An exit is never inferred from a closed channel, which a leaked fork could keep open.
         """
@@ -184,10 +187,10 @@ class Processes:
             if child.code is not None and (now >= child.report_at or self.stop_signal):
                 yield from self._last_messages(child)
 
-    def _messages(self, child: Child) -> Iterator[tuple[Child, Message]]:
+    def _messages(self, child: Child) -> Iterator[tuple[Child, FromChild]]:
         while child.channel.inbox:
             message = child.channel.inbox.popleft()
-            if message["type"] not in ("forked", "reaped"):
+            if message["type"] != "forked" and message["type"] != "reaped":
                 yield child, message
             elif forked := self._children.get(message["process"]):
                 if message["type"] == "forked":
@@ -209,7 +212,7 @@ class Processes:
             child.code = code
             child.report_at = time.monotonic() + _SIGNAL_SECONDS if -code in STOP_SIGNALS else 0
 
-    def _last_messages(self, child: Child) -> Iterator[tuple[Child, Message]]:
+    def _last_messages(self, child: Child) -> Iterator[tuple[Child, FromChild]]:
         connection = child.channel.connection
         had_leaks = child.kill_group()
         poller = select.poll()
@@ -238,14 +241,12 @@ def _python(
     """
     start = f"__import__('opgrid.sharding.{module}').sharding.{module}.main()"
     command = [sys.executable, "-P", "-c", start, *arguments]
-    options.setdefault("stdin", subprocess.DEVNULL)
+    options = {"stdin": subprocess.DEVNULL, "start_new_session": True, **options}
     with output.open("ab") as file:
-        return subprocess.Popen(
-            command, stdout=file, stderr=file, start_new_session=True, **options
-        )
+        return subprocess.Popen(command, stdout=file, stderr=file, **options)
 
 
-def describe_death(child: Child, seconds: float, where: str) -> Message:
+def describe_death(child: Child, seconds: float, where: str) -> AttemptResult:
     """The attempt of a process that crashed, or that was killed after `seconds`."""
     if child.timed_out:
         outcome, message = "timeout", f"Timeout: no end after {seconds:g} s {where}"

@@ -6,12 +6,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+_Generator = tuple[object, Callable[[], Any]]  # a value that seeding changes, and how to reseed
 
-def _generators() -> dict[str, tuple[object, Callable[[], Any]]]:
-    """For each, a value that seeding changes, and how to seed it anew."""
-    found: dict[str, tuple[object, Callable[[], Any]]] = {
-        "random": (random.getstate(), random.seed)
-    }
+
+def _generators() -> dict[str, _Generator]:
+    found: dict[str, _Generator] = {"random": (random.getstate(), random.seed)}
     if numpy := sys.modules.get("numpy.random"):
         found["numpy"] = pickle.dumps(numpy.get_state()), numpy.seed
     if generator := getattr(sys.modules.get("torch"), "default_generator", None):

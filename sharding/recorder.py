@@ -1,4 +1,4 @@
-"""From what children say of files and tests to the journal, the display and the controller."""
+"""Records what happens to files and tests, for the journal, the display and the controller."""
 
 import os
 import time
@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
+from opgrid.reports import events
+from opgrid.reports.events import AttemptResult
 from opgrid.reports.fingerprint import source_at
 from opgrid.reports.run import (
     FAILURES,
@@ -19,30 +20,32 @@ from opgrid.reports.run import (
     Run,
     Suite,
     Test,
-    digest_of,
 )
-from opgrid.sharding.allotment import Allotter, Collected
-from opgrid.sharding.channel import Message
+from opgrid.sharding.messages import End, Listing, Start
 from opgrid.sharding.plan import Plan, SessionPlan
-from opgrid.sharding.relay import Relay
+from opgrid.sharding.relay import Origin, Relay
 from opgrid.sharding.scheduler import Launch, Listed
+from opgrid.sharding.selection import ListedTest, Selector, listed_event
 
 
-class Watcher(Protocol):
+class Watcher:
+    """Is told of a run's progress. This one shows nothing."""
+
     def tests_selected(self) -> None: ...
     def suite_opened(self, suite: Suite) -> None: ...
     def output_written(self, text: str) -> None: ...
     def test_ended(self, suite: Suite, test: Test) -> None: ...
     def suite_closed(self, suite: Suite) -> None: ...
     def tick(self) -> None: ...
+    def close(self) -> None: ...
 
 
 @dataclass
-class _Unsettled:
+class _Pending:
     """A test that has begun and may be tried again."""
 
-    asked: bool = False  # for retries, by a mark or in pytest's own settings
-    sources: list[Message] = field(default_factory=list)  # each attempt's node and reports
+    retries_requested: bool = False
+    origins: list[Origin] = field(default_factory=list)  # of each attempt
 
 
 class Recorder:
@@ -51,32 +54,32 @@ class Recorder:
         self._began = time.time()
         self.has_selected = any(suite.selected for suite in run.suites.values())
         self._plan, self._run, self._relay, self._watcher = plan, run, relay, watcher
-        self.allotter = Allotter(plan, run)
-        self._unsettled: dict[str, _Unsettled] = defaultdict(_Unsettled)
+        self.selector = Selector(plan, run)
+        self._pending: dict[str, _Pending] = defaultdict(_Pending)
         self._remaining: Counter[str] = Counter()  # of the files that close before their session
         self._opened: set[str] = set()
         self._closed: set[str] = set()
 
     def list_session(
-        self, session: SessionPlan, found: Message, lost: Container[str], node: int
+        self, session: SessionPlan, found: Listing, lost: Container[str], node: int
     ) -> list[Listed]:
         """Record the first listing, and return what is to run. The `lost` files have no tests."""
-        rows = [Collected(*row) for row in found["tests"] if row[0].partition("::")[0] not in lost]
+        rows = [ListedTest(*row) for row in found["tests"] if row[0].partition("::")[0] not in lost]
         notes = found["notes"]
-        for event in list(self.allotter.listings(session, rows, found["cases"])):
+        for event in list(self.selector.listings(session, rows, found["cases"])):
             self._run.record(event | {"notes": notes})
             notes = {}  # they are about the session, and count once
             if event["selected"]:
                 self.has_selected = True
                 self._watcher.tests_selected()
-        todo = self.allotter.still_to_run(session, rows)
+        todo = self.selector.still_to_run(session, rows)
 
         problems, files = found["problems"], [suite.file for suite in session.suites]
         sound = (file for file in files if file not in problems)
         self._relay.collected(node, found, [each.test for each in todo], sound)
         for file, problem in problems.items():
             self.file_ended(file, problem, relayed=True)
-        for file in found["unheeded"]:
+        for file in found["with_load_tests"]:
             self.notice(f"{file} has a load_tests, which pytest does not call, so it was not run.")
         if len(files) > 1:
             self._remaining = Counter(each.test.partition("::")[0] for each in todo)
@@ -86,76 +89,96 @@ class Recorder:
     def relay_earlier_results(self) -> None:
         for suite, test in self._run.entries():
             if test.done and (test.name or suite.complete) and suite.file != SESSION:
-                self._relay.result(self._run, suite, test, {})
+                self._relay.result(self._run, suite, test)
 
     def open_file(self, file: str) -> None:
         if file not in self._opened:
             self._opened.add(file)
             self._watcher.suite_opened(self._run.suite(file))
 
-    def started(self, test: str, launch: Launch, message: Message, *, first: bool) -> None:
+    def started(self, test: str, launch: Launch, message: Start, *, first: bool) -> None:
         file, _, name = test.partition("::")
         self.open_file(file)
-        if message.get("asked"):
-            self._unsettled[test].asked = True
-        event = {"event": "start", "suite": file, "test": name, "worker": launch.slot}
-        event |= {"process": launch.process, "time": round(time.time(), 3)}
+        if message.get("retries_requested"):
+            self._pending[test].retries_requested = True
+        event: events.Started = {
+            "event": "start",
+            "suite": file,
+            "test": name,
+            "worker": launch.slot,
+            "process": launch.process,
+            "time": round(time.time(), 3),
+        }
         self._run.record(event | {"first": True} if first else event)
 
-    def attempt_ended(self, test_id: str, attempt: Message, launch: Launch, *, final: bool) -> None:
+    def attempt_ended(self, test_id: str, end: End, launch: Launch, *, final: bool) -> None:
         file, _, name = test_id.partition("::")
-        suite, state = self._run.suites[file], self._unsettled[test_id]
+        suite, state = self._run.suites[file], self._pending[test_id]
         test, node = suite.tests[name], launch.process if launch.host is None else launch.host
-        state.sources.append({"node": node, "reports": attempt.pop("reports", None)})
-        if void := self._why_void(test, attempt, state.asked, in_new_process=bool(launch.retry)):
-            attempt["void"] = void
-        self._watcher.output_written(attempt.get("output", ""))
-        self._record(suite, name, attempt, final)
+        state.origins.append((node, end.get("reports")))
+        void = self._why_void(test, end, state.retries_requested, in_new_process=bool(launch.retry))
+        self._watcher.output_written(end["result"].get("output", ""))
+        self._record(suite, name, end["result"], end["seconds"], final, void)
         if final:
-            del self._unsettled[test_id]
-            # Attempts of an earlier sitting have no source.
-            sources = zip(reversed(test.attempts), reversed(state.sources), strict=False)
-            source = next((source for each, source in sources if each is test.decisive), {})
-            self._relay.result(self._run, suite, test, source)
+            del self._pending[test_id]
+            # Attempts from before a resume have no origin.
+            origins = zip(reversed(test.attempts), reversed(state.origins), strict=False)
+            origin = next((x for each, x in origins if each is test.decisive), (None, None))
+            self._relay.result(self._run, suite, test, origin)
             if self._remaining[file]:
                 self._remaining[file] -= 1
                 self.close_files([] if self._remaining[file] else [file])
 
-    def _why_void(self, test: Test, attempt: Message, asked: bool, *, in_new_process: bool) -> str:
-        """Whether a retry leaves the failure before it standing."""
-        absent = attempt.pop("absent", False)
+    def _why_void(self, test: Test, end: End, asked: bool, *, in_new_process: bool) -> str:
+        """Why a retry does not cancel the failure before it; empty if it does."""
         failures = [each for each in test.attempts if each.outcome in FAILURES]
-        if not failures or attempt["outcome"] in FAILURES:
-            return UNCOLLECTED if failures and absent else ""
-        if any(self._run.story(each).properties.get("excusable") is False for each in failures):
+        if not failures or end["result"]["outcome"] in FAILURES:
+            return UNCOLLECTED if failures and end.get("absent") else ""
+        if any(self._run.output_of(each).properties.get("excusable") is False for each in failures):
             return INEXCUSABLE
         # pytest-rerunfailures has made the retries that it was asked for, but for those after a crash.
         is_extra = in_new_process and any(each.outcome == "failed" for each in failures)
         return "" if self._plan.reruns or (asked and not is_extra) else UNASKED
 
-    def file_ended(self, file: str, attempt: Message, *, relayed: bool = False) -> None:
-        """A file has one entry, however many of its processes meet the fault."""
-        suite, failed = self._open_suite(file), attempt["outcome"] in FAILURES
+    def file_ended(self, file: str, result: AttemptResult, *, relayed: bool = False) -> None:
+        """A file has one entry, however many of its processes fail."""
+        suite, failed = self._open_suite(file), result["outcome"] in FAILURES
         file = suite.file
         if not (failed or suite.listed):  # a script that starts no test
-            empty = {"tests": [], "notes": {}, "selected": 0, "digest": digest_of([])}
-            self._run.record({"event": "listed", "suite": file, **empty})
-        # Every shard reports a failure, since it may be the only one to meet it.
+            self._run.record(listed_event(file, [], []))
+        # Every shard reports a failure, since it may be the only one that has it.
         is_news = failed or (WHOLE_FILE not in suite.tests and self._plan.shard[0] == 1)
         if is_news and not suite.has_failed_as_a_whole:
             self.open_file(file)
-            self._record(suite, WHOLE_FILE, {"seconds": 0, **attempt}, final=True)
+            self._record(suite, WHOLE_FILE, result, 0, final=True)
             if not relayed:
-                self._relay.result(self._run, suite, suite.tests[WHOLE_FILE], {})
+                self._relay.result(self._run, suite, suite.tests[WHOLE_FILE])
 
     def _open_suite(self, file: str) -> Suite:
-        """Of a file that is closed, the reports are written already."""
+        """A closed file's reports are written already, so the session takes its place."""
         return self._run.suite(SESSION if file in self._closed else file)
 
-    def _record(self, suite: Suite, name: str, attempt: Message, final: bool) -> None:
-        attempt.pop("type", None)
-        event = {"event": "attempt", "suite": suite.file, "test": name, "final": final}
-        self._run.record(event | attempt)
+    def _record(
+        self,
+        suite: Suite,
+        name: str,
+        result: AttemptResult,
+        seconds: float,
+        final: bool,
+        void: str = "",
+    ) -> None:
+        event: events.Attempted = {
+            "event": "attempt",
+            "suite": suite.file,
+            "test": name,
+            "final": final,
+            **result,
+            "seconds": seconds,
+            "void": void,
+        }
+        if not void:
+            del event["void"]
+        self._run.record(event)
         if final:
             self._watcher.test_ended(suite, suite.tests[name])
             self.failures += suite.tests[name].outcome in FAILURES
@@ -170,7 +193,7 @@ class Recorder:
                 self._watcher.suite_closed(suite)
 
     def modules_imported(self, files: Mapping[str, str]) -> None:
-        """One that is younger than the run is a test's product, and differs from shard to shard."""
+        """A module newer than the run was generated by a test, and differs from shard to shard."""
         assert self._run.fingerprint is not None
         root, known, sources = self._plan.root, self._run.fingerprint.sources, {}
         for module, path in zip(files, map(Path, files.values()), strict=True):
@@ -188,7 +211,7 @@ class Recorder:
     def session_ended(self, output: str, workers: Mapping[str, int]) -> None:
         """Show what plugins printed at the end, once. `workers` has a slot for each text."""
         failure = self._run.suites[SESSION].tests.get(WHOLE_FILE)
-        shown = self._run.story(failure.decisive if failure else None).details
+        shown = self._run.output_of(failure.decisive if failure else None).details
         self.notice("" if output in shown else output)
         for text, slot in workers.items():
             if text not in output and text not in shown:

@@ -15,14 +15,12 @@ _BYTES_PER_WORKER = 1.5 * 2**30
 
 def allowed_cpus(root: Path = Path("/")) -> int:
     """The least of the affinity mask, the cgroup's quota and what Slurm granted."""
-    limits = [
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    ]
+    has_mask = hasattr(os, "sched_getaffinity")
+    limits = [len(os.sched_getaffinity(0)) if has_mask else os.cpu_count() or 1]
     limits += _numbers(os.environ.get("SLURM_CPUS_PER_TASK", ""))
     for group in _cgroups(root, "cpu"):
-        text = _read(group / "cpu.max") or _read(group / "cpu.cfs_quota_us") + " " + _read(
-            group / "cpu.cfs_period_us"
-        )
+        version_1 = (_read(group / f"cpu.cfs_{name}_us") for name in ("quota", "period"))
+        text = _read(group / "cpu.max") or " ".join(version_1)
         if len(quota_and_period := _numbers(text)) == 2:
             limits.append(math.ceil(quota_and_period[0] / quota_and_period[1]))
     return min(limits)

@@ -1,4 +1,4 @@
-"""Who runs what, and what a death means. A state machine that does no I/O.
+"""Who runs what, and what happens when a process dies. A state machine that does no I/O.
 
 The coordinator tells it what happened and carries out the actions that `next_actions` returns.
 Sessions, tests and processes are only names and numbers here.
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from opgrid.sharding.work_queue import Share, StealingQueue, WorkQueue
 
 # A session is given up when this many of its processes have died without running a test.
-_BARREN_DEATHS = 3
+_MOST_IDLE_DEATHS = 3
 
 
 class Job(NamedTuple):
@@ -62,8 +62,8 @@ class Close(NamedTuple):
 Action = Launch | Dismiss | Close
 
 
-class Charge(NamedTuple):
-    """The test that a process was running when it died, and whether that was its last chance."""
+class Crash(NamedTuple):
+    """The test that a process was running when it died, and whether no retry follows."""
 
     test: str
     final: bool
@@ -80,9 +80,9 @@ class _Session:
     processes: set[int] = field(default_factory=set)
     slots: set[int] = field(
         default_factory=set
-    )  # that have a worker of it, or whose worker found no more to do
+    )  # with a worker of it, or one that ran out of tests
     has_crashed: bool = False
-    barren_deaths: int = 0
+    idle_deaths: int = 0
 
     def key(self, slot: int | None) -> int | None:
         return slot if self.job.shared_files else None
@@ -203,25 +203,25 @@ class Scheduler:
             return False
         return True
 
-    def died(self, number: int, *, cleanly: bool) -> Charge | None:
+    def died(self, number: int, *, cleanly: bool) -> Crash | None:
         """Every process ends here, also one that exits as it should or is to be started anew."""
         process = self._processes[number]
         session, test = process.session, process.running
-        charge = None if test is None else Charge(test, self.ended(number, wants_retry=True))
+        crash = None if test is None else Crash(test, self.ended(number, wants_retry=True))
         self._release(process)
         del self._processes[number]
         session.processes.remove(number)
         session.hosts = {key: host for key, host in session.hosts.items() if host != number}
-        session.has_crashed |= charge is not None
+        session.has_crashed |= crash is not None
         if process.share.last:
-            session.barren_deaths = 0
+            session.idle_deaths = 0
         elif not cleanly:
-            session.barren_deaths += 1
+            session.idle_deaths += 1
             is_hopeless = not (session.listed or session.job.shared_files)
-            if is_hopeless or session.barren_deaths >= _BARREN_DEATHS:
+            if is_hopeless or session.idle_deaths >= _MOST_IDLE_DEATHS:
                 session.listed = True
                 session.parallel, session.serial = WorkQueue(self._jobs), WorkQueue(1)
-        return charge
+        return crash
 
     def next_actions(self) -> list[Action]:
         actions: list[Action] = []
@@ -259,8 +259,8 @@ class Scheduler:
         if self._unopened:
             self._open.append(self._unopened.popleft())
             return self._launch(self._open[-1])
-        if crowded := {session: load for session in ready if (load := self._crowding(session))}:
-            return self._launch(max(crowded, key=crowded.__getitem__))
+        if backlogs := {session: load for session in ready if (load := self._backlog(session))}:
+            return self._launch(max(backlogs, key=backlogs.__getitem__))
         if len(self._free_slots) == self._jobs:
             for session in sorted(ready, key=lambda session: not session.hosts):
                 if session.serial:
@@ -272,7 +272,7 @@ class Scheduler:
         shared = session.job.shared_files and not self._listing_only
         return max(session.job.shared_files, 2) if shared else 1
 
-    def _crowding(self, session: _Session) -> float:
+    def _backlog(self, session: _Session) -> float:
         """Tests for each worker, if another worker would help."""
         queue, workers = session.parallel, self._workers(session)
         waiting = len(queue.unclaimed)
@@ -298,9 +298,8 @@ class Scheduler:
         slot = min(self._free_slots, key=lambda x: (x not in session.hosts, x in session.slots, x))
         self._free_slots.remove(slot)
         test = (session.serial if alone else session.parallel).retries.popleft() if retry else None
-        may_host = session.forkable and (
-            retry or session.has_crashed or not session.job.shared_files
-        )
+        needs_host = retry or session.has_crashed or not session.job.shared_files
+        may_host = session.forkable and needs_host
         host = session.hosts.get(session.key(slot))
         launch = Launch(next(self._numbers), session.job.name, host, slot, alone, test, may_host)
         process = self._processes[launch.process] = _Process(session, launch, slot, host is None)

@@ -11,27 +11,28 @@ import sys
 import warnings
 import zlib
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 import pytest
 
+from opgrid.reports.events import Environment
 from opgrid.sharding import lifetime, random_state
 from opgrid.sharding.forking import fork_hazard, serve_forks
 from opgrid.sharding.link import Link
+from opgrid.sharding.messages import ServerJob
 
 
-def serve(link: Link) -> Link:
+def serve(link: Link, job: ServerJob) -> Link:
     """Returns only in a forked child, with that child's link."""
-    if "arguments" in link.job:
-        _load_pytest_plugins(link.job["arguments"])
+    if "arguments" in job:
+        _load_pytest_plugins(job["arguments"])
     try:
         # Under pytest, the filters that a module adds as it is imported do not last either.
         with warnings.catch_warnings(), lifetime.collecting_garbage_seldom():
-            for module in link.job["imports"]:
+            for module in job["imports"]:
                 importlib.import_module(module)
     except Exception as error:
-        link.channel.send({"type": "unusable", "error": f"{type(error).__name__}: {error}"})
+        link.channel.send({"type": "unusable", "text": f"{type(error).__name__}: {error}"})
         lifetime.exit_now(0)
     environment = _describe_environment()
     link.channel.send({"type": "ready", "environment": environment, "hazard": fork_hazard()})
@@ -53,7 +54,7 @@ def _load_pytest_plugins(arguments: list[str]) -> None:
         pytest.main(["-VV", "--noconftest", "--capture=no", "-c", os.devnull, *arguments])
 
 
-def _describe_environment() -> dict[str, Any]:
+def _describe_environment() -> Environment:
     return {
         **_describe_torch(),
         "threads": os.environ.get("OMP_NUM_THREADS"),
@@ -64,18 +65,15 @@ def _describe_environment() -> dict[str, Any]:
     }
 
 
-def _describe_torch() -> dict[str, Any]:
+def _describe_torch() -> Environment:
     """Without importing it. Only its version is known then."""
     if (torch := sys.modules.get("torch")) is None:
         spec, version = importlib.util.find_spec("torch"), {}
         with contextlib.suppress(OSError):
             if spec and spec.origin:
                 version = runpy.run_path(str(Path(spec.origin).with_name("version.py")))
-        unknown = dict.fromkeys(("torch_build", "blas", "cpu_capability", "gpus"))
-        return {
-            "torch": version.get("__version__"),
-            "torch_git": version.get("git_version"),
-        } | unknown
+        known = {"torch": version.get("__version__"), "torch_git": version.get("git_version")}
+        return known | dict.fromkeys(("torch_build", "blas", "cpu_capability", "gpus"))
     build = torch.__config__.show()
     blas = re.search(r"BLAS_INFO=(\w+)", build)
     settings = build.partition("Build settings:")[2]  # the lines before it describe this CPU
@@ -83,7 +81,7 @@ def _describe_torch() -> dict[str, Any]:
         "torch": str(torch.__version__),
         "torch_git": torch.version.git_version,
         "torch_build": f"{zlib.crc32(settings.encode()):08x}",
-        "blas": blas and blas[1],
+        "blas": blas[1] if blas else None,
         "cpu_capability": torch.backends.cpu.get_cpu_capability(),
         "gpus": torch.cuda.device_count(),
     }

@@ -1,10 +1,11 @@
+# mypy: warn-unreachable
 """The warm servers of a run: pytest for each environment, and forks of it that import more."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from opgrid.sharding.channel import Message
+from opgrid.reports.events import Environment
+from opgrid.sharding.messages import FromChild, ServerJob
 from opgrid.sharding.preloads import Preloads
 from opgrid.sharding.processes import Child, Processes, describe_exit
 
@@ -17,7 +18,7 @@ class Server:
     ready: bool = False
     error: str | None = None  # why it could not import its modules
     hazard: str | None = None  # why it must not fork
-    environment: dict[str, Any] | None = None
+    environment: Environment | None = None
     preloads: Preloads = ()
 
     @property
@@ -46,17 +47,17 @@ class Servers:
             return parent
         key = frozenset({**self._processes.environment, **environment}.items()), preloads
         if key not in self._servers:
-            job = {"role": "server", "imports": preloads[-1] if preloads else []}
+            job: ServerJob = {"role": "server", "imports": preloads[-1] if preloads else []}
             if parent and not parent.hazard:
                 child = self._processes.fork(parent.child, job)
             else:
-                child = self._processes.spawn(job | {"arguments": self._arguments}, environment)
-            child.allow(_WARM_UP_SECONDS)
+                child = self._processes.spawn({**job, "arguments": self._arguments}, environment)
+            child.set_timeout(_WARM_UP_SECONDS)
             self._servers[key] = Server(child, preloads=preloads)
         return self._servers[key]
 
-    def hear(self, child: Child, message: Message) -> None:
-        """What any other child says, such as a controller that was given up, is passed over."""
+    def handle(self, child: Child, message: FromChild) -> None:
+        """Messages from any other child, such as an abandoned controller, are ignored."""
         key, server = next((x for x in self._servers.items() if x[1].child is child), (None, None))
         if key is None or server is None:
             return
@@ -64,9 +65,9 @@ class Servers:
             case "ready":
                 server.ready, server.hazard = True, message["hazard"]
                 server.environment = message["environment"]
-                child.allow(0)
+                child.set_timeout(0)
             case "unusable":
-                server.error = message["error"]
+                server.error = message["text"]
             case "exited" if server.ready:
                 del self._servers[key]  # the next `get` starts another
             case "exited" if server.error is None:

@@ -12,14 +12,13 @@ from typing import Any
 
 import pytest
 
-from opgrid.reports.text import clip
+from opgrid.reports.events import AttemptResult
 from opgrid.sharding import terminal
-from opgrid.sharding.attempts import LONGEST_DETAILS, LONGEST_MESSAGE
-from opgrid.sharding.channel import Message
+from opgrid.sharding.attempts import failure
 from opgrid.sharding.link import Link
 from opgrid.sharding.pytest_internals import keep_rerunfailures_local
 
-# What these do with reports and at a session's end is known, and the runner sees to it.
+# What these do with reports and at a session's end is known, and the runner handles it.
 _KNOWN_PLUGINS = ("_pytest", "opgrid", "xdist", "pytest_rerunfailures", "_hypothesis_pytestplugin")
 
 
@@ -41,11 +40,10 @@ class Ending:
     output: str
     error: str | None = None  # an exception that pytest itself ended with
 
-    def as_failure(self) -> Message:
+    def as_failure(self) -> AttemptResult:
         last_line = self.output.rpartition("\n")[2].strip()
         reason = self.error or f"pytest exited with code {self.code}: {last_line}".rstrip(": ")
-        details = clip(self.output, LONGEST_DETAILS)
-        return {"outcome": "failed", "message": clip(reason, LONGEST_MESSAGE), "details": details}
+        return failure(reason, self.output)
 
 
 class ChildSession:
@@ -57,7 +55,7 @@ class ChildSession:
     def __init__(self, link: Link) -> None:
         self.link = link
         self.session: pytest.Session | None = None
-        self.typed: dict[str, Any] = {}  # pytest's options, before any was changed
+        self.options: dict[str, Any] = {}  # pytest's options, before any was changed
         self._failures: int | None = None  # when the tests were over
 
     def run(self, arguments: Sequence[str]) -> Ending:
@@ -105,14 +103,14 @@ class ChildSession:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        option, self.typed = config.option, dict(vars(config.option))
+        option, self.options = config.option, dict(vars(config.option))
         option.maxfail, option.color = 0, "no"
         option.numprocesses, option.dist, option.tx, option.distload = None, "no", [], False
         return (yield)
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
-        terminal.quieten(config)
+        terminal.silence(config)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:

@@ -69,9 +69,8 @@ class Shards:
         weights = self._items(file, {name: known.get(name, estimate) for name in names})
         planned = self._items(file, known) if known else {}
         kept = {name: self._planned[file, name] for name in weights if name in planned}
-        share = sum(min(weights[name], planned[name]) for name in kept) / (
-            sum(planned.values()) or 1
-        )
+        kept_work = sum(min(weights[name], planned[name]) for name in kept)
+        share = kept_work / (sum(planned.values()) or 1)
         loads = list(self._loads)
         if planned and share < _UNCHANGED:
             for name, weight in planned.items():

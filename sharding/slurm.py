@@ -23,17 +23,10 @@ _SILENT_POLLS = 60  # a controller may be away for a while
 _INCOMPLETE, _USAGE = 2, 4
 # A user's defaults, which would hide our jobs from these commands, or change the shape of the array.
 _OVERRIDING = (
-    *(
-        "SQUEUE_",
-        "SCANCEL_",
-        "SBATCH_ARRAY_INX",
-        "SBATCH_WAIT=",
-        "SBATCH_SIGNAL",
-        "SBATCH_CLUSTERS",
-    ),
-    *("SBATCH_OUTPUT", "SBATCH_ERROR", "SBATCH_OPEN_MODE"),
+    *("SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX", "SBATCH_WAIT=", "SBATCH_SIGNAL"),
+    *("SBATCH_CLUSTERS", "SBATCH_OUTPUT", "SBATCH_ERROR", "SBATCH_OPEN_MODE"),
 )
-# To sbatch these outrank the script, and with it what the user has given us.
+# sbatch lets these override the script, and so the user's settings.
 _VARIABLES = {
     "partition": "SBATCH_PARTITION",
     "account": "SBATCH_ACCOUNT",
@@ -72,10 +65,10 @@ class Task:
 
     @property
     def ending(self) -> tuple[int, str] | None:
-        """The exit code and the last words of its latest start, unless that was killed."""
+        """The exit code and the stderr of its latest start, unless that was killed."""
         with contextlib.suppress(OSError, ValueError):
-            code, _, words = (self.folder / "ending").read_text().partition("\n")
-            return int(code), words.strip()
+            code, _, stderr = (self.folder / "ending").read_text().partition("\n")
+            return int(code), stderr.strip()
         return None
 
     @property
@@ -84,7 +77,7 @@ class Task:
 
 
 def run_task(command: Sequence[str], folder: Path, most_starts: int) -> None:
-    """What runs on the node. submitit's own handlers would requeue without a word to the runner."""
+    """What runs on the node. submitit's own handlers would requeue without telling the runner."""
     with (folder / "starts").open("a") as starts:
         # An sbatch that reported a failure may have submitted the task all the same.
         with contextlib.suppress(OSError):
@@ -100,10 +93,10 @@ def _run_shard(command: Sequence[str], folder: Path) -> None:
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as runner:
         for stop in STOP_SIGNALS:
             signal.signal(stop, lambda number, frame: runner.send_signal(number))
-        words = runner.communicate()[1]
-    print(words, file=sys.stderr)
+        stderr = runner.communicate()[1]
+    print(stderr, file=sys.stderr)
     if runner.returncode >= 0:
-        (folder / "ending").write_text(f"{runner.returncode}\n{words[-2000:]}")
+        (folder / "ending").write_text(f"{runner.returncode}\n{stderr[-2000:]}")
 
 
 class Array:

@@ -17,9 +17,8 @@ class _QuietReporter:
     """Stands in for the reporter, which plugins expect, without its hooks that show progress."""
 
     def __init__(self, reporter: pytest.TerminalReporter) -> None:
-        vars(self).update(
-            {name: getattr(reporter, name) for name in _PASSED_ON}, _reporter=reporter
-        )
+        hooks = {name: getattr(reporter, name) for name in _PASSED_ON}
+        vars(self).update(hooks, _reporter=reporter)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("pytest_"):
@@ -52,7 +51,7 @@ class Statistics:
             self._stats.setdefault("error" if report.failed else "skipped", []).append(report)
 
 
-def quieten(config: pytest.Config) -> None:
+def silence(config: pytest.Config) -> None:
     plugins = config.pluginmanager
     plugins.unregister(name="terminalprogress-plugin")
     if reporter := plugins.get_plugin("terminalreporter"):

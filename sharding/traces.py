@@ -1,4 +1,4 @@
-"""The files in which a process leaves what must outlive it: output, stacks, imports, a checkpoint."""
+"""What the coordinator reads after a process has crashed: output, stacks, imports, a checkpoint."""
 
 import contextlib
 import json

@@ -101,11 +101,8 @@ class StealingQueue(WorkQueue):
         return stolen
 
     def _tied(self, one: str | None, other: str | None) -> bool:
-        return (
-            one is not None
-            and one in self._units
-            and self._units[one] == self._units.get(other or "")
-        )
+        unit = self._units.get(one or "")
+        return unit is not None and unit == self._units.get(other or "")
 
 
 def _take_file(file: str, shares: Sequence[Share]) -> deque[str]:

@@ -11,10 +11,11 @@ from typing import Any
 
 import pytest
 
+from opgrid.reports.events import AttemptResult
 from opgrid.sharding import lifetime
 from opgrid.sharding.attempts import Recording, describe, plain_properties
-from opgrid.sharding.channel import Message
 from opgrid.sharding.link import Link
+from opgrid.sharding.messages import End, Start, WorkerJob
 from opgrid.sharding.plan import DEFAULT_RERUNS
 from opgrid.sharding.pytest_internals import surround_teardown, take_over_teardown
 from opgrid.sharding.session import unknown_plugins
@@ -22,6 +23,7 @@ from opgrid.sharding.session import unknown_plugins
 # A batch that has taken this long is handed back, so that idle workers can share the rest.
 _BATCH_SECONDS = 0.2
 _INEXCUSABLE = {"excusable": False}
+_NO_REPORT: AttemptResult = {"outcome": "failed", "message": "pytest made no report on the test"}
 
 
 class Worker:
@@ -30,11 +32,12 @@ class Worker:
     def __init__(
         self,
         link: Link,
+        job: WorkerJob,
         session: pytest.Session,
         items: Mapping[str, pytest.Item],
         recording: Recording,
     ) -> None:
-        self.has_worked = False
+        self.has_worked, self._job = False, job
         self._link, self._session, self._items, self._recording = link, session, items, recording
         self._queue: deque[str] = deque()
         self._batch_ends = 0.0
@@ -53,19 +56,19 @@ class Worker:
         config, link = self._session.config, self._link
         self._set_reruns(config)
         config.pluginmanager.register(self)
-        if link.job["listening"]:
+        if self._job["all_reports"]:
             link.keep_streams_apart()
             config.pluginmanager.register(_OutputSections(link))
         link.dump_stacks_on_any_end()
         link.take_output()
         try:
-            while self._queue or self._ask(patient=True):
+            while self._queue or self._ask(wait=True):
                 self._run_test(self._queue.popleft())
                 if reason := self._session.shouldfail or self._session.shouldstop:
-                    link.channel.send({"type": "stop", "reason": str(reason)})
+                    link.channel.send({"type": "stop", "text": str(reason)})
                     break
                 if self._failed:
-                    self._ask(patient=True)  # the coordinator may want to stop
+                    self._ask(wait=True)  # the coordinator may want to stop
         except KeyboardInterrupt as interrupt:
             # Only the coordinator knows whether the run was interrupted or a test raised this.
             link.dump_traceback(interrupt)
@@ -75,7 +78,7 @@ class Worker:
         self._tear_down_all()
 
     def _set_reruns(self, config: pytest.Config) -> None:
-        job, option = self._link.job, config.option
+        job, option = self._job, config.option
         if config.pluginmanager.has_plugin("rerunfailures"):
             theirs = option.force_reruns or option.reruns, config.getini("reruns")
             self._reruns_configured = any(each not in (None, "") for each in theirs)
@@ -93,7 +96,7 @@ class Worker:
         self.has_worked = True
         if item is None:
             message = "this process did not collect the test; do the ids differ between processes?"
-            self._end({"outcome": "failed", "message": message, "absent": True})
+            self._end({"outcome": "failed", "message": message}, absent=True)
             return
         self._known_properties = len(item.user_properties)
         self._begin()
@@ -101,33 +104,26 @@ class Worker:
             item.ihook.pytest_runtest_protocol(item=item, nextitem=self._likely_next(item))
         except (Exception, pytest.exit.Exception) as error:
             # From `pytest.exit` or a plugin's hook. What state that left is unknown, so we stop.
-            details = "".join(traceback.format_exception(error))
-            message = f"{type(error).__name__}: {error}"
             self._reports.clear()
-            self._end({"outcome": "failed", "message": message, "details": details})
+            self._end(_raised(error))
             self._queue.clear()
             self._dismissed = True
         else:  # only now has pytest told of the test's warnings
-            silence = {"outcome": "failed", "message": "pytest made no report on the test"}
-            self._end(describe(self._reports) if self._reports else silence)
+            self._end(describe(self._reports) if self._reports else _NO_REPORT.copy())
 
     def _likely_next(self, item: pytest.Item) -> pytest.Item | None:
         """At the end of a batch this is a guess. Only plugins see it."""
         if self._queue:
             return self._items.get(self._queue[0])
-        return None if self._link.job["retry"] else self._successors.get(item)
+        return None if self._job["retry"] else self._successors.get(item)
 
-    def _ask(self, *, patient: bool) -> bool:
-        """Hand back what is left of the batch, and get the next. Returns whether there is one.
-
-        A patient worker waits while others may yet hand tests back.
-        """
+    def _ask(self, *, wait: bool) -> bool:
+        """Hand back what is left of the batch, and get the next. Returns whether there is one."""
         if not self._dismissed:
-            self._link.channel.send(
-                {"type": "want", "returned": len(self._queue), "patient": patient}
-            )
-            self._link.ring()
-            answer = self._link.channel.receive() or {"tests": []}
+            self._link.channel.send({"type": "want", "returned": len(self._queue), "wait": wait})
+            self._link.wake_coordinator()
+            answer = self._link.channel.receive() or {"type": "batch", "tests": []}
+            assert answer["type"] == "batch"
             self._queue = deque(answer["tests"] or ())
             self._dismissed = answer["tests"] == []
             self._batch_ends = monotonic() + _BATCH_SECONDS
@@ -145,7 +141,7 @@ class Worker:
             self._tear_down_for(item.parent)
         finally:
             if not self._queue or monotonic() > self._batch_ends:
-                self._ask(patient=False)
+                self._ask(wait=False)
             if self._queue:
                 following = self._items.get(self._queue[0], self._session)
             else:
@@ -174,14 +170,13 @@ class Worker:
         try:
             self._tear_down_for(None)
         except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
-            failure = {"message": f"{type(error).__name__} in a fixture's teardown: {error}"}
-            failure["details"] = "".join(traceback.format_exception(error))
-            self._link.channel.send({"type": "teardown-failed", "outcome": "failed", **failure})
+            failure = _raised(error, " in a fixture's teardown")
+            self._link.channel.send({"type": "teardown-failed", "failure": failure})
 
     def _begin(self) -> float:
-        message: Message = {"type": "start"}
+        message: Start = {"type": "start"}
         if self._current and (self._reruns_configured or "flaky" in self._current.keywords):
-            message["asked"] = self._asks_for_retries(self._current)
+            message["retries_requested"] = self._asks_for_retries(self._current)
         self._link.channel.send(message)
         self._began = monotonic()
         return self._began
@@ -195,36 +190,37 @@ class Worker:
         if self._current and self._session.config.pluginmanager.has_plugin("rerunfailures"):
             self._current.add_marker(pytest.mark.flaky(reruns=0, condition=False), append=False)
 
-    def _end(self, attempt: Message, *, again: bool = False) -> None:
+    def _end(self, result: AttemptResult, *, again: bool = False, absent: bool = False) -> None:
         began = self._begin() if self._began is None else self._began
-        attempt |= {"type": "end", "seconds": round(monotonic() - began, 6)}
+        message: End = {"type": "end", "result": result, "seconds": round(monotonic() - began, 6)}
         if output := self._link.take_output():
-            attempt["output"] = output
-        item, self._failed = self._current, attempt["outcome"] == "failed"
+            result["output"] = output
+        item, self._failed = self._current, result["outcome"] == "failed"
         added = item.user_properties[self._known_properties :] if item else ()
         properties = plain_properties(added)
         if self._failed:
             properties |= _INEXCUSABLE if self._wide_teardown_failed else {}
-            if subtests := sum(
-                x.failed for x in self._reports if isinstance(x, pytest.SubtestReport)
-            ):
+            failed = (x.failed for x in self._reports if isinstance(x, pytest.SubtestReport))
+            if subtests := sum(failed):
                 properties["failed_subtests"] = subtests
         if properties:
-            attempt["properties"] = properties
-        self._recording.tell_of_imports()
-        if self._failed or self._link.job["listening"]:
+            result["properties"] = properties
+        self._recording.report_imports()
+        if self._failed or self._job["all_reports"]:
             for report in self._reports:
                 self._recording.add_report("test", self._session.config, report)
         reports = self._recording.take(failed=self._failed)
         if reports and self._reports:
-            attempt["reports"] = reports
+            message["reports"] = reports
+        if absent:
+            message["absent"] = True
         if again:
-            attempt["again"] = True
+            message["again"] = True
         else:
             self._current = None
         self._reports.clear()
         self._began, self._wide_teardown_failed = None, False
-        self._link.channel.hold(attempt)
+        self._link.channel.hold(message)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logstart(self) -> None:
@@ -253,6 +249,11 @@ class Worker:
 
     def pytest_opgrid_checkpoint(self, properties: Mapping[str, Any]) -> None:
         self._link.checkpoint(properties)
+
+
+def _raised(error: BaseException, where: str = "") -> AttemptResult:
+    message, lines = f"{type(error).__name__}{where}: {error}", traceback.format_exception(error)
+    return {"outcome": "failed", "message": message, "details": "".join(lines)}
 
 
 class _OutputSections:

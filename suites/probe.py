@@ -3,16 +3,19 @@
 import pytest
 import torch
 
-from opgrid.harness import catalog
-from opgrid.harness.decorators import layouts, ops
-from opgrid.harness.profiles import is_unimplemented
-from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.sparse import SPARSE
+from opgrid.harness.checks.check import Check, Suite
+from opgrid.harness.comparison.assert_equal import TestCase
+from opgrid.harness.generation.check_classes import CheckClass
+from opgrid.harness.platform.unsupported import Gap, gaps_in
+from opgrid.opinfos.core.layouts import SPARSE
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.samples import SampleInput
 
 
-def _probe(op: OpInfo, device: str, dtype: torch.dtype, layout: torch.layout) -> None:
-    refusal = "there is no sample"
+def _probe(
+    op: OpInfo, device: str, dtype: torch.dtype, layout: torch.layout = torch.strided
+) -> None:
+    reason = "there is no sample"
     dense = layout == torch.strided
     try:
         for sample in (
@@ -24,22 +27,20 @@ def _probe(op: OpInfo, device: str, dtype: torch.dtype, layout: torch.layout) ->
                     sample.pass_to(op)
                     return
                 except Exception as error:
-                    if not is_unimplemented(error):
+                    if Gap.STATED not in gaps_in(error):
                         raise
-                    refusal = str(error)
+                    reason = str(error)
     except Exception as error:  # not even the tensors can be made
-        if not is_unimplemented(error):
+        if Gap.STATED not in gaps_in(error):
             raise
-        refusal = str(error)
-    pytest.skip(refusal.partition("\n")[0][:200])
+        reason = str(error)
+    pytest.skip(reason.partition("\n")[0][:200])
 
 
-@ops(catalog.strided_ops())
-def test_strided(op: OpInfo, device: str, dtype: torch.dtype) -> None:
-    _probe(op, device, dtype, torch.strided)
-
-
-@ops(op for op in catalog.under_test() if op.layouts)
-@layouts(*SPARSE)
-def test_sparse(op: OpInfo, device: str, dtype: torch.dtype, layout: torch.layout) -> None:
-    _probe(op, device, dtype, layout)
+TestProbe = CheckClass(
+    type("TestProbe", (TestCase,), {}),
+    checks=(
+        Check("strided", Suite.COMMON, _probe, inputs=None),
+        Check("sparse", Suite.SPARSE, _probe, inputs=None, layouts=SPARSE),
+    ),
+)

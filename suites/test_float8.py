@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 import torch
 
-from opgrid.harness.checks.errors import assert_refused
-from opgrid.harness.classes import TestCase, instantiate_device_type_tests
-from opgrid.harness.comparison import assert_identical
-from opgrid.harness.decorators import dtypes
-from opgrid.opinfos.dtypes import FLOAT8, FLOATS, in_order
-from opgrid.opinfos.inputs.edge_values import both_signs, every_value, through_every_path
-from opgrid.opinfos.numerics import (
+from opgrid.harness.checks.errors import assert_raises
+from opgrid.harness.comparison.assert_equal import TestCase
+from opgrid.harness.comparison.results import assert_identical
+from opgrid.harness.generation.check_classes import shipped
+from opgrid.harness.generation.decorators import dtypes
+from opgrid.opinfos.core.dtypes import FLOAT8, FLOATS, in_order
+from opgrid.opinfos.core.numerics import (
     Array,
     float_format,
     round_to,
@@ -21,6 +21,7 @@ from opgrid.opinfos.numerics import (
     to_tensor,
     values_by_code,
 )
+from opgrid.opinfos.inputs.edge_values import both_signs, every_value, through_every_path
 
 
 def _every_code(dtype: torch.dtype, device: str) -> torch.Tensor:
@@ -51,6 +52,7 @@ def _steps(dtype: torch.dtype, low: float, high: float) -> Array:
     return np.concatenate([points, np.nextafter(points, np.inf), np.nextafter(points, -np.inf)])
 
 
+@shipped()
 class TestFloat8Dtype(TestCase):
     @dtypes(*FLOAT8)
     def test_special_numbers(self, device: str, dtype: torch.dtype) -> None:
@@ -117,7 +119,7 @@ class TestFloat8Dtype(TestCase):
         narrow = to_tensor(np.ones(3), dtype, device)
         for other in in_order((FLOATS | FLOAT8) - {dtype}):
             call = partial(torch.mul, narrow, to_tensor(np.ones(3), other, device))
-            assert_refused(call, RuntimeError, "Promotion for Float8 Types is not supported")
+            assert_raises(call, RuntimeError, "Promotion for Float8 Types is not supported")
 
     @dtypes(*FLOAT8)
     def test_save_and_load(self, device: str, dtype: torch.dtype) -> None:
@@ -127,6 +129,7 @@ class TestFloat8Dtype(TestCase):
         assert_identical(torch.load(file), codes, "the loaded tensor")
 
 
+@shipped(cpu_only=True)
 class TestFloat8DtypeCPUOnly(TestCase):
     @dtypes(*FLOAT8)
     def test_mul(self, device: str, dtype: torch.dtype) -> None:
@@ -149,11 +152,9 @@ class TestFloat8DtypeCPUOnly(TestCase):
         assert_identical(gradient, expected, "its gradient")
 
 
-instantiate_device_type_tests(TestFloat8Dtype, globals())
-instantiate_device_type_tests(TestFloat8DtypeCPUOnly, globals(), only_for="cpu")
-
 if hasattr(torch, "float8_e8m0fnu"):  # from torch 2.7
 
+    @shipped()
     class TestFloat8Scale(TestCase):
         """e8m0 is an exponent alone: code `e` is `2 ** (e - 127)`, and 255 is NaN."""
 
@@ -172,5 +173,3 @@ if hasattr(torch, "float8_e8m0fnu"):  # from torch 2.7
             expected = to_tensor(codes + (np.abs(factors) >= 1.5), torch.uint8, device)
             encoded = source.to(torch.float8_e8m0fnu).view(torch.uint8)
             assert_identical(encoded, expected, "the code")
-
-    instantiate_device_type_tests(TestFloat8Scale, globals())

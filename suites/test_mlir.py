@@ -4,18 +4,20 @@ from functools import partial
 
 import torch
 
-from opgrid.harness.classes import TestCase, instantiate_device_type_tests
-from opgrid.harness.decorators import layouts, ops, parametrize
+from opgrid.harness.comparison.assert_equal import TestCase
+from opgrid.harness.generation.check_classes import shipped
+from opgrid.harness.generation.decorators import layouts, ops, parametrize
 from opgrid.harness.mlir import kernels, storage
 from opgrid.harness.mlir.programs import run_programs
+from opgrid.opinfos.core.layouts import SPARSE
+from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.database import op_db
-from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.sparse import SPARSE
 
 by_name = {op.full_name: op for op in op_db}
 every_kernel = [(name, by_name[kernel.op]) for name, kernel in kernels.KERNELS.items()]
 
 
+@shipped(cpu_only=True)
 class TestMlir(TestCase):
     @layouts(*SPARSE)
     @ops([by_name["to_sparse"]])
@@ -30,6 +32,3 @@ class TestMlir(TestCase):
             partial(kernels.check_sparse_torch, name),
         )
         run_programs(op, kernels.kernel_inputs(op, name, device), write, also)
-
-
-instantiate_device_type_tests(TestMlir, globals(), only_for="cpu")

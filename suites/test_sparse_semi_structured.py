@@ -3,19 +3,21 @@
 import numpy as np
 import torch
 
-from opgrid.harness.checks.errors import assert_refused
-from opgrid.harness.classes import TestCase, instantiate_device_type_tests
-from opgrid.harness.comparison import assert_identical
-from opgrid.harness.decorators import dtypes
-from opgrid.opinfos.dtypes import HALVES
-from opgrid.opinfos.numerics import to_tensor
-from opgrid.opinfos.sparse.structures import two_of_four
+from opgrid.harness.checks.errors import assert_raises
+from opgrid.harness.comparison.assert_equal import TestCase
+from opgrid.harness.comparison.results import assert_identical
+from opgrid.harness.generation.check_classes import shipped
+from opgrid.harness.generation.decorators import dtypes
+from opgrid.opinfos.core.dtypes import HALVES
+from opgrid.opinfos.core.numerics import to_tensor
+from opgrid.opinfos.inputs.sparse.structures import two_of_four
 
 # Small integers, so that a product is exact in 16 bits whatever the order of its terms.
 WEIGHTS = two_of_four(np.random.default_rng(0), 128, 64)
 INPUTS = np.random.default_rng(1).integers(-2, 3, (64, 64))
 
 
+@shipped()
 class TestSparseSemiStructured(TestCase):
     def setUp(self) -> None:
         if self.device_type != "cuda" or torch.cuda.get_device_capability() < (8, 0):
@@ -45,9 +47,6 @@ class TestSparseSemiStructured(TestCase):
     @dtypes(*HALVES)
     def test_unfit_shape(self, device: str, dtype: torch.dtype) -> None:
         small = to_tensor(WEIGHTS[:2, :4], dtype, device)
-        assert_refused(
+        assert_raises(
             lambda: torch.sparse.to_sparse_semi_structured(small), RuntimeError, "is not supported"
         )
-
-
-instantiate_device_type_tests(TestSparseSemiStructured, globals())

@@ -4,20 +4,21 @@ from collections.abc import Callable
 
 import torch
 
-from opgrid.harness.checks import sparse_constructors as making
-from opgrid.harness.checks import sparse_tensors as checks
 from opgrid.harness.checks.errors import check_error
-from opgrid.harness.checks.sparse import working
-from opgrid.harness.classes import TestCase, instantiate_device_type_tests
-from opgrid.harness.decorators import dtypes, layouts, ops
-from opgrid.harness.trial import run_check
+from opgrid.harness.checks.sparse import constructors as making
+from opgrid.harness.checks.sparse import tensors as checks
+from opgrid.harness.checks.sparse.consistency import supported_call
+from opgrid.harness.comparison.assert_equal import TestCase
+from opgrid.harness.execution.sample_runner import run_check
+from opgrid.harness.generation.check_classes import shipped
+from opgrid.harness.generation.decorators import dtypes, layouts, ops
+from opgrid.opinfos.core.dtypes import ALL_TYPES
+from opgrid.opinfos.core.layouts import COMPRESSED, COO, CSR, SPARSE
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.database import op_db
-from opgrid.opinfos.dtypes import ALL_TYPES
-from opgrid.opinfos.families.unary import unary
-from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.sparse.levels import COMPRESSED, COO, CSR, SPARSE
-from opgrid.opinfos.sparse.structures import THOROUGH_DTYPES
+from opgrid.opinfos.inputs.sparse.structures import THOROUGH_DTYPES
+from opgrid.opinfos.ops.unary.family import unary
 
 TENSOR = OpInfo(
     "a sparse tensor", family=unary, dtypes=ALL_TYPES, layouts=SPARSE, function=torch.clone
@@ -28,9 +29,10 @@ def run_on_structures(
     check: Callable[[torch.Tensor], None], device: str, dtype: torch.dtype, layout: torch.layout
 ) -> None:
     samples = TENSOR.sparse_inputs(device, dtype, layout)
-    run_check(lambda op, sample: check(working(sample).input), TENSOR, samples)
+    run_check(lambda op, sample: check(supported_call(sample).input), TENSOR, samples)
 
 
+@shipped()
 class TestSparseTensor(TestCase):
     @layouts(*SPARSE)
     @dtypes(*ALL_TYPES)
@@ -75,7 +77,7 @@ class TestSparseTensor(TestCase):
         samples = (
             SampleInput(f"{sample.label}/{how}", how, sample.input)
             for how in checks.COPIES
-            for sample in map(working, TENSOR.sparse_inputs(device, dtype, layout))
+            for sample in map(supported_call, TENSOR.sparse_inputs(device, dtype, layout))
         )
         run_check(lambda op, sample: sample.pass_to(checks.check_copy), TENSOR, samples)
 
@@ -118,6 +120,3 @@ class TestSparseTensor(TestCase):
     @dtypes(torch.float32)
     def test_resize_as(self, device: str, dtype: torch.dtype, layout: torch.layout) -> None:
         run_on_structures(checks.check_resize_as, device, dtype, layout)
-
-
-instantiate_device_type_tests(TestSparseTensor, globals())

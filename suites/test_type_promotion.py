@@ -1,149 +1,177 @@
-"""What happens when the dtypes of operands differ. See docs/type-promotion.md."""
+"""What happens when the dtypes of operands differ. See docs/type-promotion.md.
 
+The tests here are of torch's own rules, of joins and of factories. Their entries only give them a
+name, and are not part of the database.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
 import torch
 
-from opgrid.harness.checks import promotion, promotion_rules, promotion_sparse, promotion_syntax
-from opgrid.harness.checks.defaults import check_to_default, takes_the_default
-from opgrid.harness.checks.promotion import default_dtype
-from opgrid.harness.classes import TestCase, instantiate_device_type_tests
-from opgrid.harness.decorators import dtypes, ops, parametrize
-from opgrid.harness.trial import run_check
-from opgrid.opinfos.database import op_db
-from opgrid.opinfos.dtypes import ALL_TYPES, HALVES, dtype_name
-from opgrid.opinfos.families.pointwise import pointwise, promoting
-from opgrid.opinfos.inputs.mixed_operands import PARTNERS, mixed_inputs
-from opgrid.opinfos.opinfo import OpInfo
-
-# The special methods are reached through their symbols, in `test_promotion_operators`.
-mixing_ops = tuple(op for op in op_db if promoting(op) and not op.name.startswith("__"))
-differentiable_ops = tuple(
-    op
-    for op in mixing_ops
-    if pointwise(op).promotes and not op.lacks and op.result(torch.float32) == torch.float32
+from opgrid.harness.checks.errors import must_raise
+from opgrid.harness.checks.promotion.operands import with_each_out
+from opgrid.harness.checks.settings import default_dtype
+from opgrid.harness.comparison.assert_equal import TestCase
+from opgrid.harness.comparison.results import assert_identical
+from opgrid.harness.execution.sample_runner import run_check
+from opgrid.harness.execution.verdicts import WrongResult
+from opgrid.harness.generation.check_classes import shipped
+from opgrid.harness.generation.decorators import dtypes, ops, parametrize
+from opgrid.opinfos.core.dtypes import ALL_TYPES, EVERY_TYPE, dtype_name, in_order
+from opgrid.opinfos.core.numerics import round_to, to_numpy, to_tensor
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.promotion import (
+    NoCommonDtype,
+    accumulated,
+    can_cast,
+    common_dtype,
+    promote_types,
+    to_default,
 )
+from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.inputs.mixed_operands import NUMBERS, PARTNERS, Kind, calls, telling_values
+from opgrid.opinfos.ops.binary.family import binary
+
+__tracebackhide__ = True
+
+_entry = functools.partial(OpInfo, family=binary, dtypes=EVERY_TYPE)
+
+RESULT_TYPE = _entry("result_type", reference=lambda a, b: common_dtype((a, b)))
+RULES = (
+    RESULT_TYPE,
+    _entry("promote_types", reference=promote_types),
+    _entry("can_cast", reference=can_cast),
+)
+CAT, STACK = _entry("cat", reference=np.concatenate), _entry("stack", reference=np.stack)
+# The arguments of each factory by the end of their label, from a 0 and a 1 of one type.
+FACTORIES: dict[OpInfo, Callable[[Any, Any], dict[str, tuple[object, ...]]]] = {
+    _entry("arange", reference=lambda *ends: np.arange(*map(float, ends)), result=accumulated): (
+        lambda zero, one: {"": (one,), "/empty": (zero, zero), "/step": (zero, one, 0.5)}
+    ),
+    _entry("linspace", reference=np.linspace, result=to_default): lambda *ends: {"": (*ends, 3)},
+    _entry("logspace", reference=np.logspace, result=to_default): lambda *ends: {"": (*ends, 2)},
+    _entry("scalar_tensor", reference=np.asarray, result=to_default): lambda _, one: {"": (one,)},
+    _entry("full", reference=np.full): lambda _, one: {"": ((2,), one)},
+}
 
 both_defaults = parametrize(
     "default", (torch.float32, torch.float64), name_fn=lambda dtype: f"default_{dtype_name(dtype)}"
 )
 
 
-def named(*names: str) -> tuple[OpInfo, ...]:
-    return tuple(op for op in op_db if op.full_name in names)
+def rule_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """`dtype` with each other one; for `result_type` in each rank, and with numbers."""
+    others = in_order(EVERY_TYPE)
+    if op is not RESULT_TYPE:
+        return (SampleInput(dtype_name(other), dtype, other) for other in others)
+    own: list[Kind] = [(dtype, 2), (dtype, 0)]
+    tensors: list[Kind] = list(itertools.product(others, (2, 0)))
+    numbers: list[Kind] = list(NUMBERS)
+    rows = itertools.product(own, tensors + numbers), itertools.product(numbers, own + numbers)
+    return calls(op, device, itertools.chain(*rows))
 
 
+def check_rule(op: OpInfo, sample: SampleInput) -> None:
+    """torch's answer is the model's."""
+    assert op.reference is not None
+    try:
+        expected = sample.pass_to(op.reference)
+    except NoCommonDtype as error:
+        must_raise(lambda: sample.pass_to(op), str(error))
+        return
+    if (actual := sample.pass_to(op)) != expected:
+        raise WrongResult(f"the answer is {actual}, expected {expected}")
+
+
+def join_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    first = to_tensor(telling_values(dtype), dtype, device)
+    for other in PARTNERS:
+        second = to_tensor(telling_values(other, 1), other, device)
+        pair = SampleInput(dtype_name(other), [first, second])
+        yield pair
+        yield from with_each_out(pair, (4, 3) if op is CAT else (2, 2, 3), device)
+        yield SampleInput(f"{pair.label}/third", [first, first, second])
+        if op is CAT:
+            yield SampleInput(f"{pair.label}/empty", [first, second[:0]])
+
+
+def check_join(op: OpInfo, sample: SampleInput) -> None:
+    """All tensors have a say in the dtype, an empty one too. `out=` gets each cast directly."""
+    assert op.reference is not None
+    tensors, dtype = sample.input, common_dtype(sample.input)
+    target = sample.kwargs["out"].dtype if "out" in sample.kwargs else dtype
+    if not can_cast(dtype, target):
+        must_raise(lambda: sample.pass_to(op), f"{dtype} cannot be cast to {target}")
+        return
+    joined = op.reference([round_to(to_numpy(tensor), target) for tensor in tensors])
+    assert_identical(sample.pass_to(op), to_tensor(joined, target, tensors[0].device), "the result")
+
+
+def index_put_inputs(device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    target, rows = to_tensor(telling_values(dtype), dtype, device), torch.tensor([1], device=device)
+    for other in PARTNERS:
+        source = to_tensor(telling_values(other, 1)[:1], other, device)
+        yield SampleInput(dtype_name(other), target, (rows,), source)
+
+
+def check_index_put(op: OpInfo, sample: SampleInput) -> None:
+    """Assignment through an index tensor neither promotes nor casts."""
+    original, (rows,), source = sample.positional
+    target = original.clone()
+
+    def assign() -> None:
+        target[rows] = source
+
+    if source.dtype != target.dtype:
+        must_raise(assign, "the dtypes differ")
+        return
+    assign()
+    expected = np.concatenate([to_numpy(original)[:1], to_numpy(source)])
+    assert_identical(target, to_tensor(expected, target.dtype, target.device), "the target")
+
+
+def check_factory(op: OpInfo, sample: SampleInput) -> None:
+    """The types of the numbers decide the dtype."""
+    assert op.reference is not None
+    dtype = op.result(common_dtype(n for n in sample.positional if not isinstance(n, tuple)))
+    assert isinstance(dtype, torch.dtype)
+    expected = to_tensor(op.reference(*sample.positional), dtype, sample.kwargs["device"])
+    assert_identical(sample.pass_to(op), expected, "the result")
+
+
+@shipped()
 class TestTypePromotion(TestCase):
-    @ops(promotion_rules.RULES)
+    """It gets the checks of `Suite.PROMOTION` too."""
+
+    @ops(RULES)
     @both_defaults
     def test_promotion_rules(
         self, device: str, dtype: torch.dtype, op: OpInfo, default: torch.dtype
     ) -> None:
         with default_dtype(default):
-            run_check(
-                promotion_rules.check_rule, op, promotion_rules.rule_inputs(op, device, dtype)
-            )
+            run_check(check_rule, op, rule_inputs(op, device, dtype))
 
-    @ops(mixing_ops)
-    @both_defaults
-    def test_promotion(
-        self, device: str, dtype: torch.dtype, op: OpInfo, default: torch.dtype
-    ) -> None:
-        with default_dtype(default):
-            run_check(promotion.check_promotion, op, mixed_inputs(op, device, dtype))
-
-    @ops(filter(takes_the_default, op_db))
-    @dtypes(torch.bool, torch.int64)
-    def test_promotion_to_default(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
-        run_check(check_to_default, op, op.sample_inputs(device, dtype))
-
-    @ops(op for op in mixing_ops if op.inplace)
-    @dtypes(*ALL_TYPES)
-    def test_promotion_inplace(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
-        run_check(promotion.check_inplace_cast, op, promotion.inplace_inputs(op, device, dtype))
-
-    @ops(op for op in mixing_ops if op.supports_out)
-    @dtypes(*ALL_TYPES)
-    def test_promotion_out(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
-        run_check(promotion.check_out_cast, op, promotion.out_inputs(op, device, dtype))
-
-    @ops(named("neg", "floor", "ceil", "trunc", "round", "sign", "frac"))
-    @dtypes(*ALL_TYPES)
-    def test_promotion_unary_out(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
-        samples = promotion_rules.unary_out_inputs(op, device, dtype)
-        run_check(promotion_rules.check_out_must_match, op, samples)
-
-    @ops(
-        op for op in mixing_ops if pointwise(op).numbers and op.result(torch.int8) != torch.float32
-    )
-    @dtypes(torch.uint8, torch.int8, torch.int32)
-    def test_promotion_out_of_range(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
-        samples = promotion.out_of_range_inputs(op, device, dtype)
-        run_check(promotion.check_out_of_range, op, samples)
-
-    @ops(named("mul", "div"))
-    @dtypes(*HALVES)
-    def test_promotion_scaling(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
-        """Loss scaling relies on it: a factor that a 16-bit float cannot hold is not rounded."""
-        samples = promotion.out_of_range_inputs(op, device, dtype)
-        run_check(promotion.check_out_of_range, op, samples)
-
-    @ops(differentiable_ops)
-    @dtypes(torch.float32, torch.float64, torch.complex64)
-    def test_promotion_gradients(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
-        samples = promotion.gradient_inputs(op, device, dtype)
-        run_check(promotion.check_mixed_gradients, op, samples)
-
-    @ops(named(*promotion_syntax.OPERATORS))
-    @both_defaults
-    @dtypes(*ALL_TYPES)
-    def test_promotion_operators(
-        self, device: str, dtype: torch.dtype, op: OpInfo, default: torch.dtype
-    ) -> None:
-        with default_dtype(default):
-            samples = promotion_syntax.operator_inputs(op, device, dtype)
-            run_check(promotion_syntax.check_operator, op, samples)
-
-    @ops(named("add"))
-    @both_defaults
-    @dtypes(*promotion_syntax.NUMPY_DTYPES)
-    def test_promotion_numpy(
-        self, device: str, dtype: torch.dtype, op: OpInfo, default: torch.dtype
-    ) -> None:
-        with default_dtype(default):
-            samples = promotion_syntax.numpy_inputs(op, device, dtype)
-            run_check(promotion_syntax.check_numpy_operand, op, samples)
-
-    @ops(named(*promotion_sparse.SUPPORTED_FORMS))
-    @both_defaults
-    @dtypes(*ALL_TYPES)
-    def test_promotion_sparse(
-        self, device: str, dtype: torch.dtype, op: OpInfo, default: torch.dtype
-    ) -> None:
-        with default_dtype(default):
-            samples = promotion_sparse.sparse_inputs(op, device, dtype)
-            run_check(promotion_sparse.check_sparse_promotion, op, samples)
-
-    @ops(named(*promotion_sparse.SUPPORTED_FORMS))
-    @dtypes(*ALL_TYPES)
-    def test_promotion_sparse_inplace(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
-        samples = promotion_sparse.sparse_inputs(op, device, dtype)
-        run_check(promotion_sparse.check_sparse_inplace_cast, op, samples)
-
-    @ops(promotion_rules.JOINS)
+    @ops([CAT, STACK])
     @dtypes(*PARTNERS)
     def test_promotion_join(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
-        run_check(promotion_rules.check_join, op, promotion_rules.join_inputs(op, device, dtype))
+        run_check(check_join, op, join_inputs(op, device, dtype))
 
-    @ops([promotion_rules.INDEX_PUT])
+    @ops([_entry("index_put")])
     @dtypes(*ALL_TYPES)
     def test_promotion_index_put(self, device: str, dtype: torch.dtype, op: OpInfo) -> None:
-        samples = promotion_rules.index_put_inputs(op, device, dtype)
-        run_check(promotion_rules.check_index_put, op, samples)
+        run_check(check_index_put, op, index_put_inputs(device, dtype))
 
-    @ops(promotion_rules.FACTORIES)
+    @ops(FACTORIES)
     @both_defaults
     def test_promotion_factories(self, device: str, op: OpInfo, default: torch.dtype) -> None:
+        samples = (
+            SampleInput(kind.__name__ + suffix, *arguments, device=device)
+            for kind in (bool, int, float)
+            for suffix, arguments in FACTORIES[op](kind(0), kind(1)).items()
+        )
         with default_dtype(default):
-            run_check(promotion_rules.check_factory, op, promotion_rules.factory_inputs(op, device))
-
-
-instantiate_device_type_tests(TestTypePromotion, globals())
+            run_check(check_factory, op, samples)

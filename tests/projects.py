@@ -151,3 +151,10 @@ class Reports:
 
     def by_name(self):
         return {name.rpartition("::")[2]: outcome for name, outcome in self.outcomes.items()}
+
+
+def entries(*texts):
+    """An expectation file, from the keys of each entry with `; ` between them."""
+    return "format = 1\n" + "".join(
+        f'[[expect]]\nreason = "why"\n{text.replace("; ", chr(10))}\n' for text in texts
+    )

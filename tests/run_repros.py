@@ -18,8 +18,8 @@ import warnings
 import torch
 
 from opgrid.cli.bugs import known_bugs
-from opgrid.harness import releases
-from opgrid.harness.devices import cpu_features
+from opgrid.harness.platform import releases
+from opgrid.harness.platform.builds import this_build
 
 SHOWN, NOT_SHOWN, BROKEN = 0, 1, 2
 ENDINGS = {SHOWN: "fails", NOT_SHOWN: "passes", BROKEN: "is broken", -signal.SIGPROF: "hangs"}
@@ -47,10 +47,10 @@ def ending(code, cpu_seconds):
     return ENDINGS.get(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), "crashes")
 
 
-def features():
-    """Asked in a child: oneDNN reads its environment once, and a repro may have to set that."""
+def asked_in_a_child():
+    """oneDNN reads its environment once, and a repro may have to set that."""
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        return pool.apply(cpu_features)
+        return pool.apply(this_build)
 
 
 def warm_up():
@@ -63,11 +63,14 @@ if __name__ == "__main__":
     faulthandler.disable()
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    build = torch.__version__, torch.backends.cpu.get_cpu_capability(), features()
-    bugs = [bug for bug in known_bugs() if bug.applies_to_build(*build)]
+    build = asked_in_a_child()
+    bugs = [bug for bug in known_bugs() if bug.applies_to(build)]
     if not releases.is_described():
-        described = "{}.{}.0".format(*releases.DESCRIBED), build[1], {*build[2], "mkl"} - {"no_mkl"}
-        bugs = [bug for bug in bugs if not bug.applies_to_build(*described)]
+        features = {*build.cpu_features, "mkl"} - {"no_mkl"}
+        described = build._replace(
+            torch="{}.{}.0".format(*releases.DESCRIBED), cpu_features=features
+        )
+        bugs = [bug for bug in bugs if not bug.applies_to(described)]
     if "--only-specific" in sys.argv:
         bugs = [bug for bug in bugs if bug.cpu_capability or bug.cpu_feature]
     else:

@@ -1,1 +1,1 @@
-"""Checks: plain functions of an op and a sample that raise `WrongResult`."""
+"""The checks. Each is a function of an op and a sample, and a record in its module's `CHECKS`."""

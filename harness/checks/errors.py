@@ -1,38 +1,45 @@
-"""Calls that must be refused, and what counts as a refusal."""
+"""Calls that must raise. An internal assertion never counts as the expected error."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
-from opgrid.harness.verdicts import Misdeclared, NotApplicable, WrongResult
-from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.samples import ErrorInput, SampleInput
+from opgrid.harness.checks.check import Check, Suite
+from opgrid.harness.execution.verdicts import Misdeclared, NotApplicable, WrongResult
+from opgrid.harness.platform.unsupported import is_internal_assert
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 
 __tracebackhide__ = True
 
 
 def check_error(op: OpInfo, case: ErrorInput) -> None:
     """The call raises the stated type of error with the stated message."""
-    assert_refused(lambda: case.sample.pass_to(op), case.error, case.message)
+    assert_raises(lambda: case.sample.pass_to(op), case.error, case.message)
 
 
-def assert_refused(call: Callable[[], object], error: type[Exception], message: str) -> None:
+def assert_raises(call: Callable[[], object], error: type[Exception], message: str) -> None:
     """`call` raises `error` matching the regex `message`."""
-    raised = refusal_of(call)
+    raised = raised_by(call)
     if raised is None:
         raise WrongResult(f"raised nothing; expected {error.__name__} matching {message!r}")
-    assert_worded(raised, error, message)
+    assert_error_matches(raised, error, message)
 
 
-def assert_worded(raised: Exception | None, error: type[Exception], message: str) -> None:
+def must_raise(call: Callable[[], object], reason: str) -> None:
+    if not raised_by(call):
+        raise WrongResult(f"the call is accepted, although {reason}")
+
+
+def assert_error_matches(raised: Exception | None, error: type[Exception], message: str) -> None:
     if not isinstance(raised, error) or not re.search(message, str(raised)):
         said = summary(raised) if raised else "nothing"
         wanted = f"{error.__name__} matching {message!r}"
         raise Misdeclared(f"raised {said}; expected {wanted}") from raised
 
 
-def refusal_of(call: Callable[[], object]) -> Exception | None:
-    """What `call` raises, if anything. An internal assertion is no refusal, but a wrong result."""
+def raised_by(call: Callable[[], object]) -> Exception | None:
+    """What `call` raises, if anything. An internal assertion is a wrong result."""
     try:
         call()
     except WrongResult:
@@ -59,10 +66,21 @@ def baseline(op: OpInfo, sample: SampleInput) -> Any:
 
 
 def reject_assertion(error: Exception) -> None:
-    if "INTERNAL ASSERT" in str(error):
+    if is_internal_assert(error):
         raise WrongResult(f"raised {summary(error)}") from error
 
 
 def summary(error: Exception) -> str:
     first_line = str(error).partition("\n")[0]
     return f"{type(error).__name__}: {first_line}"
+
+
+CHECKS = (
+    Check(
+        "errors",
+        Suite.COMMON,
+        check_error,
+        applies_to=lambda op: op.has_error_inputs,
+        inputs=OpInfo.error_inputs,
+    ),
+)

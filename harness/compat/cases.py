@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from opgrid.harness import classes
+from opgrid.harness.comparison import assert_equal
 from opgrid.harness.compat import sparse_inputs
 from opgrid.harness.compat.equality import Equality
 
@@ -25,7 +25,7 @@ def set_rng_seed(seed: int = SEED) -> None:
     np.random.seed(seed)
 
 
-class TestCase(classes.TestCase):
+class TestCase(assert_equal.TestCase):
     maxDiff = None
     # The least absolute and relative tolerances of `assertEqual`.
     precision: float = 0

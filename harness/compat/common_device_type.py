@@ -26,8 +26,8 @@ from opgrid.harness.compat.parametrizing import (
     with_axis,
 )
 from opgrid.harness.compat.platform_flags import TEST_MKL, TEST_ONEDNN, TEST_WITH_ROCM
-from opgrid.harness.decorators import Choice
-from opgrid.harness.devices import device_argument, present_devices, private_backend_name
+from opgrid.harness.generation.decorators import Choice
+from opgrid.harness.platform.devices import Device, present_devices, private_backend_name
 
 __tracebackhide__ = True
 
@@ -37,7 +37,7 @@ tol = collections.namedtuple("tol", ["atol", "rtol"])
 class DeviceTypeTestBase(TestCase):
     @classmethod
     def get_primary_device(cls) -> str:
-        return device_argument(cls.device_type)
+        return Device(cls.device_type).argument
 
     @classmethod
     def get_all_devices(cls) -> list[str]:

@@ -13,7 +13,7 @@ import pytest
 import torch
 from torch.testing import make_tensor
 
-from opgrid.harness.checks.promotion import default_dtype as set_default_dtype
+from opgrid.harness.checks.settings import default_dtype as set_default_dtype
 from opgrid.harness.compat import platform_flags as flags
 from opgrid.harness.compat.absent import explain_absence
 from opgrid.harness.compat.cases import SEED, TestCase, set_rng_seed
@@ -25,7 +25,7 @@ from opgrid.harness.compat.parametrizing import (
     subtest,
 )
 from opgrid.harness.compat.platform_flags import *  # noqa: F403
-from opgrid.opinfos.dtypes import dtype_name
+from opgrid.opinfos.core.dtypes import dtype_name
 from opgrid.opinfos.inputs import memory
 
 T = TypeVar("T")

@@ -54,35 +54,35 @@ class Equality:
         x, y = (each.unbind() if _is_nested(each) else each for each in (x, y))
         self._compare(x, y, "")
 
-    def _compare(self, x: Any, y: Any, place: str) -> None:
+    def _compare(self, x: Any, y: Any, path: str) -> None:
         if _both(_SEQUENCES, x, y) and not (isinstance(x, str) or isinstance(y, str)):
-            _require(len(x) == len(y), f"the lengths are {len(x)} and {len(y)}", place)
+            _require(len(x) == len(y), f"the lengths are {len(x)} and {len(y)}", path)
             for i in range(len(x)):
-                self._compare(x[i], y[i], f"{place}[{i}]")
+                self._compare(x[i], y[i], f"{path}[{i}]")
         elif _both(_MAPPINGS, x, y):
             strays = set(x.keys()) ^ set(y.keys())
-            _require(not strays, f"only one has the keys {sorted(map(repr, strays))}", place)
+            _require(not strays, f"only one has the keys {sorted(map(repr, strays))}", path)
             for key in x:
-                self._compare(x[key], y[key], f"{place}[{key!r}]")
+                self._compare(x[key], y[key], f"{path}[{key!r}]")
         elif _both(_ARRAYS, x, y):
-            self._compare_tensors(torch.as_tensor(x), torch.as_tensor(y), place)
+            self._compare_tensors(torch.as_tensor(x), torch.as_tensor(y), path)
         elif _both((torch.TypedStorage,), x, y):
             x, y = (torch.tensor(list(each), dtype=each.dtype) for each in (x, y))
-            self._compare_tensors(x, y, place)
+            self._compare_tensors(x, y, path)
         elif _both((*_BOOLS, *_NUMBERS, *_ARRAYS), x, y):
-            self._compare_numbers(x, y, place)
+            self._compare_numbers(x, y, path)
         elif x is None or y is None:
-            _require(x is y, f"{x!r} is not {y!r}", place)
+            _require(x is y, f"{x!r} is not {y!r}", path)
         else:
-            _require(x == y, f"{x!r} != {y!r}", place)
+            _require(x == y, f"{x!r} != {y!r}", path)
 
-    def _compare_numbers(self, x: Any, y: Any, place: str) -> None:
+    def _compare_numbers(self, x: Any, y: Any, path: str) -> None:
         as_truths = isinstance(x, _BOOLS) or isinstance(y, _BOOLS)
         if as_truths and (isinstance(x, enum.Enum) or isinstance(y, enum.Enum)):
             raise TypeError(f"{x!r} and {y!r} cannot be compared")
-        x, y = _number(x, place), _number(y, place)
+        x, y = _number(x, path), _number(y, path)
         if as_truths:
-            _require(bool(x) == bool(y), f"{x} is not as true as {y}", place)
+            _require(bool(x) == bool(y), f"{x} is not as true as {y}", path)
             return
         # A Python float is held to no more than single precision.
         dtypes = (torch.int64 if isinstance(each, int) else torch.float32 for each in (x, y))
@@ -91,11 +91,11 @@ class Equality:
             return
         difference, allowed = abs(x - y), atol + rtol * abs(y)
         close = cmath.isfinite(difference) and difference <= allowed
-        _require(close, f"{x} and {y} differ by {difference} (up to {allowed} allowed)", place)
+        _require(close, f"{x} and {y} differ by {difference} (up to {allowed} allowed)", path)
 
-    def _compare_tensors(self, x: torch.Tensor, y: torch.Tensor, place: str) -> None:
+    def _compare_tensors(self, x: torch.Tensor, y: torch.Tensor, path: str) -> None:
         if self.exact_is_coalesced and x.is_sparse and y.is_sparse:
-            _require(x.is_coalesced() == y.is_coalesced(), "only one is coalesced", place)
+            _require(x.is_coalesced() == y.is_coalesced(), "only one is coalesced", path)
         rtol, atol = self._tolerances(x.dtype, y.dtype)
         torch.testing.assert_close(
             x,
@@ -107,7 +107,7 @@ class Equality:
             check_device=self.exact_device,
             check_layout=self.exact_layout,
             check_stride=self.exact_stride,
-            msg=lambda found: f"{found}\n\nAt item {place}" if place else found,
+            msg=lambda found: f"{found}\n\nAt item {path}" if path else found,
         )
 
     def _tolerances(self, *dtypes: torch.dtype) -> tuple[float, float]:
@@ -123,15 +123,15 @@ def _both(kinds: tuple[type, ...], x: object, y: object) -> bool:
     return isinstance(x, kinds) and isinstance(y, kinds)
 
 
-def _require(condition: bool, otherwise: str, place: str) -> None:
+def _require(condition: bool, otherwise: str, path: str) -> None:
     if not condition:
-        raise AssertionError(f"{otherwise}, at item {place}" if place else otherwise)
+        raise AssertionError(f"{otherwise}, at item {path}" if path else otherwise)
 
 
-def _number(value: Any, place: str) -> Any:
+def _number(value: Any, path: str) -> Any:
     if isinstance(value, _ARRAYS):
         count = value.numel() if isinstance(value, torch.Tensor) else value.size
-        _require(count <= 1, f"a number cannot equal {count} elements", place)
+        _require(count <= 1, f"a number cannot equal {count} elements", path)
     if isinstance(value, (*_ARRAYS, np.generic)):
         return value.item()
     return int(value) if isinstance(value, enum.Enum) else value  # type: ignore[call-overload]

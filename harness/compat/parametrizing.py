@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from opgrid.harness.classes import as_method, axes_of_marks
-from opgrid.harness.decorators import Choice
-from opgrid.harness.generator import Case, generate
-from opgrid.opinfos.dtypes import dtype_name
+from opgrid.harness.generation.classes import as_method, axes_of_marks
+from opgrid.harness.generation.decorators import Choice
+from opgrid.harness.generation.generator import Case, generate
+from opgrid.opinfos.core.dtypes import dtype_name
 
 Test = Callable[..., Any]
 Decorator = Callable[[Test], Test]
@@ -93,7 +93,7 @@ def instantiate_parametrized_tests(generic_cls: Class) -> Class:
         else:
             setattr(generic_cls, name, None)
         for case, test in instances(template, Site(generic_cls.__name__, name, None)):
-            parts = (choice.name for choice in case.choices)
+            parts = (choice.name for choice in case.row.choices)
             add_test(generic_cls, "_".join(filter(None, (name, *parts))), test, case)
     return generic_cls
 
@@ -101,15 +101,15 @@ def instantiate_parametrized_tests(generic_cls: Class) -> Class:
 def instances(
     template: Test, site: Site, *last_axes: Iterable[Choice]
 ) -> Iterator[tuple[Case, Test]]:
-    """Each selected case, and the template under that case's own decorators."""
+    """Each case, and the template under that case's own decorators."""
     own = (choices(site) for choices in getattr(template, _AXES, ()))
     axes = [*map(tuple, (*own, *last_axes)), *axes_of_marks(template)]
     for case in (
         generate(template, site.test_name, [site.device or "cpu"], axes) if all(axes) else ()
     ):
-        arguments = {k: v for choice in case.choices for k, v in choice.arguments.items()}
+        arguments = {k: v for choice in case.row.choices for k, v in choice.arguments.items()}
         test = _copy(template)
-        for choice in reversed(case.choices):
+        for choice in reversed(case.row.choices):
             if isinstance(choice, DecoratedChoice):
                 for decorator in choice.decorators({**case.arguments, **arguments}):
                     test = decorator(test)
@@ -120,7 +120,7 @@ def add_test(owner: type, name: str, test: Test, case: Case) -> None:
     if getattr(owner, name, None):
         raise ValueError(f"{owner.__name__} gets two tests that are named {name}")
     # A parameter that no axis supplies is no fixture here: PyTorch's decorators pass some in.
-    setattr(owner, name, as_method(test, name, case, fixtures=()))
+    setattr(owner, name, as_method(test, name, case))
 
 
 def _copy(template: Test) -> Test:

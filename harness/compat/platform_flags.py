@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-from opgrid.harness.devices import present_devices, private_backend_name
+from opgrid.harness.platform.devices import present_devices, private_backend_name
 
 
 def _switched_on(variable: str) -> bool:

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from opgrid.opinfos.recipes import Domain
-from opgrid.opinfos.sparse import Structure, dense_twin, make_sparse
-from opgrid.opinfos.sparse.structures import structures
+from opgrid.opinfos.core.recipes import Domain
+from opgrid.opinfos.inputs.sparse.buffers import dense_twin
+from opgrid.opinfos.inputs.sparse.examples import make_sparse
+from opgrid.opinfos.inputs.sparse.structures import Structure, structures
 
 _POSITIVE = Domain(1, 9)  # so that no stored element is zero
 

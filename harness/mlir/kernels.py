@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from opgrid.harness.comparison import assert_identical
+from opgrid.harness.comparison.results import assert_identical
 from opgrid.harness.mlir.programs import Program, constant, listed, printing, tensor_type
-from opgrid.opinfos import oracle
-from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
-from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.recipes import Domain, computed
-from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.sparse import Structure, dense_twin, sparse
-from opgrid.opinfos.sparse.encodings import mlir_encoding
-from opgrid.opinfos.sparse.levels import COO, CSC, CSR
+from opgrid.opinfos.core import reference
+from opgrid.opinfos.core.layouts import COO, CSC, CSR
+from opgrid.opinfos.core.numerics import Array, to_numpy, to_tensor
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.recipes import Dense, Domain, among, rand
+from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.inputs.sparse.buffers import dense_twin
+from opgrid.opinfos.inputs.sparse.encodings import mlir_encoding
+from opgrid.opinfos.inputs.sparse.structures import Sparse, Structure
 
 _LENGTH = 32
 _EXTREMES = (2**63 - 1, -(2**63), -1, 2**53 + 1, 1 - 2**63)
@@ -50,8 +51,8 @@ KERNELS = {
 def kernel_inputs(op: OpInfo, name: str, device: str) -> Iterator[SampleInput]:
     """The first operand is sparse."""
     shape, other = ((6, 8), (8, 3)) if name == "matmul" else ((_LENGTH,), (_LENGTH,))
-    extremes = computed(lambda rng, dtype: rng.choice(_EXTREMES, other))
-    wide = computed(lambda rng, dtype: _WIDE.draw(rng, other, dtype))
+    extremes = Dense(other, among(_EXTREMES))
+    wide = rand(*other, domain=_WIDE)
     operands = {
         "wide": (Structure(shape=shape, pattern=None), wide),
         "full": (Structure(shape=shape, density=1), wide),
@@ -62,7 +63,7 @@ def kernel_inputs(op: OpInfo, name: str, device: str) -> Iterator[SampleInput]:
         for label, (structure, dense) in operands.items():
             for second in KERNELS[name].constants or [dense]:
                 variety = second if isinstance(second, int) else str(layout).rpartition("_")[2]
-                call = SampleInput(f"{label}/{variety}", sparse(layout, structure, _WIDE), second)
+                call = SampleInput((label, str(variety)), Sparse(layout, structure, _WIDE), second)
                 yield call.build(op.full_name, device, torch.int64)
 
 
@@ -70,7 +71,7 @@ def _expected(op: OpInfo, name: str, sample: SampleInput) -> Array:
     dense = sample.map(dense_twin).with_kwargs(**op.kwargs)
     if KERNELS[name].unsigned:
         dense = dense.map(lambda x: x.view(torch.uint64))
-    return oracle.expected_values(op, dense)[0].astype(np.int64)
+    return reference.expected_values(op, dense)[0].astype(np.int64)
 
 
 def kernel_program(name: str, op: OpInfo, sample: SampleInput) -> Program:
@@ -84,7 +85,7 @@ def kernel_program(name: str, op: OpInfo, sample: SampleInput) -> Program:
         lines.append(constant("y", to_numpy(y)))
         operands["%y"] = tensor_type(y.shape)
 
-    function = f"@{name}_{sample.label.partition('/')[2].replace('-', 'minus')}"
+    function = f"@{name}_{sample.tags[1].replace('-', 'minus')}"
     parameters = {**operands, "%zeros": result}
     signature = f"({', '.join(parameters.values())}) -> {result}"
     lines.append(f"%result = call {function}({', '.join(parameters)}) : {signature}")

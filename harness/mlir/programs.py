@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from opgrid.harness.execution.sample_runner import run_check
+from opgrid.harness.execution.verdicts import NotApplicable, WrongResult
 from opgrid.harness.mlir import tools
-from opgrid.harness.trial import run_check
-from opgrid.harness.verdicts import NotApplicable, WrongResult
-from opgrid.opinfos.numerics import Array
-from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.sparse.encodings import NoEncoding
+from opgrid.opinfos.core.numerics import Array
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.inputs.sparse.encodings import NoEncoding
 
 __tracebackhide__ = True
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.harness.mlir.programs import Program, constant, listed, printing, tensor_type
-from opgrid.harness.verdicts import WrongResult
-from opgrid.opinfos.numerics import Array, to_numpy
-from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.recipes import Domain
-from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.sparse import dense_twin, sparse_examples
-from opgrid.opinfos.sparse.buffers import Buffers, read
-from opgrid.opinfos.sparse.encodings import mlir_encoding
-from opgrid.opinfos.sparse.levels import COO
+from opgrid.opinfos.core.layouts import COO
+from opgrid.opinfos.core.numerics import Array, to_numpy
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.recipes import Domain
+from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.inputs.sparse.buffers import Buffers, dense_twin, read
+from opgrid.opinfos.inputs.sparse.encodings import mlir_encoding
+from opgrid.opinfos.inputs.sparse.examples import sparse_examples
 
 __tracebackhide__ = True
 

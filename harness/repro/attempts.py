@@ -6,7 +6,7 @@ import signal
 import warnings
 from collections.abc import Callable
 
-from opgrid.harness.verdicts import NotApplicable
+from opgrid.harness.execution.verdicts import NotApplicable
 
 Attempt = Callable[[Callable[[], object]], str | None]
 

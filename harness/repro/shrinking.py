@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.numerics import Array, to_numpy, to_tensor
+from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs import memory
-from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
-from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.sparse.buffers import dense_twin, parts
+from opgrid.opinfos.inputs.sparse.buffers import dense_twin, parts
 
 _MOST_ATTEMPTS = 2000
 _FEW = 64  # elements, which are simplified one by one
@@ -25,9 +25,9 @@ def shrink(sample: SampleInput, still_fails: Callable[[SampleInput], bool]) -> S
             filter(still_fails, _within(budget, _tried(sample, changes(sample)))), None
         ):
             sample = found
-    for place in range(len(sample.tensors)):
-        for position in range(min(_stored(sample.tensors[place]).numel(), _FEW)):
-            candidates = _tried(sample, _simpler(sample.tensors[place], position))
+    for operand in range(len(sample.tensors)):
+        for position in range(min(_stored(sample.tensors[operand]).numel(), _FEW)):
+            candidates = _tried(sample, _simpler(sample.tensors[operand], position))
             sample = next(filter(still_fails, _within(budget, candidates)), sample)
     return sample
 
@@ -48,11 +48,11 @@ def _smaller(sample: SampleInput) -> Iterator[Change]:
     """Dimensions of one size may have to stay equal, so they are first cut together."""
     sizes = sorted({size for x in sample.tensors for size in x.shape if size > 1}, reverse=True)
     for size in sizes:
-        places = [
+        positions = [
             (id(x), dim) for x in sample.tensors for dim, n in enumerate(x.shape) if n == size
         ]
-        pairs = itertools.combinations(places, 2) if len(places) > 2 else ()
-        for chosen in (places, *pairs, *([each] for each in places if len(places) > 1)):
+        pairs = itertools.combinations(positions, 2) if len(positions) > 2 else ()
+        for chosen in (positions, *pairs, *([each] for each in positions if len(positions) > 1)):
             steps = dict.fromkeys(filter(None, (size // 2, size // 4, size // 16, 1)))
             for cut in steps:
                 yield from (_narrowing(frozenset(chosen), start, size - cut) for start in (0, cut))
@@ -61,9 +61,9 @@ def _smaller(sample: SampleInput) -> Iterator[Change]:
             yield lambda x, dim=dim: x.squeeze(dim) if x.ndim > 1 else x  # type: ignore[misc]
 
 
-def _narrowing(places: frozenset[tuple[int, int]], start: int, length: int) -> Change:
+def _narrowing(positions: frozenset[tuple[int, int]], start: int, length: int) -> Change:
     def change(tensor: torch.Tensor) -> torch.Tensor:
-        dims = [dim for owner, dim in places if owner == id(tensor)]
+        dims = [dim for owner, dim in positions if owner == id(tensor)]
         cut = dense_twin(tensor) if dims else tensor
         for dim in dims:
             cut = cut.narrow(dim, start, length)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from opgrid.harness.tracing import Call, traced
-from opgrid.opinfos.numerics import Array, to_numpy
-from opgrid.opinfos.opinfo import OpInfo, find_in_torch
-from opgrid.opinfos.samples import SampleInput
-from opgrid.opinfos.sparse.buffers import parts
+from opgrid.harness.repro.tracing import Call, traced
+from opgrid.opinfos.core.numerics import Array, to_numpy
+from opgrid.opinfos.core.opinfo import OpInfo, find_in_torch
+from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.inputs.sparse.buffers import parts
 
 Names = Mapping[int, str]  # expressions, by the id of the tensor that they stand for
 
@@ -74,6 +74,8 @@ def value_source(value: Any, names: Names) -> str:
     if isinstance(value, list | tuple):
         items = ", ".join(value_source(each, names) for each in value)
         return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{k!r}: {value_source(v, names)}' for k, v in value.items())}}}"
     if isinstance(value, torch.device):
         return f'"{value}"'
     return _number(value) if isinstance(value, float | complex | np.generic) else repr(value)

@@ -1,1 +1,1 @@
-"""The values and memory layouts that families draw their samples from."""
+"""Generators of inputs that several domains or checks share."""

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import torch
 
-from opgrid.opinfos.numerics import (
+from opgrid.opinfos.core.numerics import (
     Array,
     as_complex,
     float_format,

@@ -5,23 +5,23 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from opgrid.opinfos.dtypes import dtype_name, is_inexact
+from opgrid.opinfos.core.dtypes import dtype_name, is_inexact
+from opgrid.opinfos.core.numerics import Array, to_tensor
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.edge_values import VECTORS
 from opgrid.opinfos.inputs.variations import (
     cast,
     cycled,
-    laid_out,
     one_of_each_kind,
     repeated,
+    restrided,
     varied_at,
     with_one_tensor_twice,
 )
-from opgrid.opinfos.numerics import Array, to_tensor
-from opgrid.opinfos.opinfo import OpInfo
-from opgrid.opinfos.samples import SampleInput
 
-_LAYOUTS = (memory.transposed, memory.channels_last, memory.conjugate)
+_STRIDINGS = (memory.transposed, memory.channels_last, memory.conjugate)
 _INTEGERS = np.array([-3, 2, 1, 5, -1])
 _ROUND = np.array([1, 0.5, 3, 2, 6, 20])  # where functions that are made of pieces have kinks
 _FAR = np.array([800.3, 20.3, 50.3])  # exp overflows at the first, in double precision too
@@ -30,23 +30,23 @@ _EDGES = {"zero": np.array([0.0, -0.0]), "round": np.r_[_ROUND, -_ROUND], "nan":
 
 
 def gradient_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
-    """The samples, and some in other layouts, with zeros, equal operands and mixed dtypes."""
+    """The samples, and some with other strides, with zeros, equal operands and mixed dtypes."""
     samples = list(op.sample_inputs(device, dtype))
     yield from samples
     for sample in one_of_each_kind(samples, _arguments):
-        yield from laid_out(sample, _LAYOUTS, singly=False)
+        yield from restrided(sample, _STRIDINGS, singly=False)
         yield from with_one_tensor_twice(sample)
         floating = _floating(sample)
-        for place, tensor in floating.items():
-            yield varied_at(sample, "zero", place, _ending_in(tensor, 0, count=1))
+        for position, tensor in floating.items():
+            yield varied_at(sample, "zero", position, _ending_in(tensor, 0, count=1))
             if tensor.numel() > 1:
-                yield varied_at(sample, "zeros", place, _ending_in(tensor, 0, count=2))
+                yield varied_at(sample, "zeros", position, _ending_in(tensor, 0, count=2))
             if len(floating) > 1 and op.family.elementwise:
                 other = torch.float64 if dtype.is_complex else torch.float32
-                yield varied_at(sample, dtype_name(other), place, cast(tensor, other))
-                whole = _INTEGERS if op.domain(place).low < 0 else np.abs(_INTEGERS)
+                yield varied_at(sample, dtype_name(other), position, cast(tensor, other))
+                whole = _INTEGERS if op.domain(position).low < 0 else np.abs(_INTEGERS)
                 integers = to_tensor(cycled(whole, tensor.shape), torch.int64, device)
-                yield varied_at(sample, "int64", place, integers)
+                yield varied_at(sample, "int64", position, integers)
 
 
 def first_order_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -55,15 +55,15 @@ def first_order_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[
     if dtype.is_complex:
         return
     for sample in one_of_each_kind(op.sample_inputs(device, dtype), _arguments):
-        for place, tensor in _floating(sample).items():
+        for position, tensor in _floating(sample).items():
             if tensor.numel() < 2:
                 continue
             if op.family.elementwise:
                 for name, numbers in _LADDERS.items():
-                    yield varied_at(sample, name, place, _filled(tensor, numbers, tensor.shape))
+                    yield varied_at(sample, name, position, _filled(tensor, numbers, tensor.shape))
             else:
                 for name, number in {"tied-high": 9.5, "tied-low": -9.5}.items():
-                    yield varied_at(sample, name, place, _ending_in(tensor, number, count=2))
+                    yield varied_at(sample, name, position, _ending_in(tensor, number, count=2))
 
 
 def precision_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -79,9 +79,9 @@ def gradient_edges(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Samp
     """Calls of an elementwise op in whole vectors, with one operand at likely kinks or NaN."""
     for short in one_of_each_kind(op.sample_inputs(device, dtype), _arguments):
         sample = short.map(lambda x: repeated(x, (VECTORS,)) if x.ndim else x)
-        for place, tensor in _floating(sample).items():
+        for position, tensor in _floating(sample).items():
             for name, numbers in _EDGES.items() if tensor.ndim else ():
-                yield varied_at(sample, name, place, _filled(tensor, numbers, (VECTORS,)))
+                yield varied_at(sample, name, position, _filled(tensor, numbers, (VECTORS,)))
 
 
 def _arguments(sample: SampleInput) -> str:
@@ -90,7 +90,7 @@ def _arguments(sample: SampleInput) -> str:
 
 
 def _floating(sample: SampleInput) -> dict[int, torch.Tensor]:
-    return {place: x for place, x in enumerate(sample.tensors) if is_inexact(x.dtype)}
+    return {position: x for position, x in enumerate(sample.tensors) if is_inexact(x.dtype)}
 
 
 def _ending_in(tensor: torch.Tensor, number: float, count: int) -> torch.Tensor:

@@ -1,12 +1,13 @@
-"""The same values, laid out differently in memory. Each function returns a tensor of its own."""
+"""The same values, with other strides and flags. Each function returns a tensor of its own."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from opgrid.opinfos.dtypes import FLOAT8, is_inexact
-from opgrid.opinfos.numerics import Array
+from opgrid.opinfos.core.dtypes import FLOAT8, is_inexact
+from opgrid.opinfos.core.numerics import Array
 
 # The imaginary part of a conjugate view is the only public way to a negative view.
 _NEGATABLE = (torch.float16, torch.float32, torch.float64)
@@ -40,18 +41,18 @@ def channels_last(tensor: torch.Tensor) -> torch.Tensor:
 
 def gapped(tensor: torch.Tensor) -> torch.Tensor:
     """Every second slot of a buffer."""
-    return _spoiled(tensor, (*tensor.shape, 2))[..., 1].copy_(tensor)
+    return _poisoned(tensor, (*tensor.shape, 2))[..., 1].copy_(tensor)
 
 
 def padded(tensor: torch.Tensor) -> torch.Tensor:
     """Contiguous rows with gaps between them."""
     *rows, length = tensor.shape
-    return _spoiled(tensor, (*rows, length + 3))[..., :length].copy_(tensor)
+    return _poisoned(tensor, (*rows, length + 3))[..., :length].copy_(tensor)
 
 
 def offset(tensor: torch.Tensor) -> torch.Tensor:
     """Contiguous, but in the middle of a buffer and not aligned for vectors."""
-    return _spoiled(tensor, (tensor.numel() + 2,))[1:-1].view(tensor.shape).copy_(tensor)
+    return _poisoned(tensor, (tensor.numel() + 2,))[1:-1].view(tensor.shape).copy_(tensor)
 
 
 def conjugate(tensor: torch.Tensor) -> torch.Tensor:
@@ -61,13 +62,13 @@ def conjugate(tensor: torch.Tensor) -> torch.Tensor:
 
 def negative(tensor: torch.Tensor) -> torch.Tensor:
     """The buffer holds the negated values, and a flag on the tensor says so."""
-    pairs = _spoiled(tensor, (tensor.numel() // 2 + 1, 2))
+    pairs = _poisoned(tensor, (tensor.numel() // 2 + 1, 2))
     flagged = torch.view_as_complex(pairs).conj().imag
     return flagged.as_strided((tensor.numel(),), (1,), 0).view(tensor.shape).copy_(tensor)
 
 
 def expanded(tensor: torch.Tensor) -> torch.Tensor:
-    """The first slice repeated with stride 0. Unlike the other layouts, this changes values."""
+    """The first slice repeated with stride 0. Unlike the others, this changes values."""
     return contiguous(tensor[:1]).expand(tensor.shape)
 
 
@@ -76,10 +77,10 @@ def expanded_rows(tensor: torch.Tensor) -> torch.Tensor:
     return contiguous(tensor[..., :1]).expand(tensor.shape)
 
 
-Layout = Callable[[torch.Tensor], torch.Tensor]
+Striding = Callable[[torch.Tensor], torch.Tensor]
 
-# Each layout, and the tensors for which it differs from those before it.
-_APPLIES: dict[Layout, Callable[[torch.Tensor], bool]] = {
+# Each striding, and the tensors for which it differs from those before it.
+_APPLIES: dict[Striding, Callable[[torch.Tensor], bool]] = {
     gapped: lambda tensor: tensor.ndim >= 1,
     offset: lambda tensor: True,
     transposed: lambda tensor: tensor.ndim >= 2,
@@ -92,22 +93,29 @@ _APPLIES: dict[Layout, Callable[[torch.Tensor], bool]] = {
     expanded: lambda tensor: tensor.ndim >= 1 and len(tensor) > 1,
     expanded_rows: lambda tensor: tensor.ndim >= 2 and tensor.shape[-1] > 1,
 }
-EVERY_LAYOUT = tuple(_APPLIES)
-WRITABLE = tuple(layout for layout in _APPLIES if layout not in (expanded, expanded_rows))
+EVERY_STRIDING = tuple(_APPLIES)
+WRITABLE = tuple(striding for striding in _APPLIES if striding not in (expanded, expanded_rows))
 
 
-def layout_name(layout: Layout) -> str:
-    return layout.__name__.replace("_", "-")
+def name_of(striding: Striding) -> str:
+    return striding.__name__.replace("_", "-")
 
 
-def applies(layout: Layout, tensor: torch.Tensor) -> bool:
-    return tensor.numel() > 0 and _APPLIES[layout](tensor)
+def applies(striding: Striding, tensor: torch.Tensor) -> bool:
+    return tensor.numel() > 0 and _APPLIES[striding](tensor)
 
 
 def duplicate(tensor: torch.Tensor) -> torch.Tensor:
     """A copy of the tensor in a copy of its buffer, with the same strides, offset and flags."""
     copy = negative if tensor.is_neg() else conjugate if tensor.is_conj() else contiguous
     return copy(_buffer(tensor)).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def writable_copy(argument: Any) -> Any:
+    """For an operator that overwrites its argument. It keeps the strides, unless one is 0."""
+    if not isinstance(argument, torch.Tensor):
+        return argument
+    return argument.clone() if 0 in argument.stride() else duplicate(argument)
 
 
 def codes(tensor: torch.Tensor) -> Array:
@@ -141,6 +149,6 @@ def _in_order(tensor: torch.Tensor, slowest_first: Sequence[int]) -> torch.Tenso
     return contiguous(tensor.permute(tuple(slowest_first))).permute(back)
 
 
-def _spoiled(like: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+def _poisoned(like: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
     """A buffer of a value that spoils a result that reads it."""
     return like.new_full(shape, float("nan") if is_inexact(like.dtype) else 101)

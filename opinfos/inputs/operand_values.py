@@ -5,8 +5,8 @@ import functools
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.numerics import Array, float_format, numpy_dtype, round_to
 from opgrid.opinfos.inputs.edge_values import edge_values, magnitudes
-from opgrid.opinfos.numerics import Array, float_format, numpy_dtype, round_to
 
 Number = bool | int | float | complex
 

@@ -6,14 +6,14 @@ import math
 import numpy as np
 import torch
 
-from opgrid.opinfos.dtypes import is_inexact
-from opgrid.opinfos.numerics import Array, float_format, numpy_dtype, round_to
-from opgrid.opinfos.recipes import Domain
+from opgrid.opinfos.core.dtypes import is_inexact
+from opgrid.opinfos.core.numerics import Array, float_format, numpy_dtype, round_to
+from opgrid.opinfos.core.recipes import Domain
 
 
 @functools.cache
 def row_classes(dtype: torch.dtype, domain: Domain, length: int) -> dict[str, Array]:
-    """Matrices by label. They are apart so that a known bug hides only its own class."""
+    """One matrix for each class of values, so that a known bug hides only its own class."""
     plain = plain_row(dtype, domain, length)
     high, low = peaks(dtype, domain)
     classes = {
@@ -45,10 +45,10 @@ def peaks(dtype: torch.dtype, domain: Domain) -> tuple[float, float]:
 
 def _planted(row: Array, *numbers: complex) -> Array:
     """Three rows, with the first number first, in the middle and last, and the others after it."""
-    places = np.array([0, len(row) // 2, len(row) - 1])
+    positions = np.array([0, len(row) // 2, len(row) - 1])
     rows = np.tile(row, (3, 1))
     for turn, number in enumerate(numbers):
-        rows[range(3), np.roll(places, -turn)] = number
+        rows[range(3), np.roll(positions, -turn)] = number
     return rows
 
 

@@ -11,8 +11,8 @@ import math
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.numerics import Array, as_complex, float_format, numpy_dtype, round_to
 from opgrid.opinfos.inputs.edge_values import both_signs, every_value
-from opgrid.opinfos.numerics import Array, as_complex, float_format, numpy_dtype, round_to
 
 # A band has this many points in each of two spacings, and a wide band more in equal ratios.
 _POINTS, _POINTS_PER_OCTAVE, _MOST_POINTS = 301, 40, 1000

@@ -9,40 +9,47 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.numerics import Array, to_numpy, to_tensor
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.samples import SampleInput, Tag
+from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs import memory
-from opgrid.opinfos.numerics import Array, to_numpy, to_tensor
-from opgrid.opinfos.samples import SampleInput
 
 
 def varied(sample: SampleInput, step: str, changed: dict[int, torch.Tensor]) -> SampleInput:
-    """The sample with other tensors at some places of `sample.tensors`."""
-    return sample.with_tensors(changed).labelled(f"{sample.label}/{step}")
+    """The sample with other tensors at some positions of `sample.tensors`."""
+    return sample.with_tensors(changed).derived(step)
 
 
-def varied_at(sample: SampleInput, step: str, place: int, tensor: torch.Tensor) -> SampleInput:
-    return varied(sample, f"{step}-{place}" if len(sample.tensors) > 1 else step, {place: tensor})
+def varied_at(sample: SampleInput, step: str, position: int, tensor: torch.Tensor) -> SampleInput:
+    return varied(
+        sample, f"{step}-{position}" if len(sample.tensors) > 1 else step, {position: tensor}
+    )
 
 
-def laid_out(
-    sample: SampleInput, layouts: Sequence[memory.Layout], *, singly: bool = True
+def restrided(
+    sample: SampleInput, stridings: Sequence[memory.Striding], *, singly: bool = True
 ) -> Iterator[SampleInput]:
-    """For each layout: all tensors in it at once, and with `singly`, each tensor alone."""
+    """For each striding: all tensors with it at once, and with `singly`, each tensor alone."""
     tensors = sample.tensors
-    for layout in layouts:
-        name = memory.layout_name(layout)
-        changed = {i: layout(x) for i, x in enumerate(tensors) if memory.applies(layout, x)}
+    for striding in stridings:
+        name = memory.name_of(striding)
+        changed = {i: striding(x) for i, x in enumerate(tensors) if memory.applies(striding, x)}
         if changed:
             yield varied(sample, name, changed)
         if singly and len(changed) > 1:
-            yield from (varied_at(sample, name, place, x) for place, x in changed.items())
+            yield from (varied_at(sample, name, position, x) for position, x in changed.items())
 
 
 def with_one_tensor_twice(sample: SampleInput, own: int = 0) -> Iterator[SampleInput]:
-    """The tensor at the place `own` also stands for each other one of its dtype and shape."""
+    """The tensor at the position `own` also stands for each other one of its dtype and shape."""
     tensors = sample.tensors
-    for place, other in enumerate(tensors):
-        if place != own and (other.dtype, other.shape) == (tensors[own].dtype, tensors[own].shape):
-            yield varied_at(sample, "self", place, tensors[own])
+    for position, other in enumerate(tensors):
+        if position != own and (other.dtype, other.shape) == (
+            tensors[own].dtype,
+            tensors[own].shape,
+        ):
+            yield varied_at(sample, "self", position, tensors[own])
 
 
 def one_of_each_kind(
@@ -79,3 +86,15 @@ def _sizes(sample: SampleInput) -> list[int]:
 
 def _all_but_sizes(sample: SampleInput) -> str:
     return repr(sample.map(lambda tensor: (tensor.dtype, tensor.ndim > 0)).labelled(""))
+
+
+def is_swept(op: OpInfo) -> bool:
+    """Whether the entry's own edge cases sweep its arguments. They do so in float32."""
+    own = op.edge_cases(op, torch.float32) if op.edge_cases and op.has(OpTag.MOVES_ELEMENTS) else ()
+    return any(Tag.SWEEP in sample.tags for sample in own)
+
+
+def swept_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    for sample in op.edge_inputs(device, torch.float32):
+        if Tag.SWEEP in sample.tags:
+            yield sample.map(lambda tensor: cast(tensor, dtype))

@@ -1,6 +1,6 @@
 "use strict";
 // Text from tests enters the page only as text nodes. Long lists are built a page at a time.
-const { tests, words, outcomes, causes, stories } = JSON.parse(document.getElementById("data").textContent);
+const { tests, words, outcomes, causes, histories } = JSON.parse(document.getElementById("data").textContent);
 const [FILE, NAME, OUTCOME, SECONDS, WORKER, BEGAN, LAST_SECONDS, MESSAGE, OP, DEVICE, DTYPE, LAYOUT] = Array(12).keys();
 const AXES = { op: OP, device: DEVICE, dtype: DTYPE, layout: LAYOUT };
 // The worst first.
@@ -38,20 +38,20 @@ function list(parent, items, render, from = 0) {
 }
 
 function testRow(row, open) {
-  const test = tests[row], outcome = outcomes[test[OUTCOME]], story = stories[row];
+  const test = tests[row], outcome = outcomes[test[OUTCOME]], past = histories[row];
   const heading = [
     make("span", `mark ${outcome}`, `${MARKS[outcome]} ${outcome.replace("_", " ")}`),
     make("code", "", idOf(test)),
     make("span", "seconds", `${test[SECONDS]} s`),
   ];
   return folded(heading, (details) => {
-    if (!story) return details.append(make("p", "", words[test[MESSAGE]] || "Nothing more was recorded."));
-    story.attempts.forEach(([ending, seconds, text, output], i) => {
-      details.append(make("p", "", `Attempt ${i + 1} of ${story.attempts.length}: ${ending}, ${seconds} s`));
+    if (!past) return details.append(make("p", "", words[test[MESSAGE]] || "Nothing more was recorded."));
+    past.attempts.forEach(([ending, seconds, text, output], i) => {
+      details.append(make("p", "", `Attempt ${i + 1} of ${past.attempts.length}: ${ending}, ${seconds} s`));
       if (text) details.append(make("pre", "", text));
       if (output) details.append(make("p", "", "Output"), make("pre", "", output));
     });
-    details.append(make("p", "", "To rerun"), make("pre", "rerun", story.rerun));
+    details.append(make("p", "", "To rerun"), make("pre", "rerun", past.rerun));
   }, open === true);
 }
 

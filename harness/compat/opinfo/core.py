@@ -16,8 +16,8 @@ from opgrid.harness.compat.opinfo.samples import (
     sample_inputs_reduction,
 )
 from opgrid.harness.compat.parametrizing import Decorator
-from opgrid.harness.devices import private_backend_name
-from opgrid.opinfos.opinfo import find_in_torch
+from opgrid.harness.platform.devices import private_backend_name
+from opgrid.opinfos.core.opinfo import find_in_torch
 
 # The sizes that PyTorch's sample generators call large, medium, small and extra small.
 L, M, S, XS = 20, 10, 5, 3

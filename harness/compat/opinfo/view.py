@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from opgrid.harness import releases
-from opgrid.harness.checks.gradients import is_differentiable
+from opgrid.harness.checks.autograd.gradcheck import is_differentiable
 from opgrid.harness.compat.opinfo import core
 from opgrid.harness.compat.opinfo.samples import ErrorInput, SampleInput
-from opgrid.opinfos import oracle, samples
-from opgrid.opinfos.dtypes import ALL_TYPES, in_order, is_inexact
-from opgrid.opinfos.families.pointwise import Pointwise
-from opgrid.opinfos.numerics import round_to
-from opgrid.opinfos.opinfo import Lacks, OpInfo
-from opgrid.opinfos.promotion import to_bool, to_float
-from opgrid.opinfos.recipes import ANYWHERE
-from opgrid.opinfos.sparse import SPARSE
+from opgrid.harness.platform import releases
+from opgrid.opinfos.core import reference, samples
+from opgrid.opinfos.core.dtypes import ALL_TYPES, in_order, is_inexact
+from opgrid.opinfos.core.layouts import SPARSE
+from opgrid.opinfos.core.numerics import round_to
+from opgrid.opinfos.core.opinfo import Lacks, OpInfo
+from opgrid.opinfos.core.pointwise import Pointwise
+from opgrid.opinfos.core.promotion import to_bool, to_float
+from opgrid.opinfos.core.recipes import ANYWHERE
+from opgrid.opinfos.core.tags import OpTag
 
 
 def view_of(op: OpInfo) -> core.OpInfo:
@@ -33,8 +34,10 @@ def view_of(op: OpInfo) -> core.OpInfo:
         "opgrid_entry": op,
         "variant_test_name": op.variant,
         "op": op.callable if direct else functools.partial(op, **op.kwargs),
-        "method_variant": None if op.self_position else op.method,
-        "inplace_variant": None if op.self_position else op.inplace_forms.get(f"Tensor.{op.name}_"),
+        "method_variant": None if op.forms.self_position else op.method,
+        "inplace_variant": None
+        if op.forms.self_position
+        else op.inplace_forms.get(f"Tensor.{op.name}_"),
         "ref": functools.partial(_reference, op) if plain_reference else None,
         "aliases": op.aliases,
         "dtypes": op.dtypes & ALL_TYPES,  # what tests in PyTorch's style are written for
@@ -60,11 +63,11 @@ def view_of(op: OpInfo) -> core.OpInfo:
 
 
 def _in_its_family(op: OpInfo, fields: dict[str, Any]) -> core.OpInfo:
-    if op.family.name == "unary":
+    if op.has(OpTag.UNARY):
         low, high = op.domain().low, op.domain().high
         domain = None if low == ANYWHERE.low else low, None if high == ANYWHERE.high else high
         return core.UnaryUfuncInfo(op.name, domain=domain, **fields)
-    if op.family.name == "binary" and isinstance(op.family, Pointwise):
+    if op.has(OpTag.BINARY) and isinstance(op.family, Pointwise):
         return core.BinaryUfuncInfo(
             op.name,
             rhs_make_tensor_kwargs={"exclude_zero": True} if op.domain(1).nonzero else {},
@@ -73,7 +76,7 @@ def _in_its_family(op: OpInfo, fields: dict[str, Any]) -> core.OpInfo:
             always_returns_bool=op.result is to_bool,
             **fields,
         )
-    if op.family.name == "reduction":
+    if op.has(OpTag.REDUCTION):
         dims = (each.kwargs.get("dim") for each in op.family.samples(op, _usual_dtype(op)))
         several = any(isinstance(dim, tuple | list) for dim in dims)
         return core.ReductionOpInfo(op.name, supports_multiple_dims=several, **fields)
@@ -117,14 +120,14 @@ def _usual_dtype(op: OpInfo) -> torch.dtype:
 
 
 def _errors(op: OpInfo, view: object, device: str, **unused: object) -> Iterator[ErrorInput]:
-    return _refusals(op.error_inputs(str(device), _usual_dtype(op)))
+    return _error_inputs(op.error_inputs(str(device), _usual_dtype(op)))
 
 
 def _sparse_errors(op: OpInfo, view: object, device: str, layout: Any) -> Iterator[ErrorInput]:
-    return _refusals(op.sparse_inputs(str(device), _usual_dtype(op), layout))
+    return _error_inputs(op.sparse_inputs(str(device), _usual_dtype(op), layout))
 
 
-def _refusals(inputs: Iterable[object]) -> Iterator[ErrorInput]:
+def _error_inputs(inputs: Iterable[object]) -> Iterator[ErrorInput]:
     for each in inputs:
         if isinstance(each, samples.ErrorInput):
             yield ErrorInput(_sample(each.sample), error_type=each.error, error_regex=each.message)
@@ -142,6 +145,6 @@ def _reference(op: OpInfo, *args: Any, **kwargs: Any) -> Any:
 
     keywords = {**op.kwargs, **{key: as_torch(value) for key, value in kwargs.items()}}
     call = samples.SampleInput("", *as_torch(args), **keywords)
-    pairs = zip(oracle.expected_values(op, call), oracle.result_dtypes(op, call), strict=True)
+    pairs = zip(reference.expected_values(op, call), reference.result_dtypes(op, call), strict=True)
     results = tuple(round_to(numbers, dtype) for numbers, dtype in pairs)
     return results if len(results) > 1 else results[0]

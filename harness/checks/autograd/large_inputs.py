@@ -1,0 +1,128 @@
+"""Gradients at the sizes and with the strides that pick other kernels.
+
+A backward kernel may be chosen by the strides of the cotangent, by the number of channels or by the
+number of threads. The small samples of the other checks of derivatives reach few of them.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from opgrid.harness.checks.autograd.gradcheck import (
+    as_map,
+    check_backward,
+    gradients,
+    leaves,
+    tracked,
+)
+from opgrid.harness.checks.check import Check, Suite, only
+from opgrid.harness.checks.errors import baseline
+from opgrid.harness.checks.settings import thread_count
+from opgrid.harness.execution.verdicts import WrongResult
+from opgrid.harness.repro import templates
+from opgrid.opinfos.core.dtypes import FLOATS, is_inexact
+from opgrid.opinfos.core.numerics import float_format, to_numpy, to_tensor
+from opgrid.opinfos.core.opinfo import Lacks, OpInfo
+from opgrid.opinfos.core.oracles import Tensors
+from opgrid.opinfos.core.samples import SampleInput, Tag
+from opgrid.opinfos.core.seeds import generator_for
+from opgrid.opinfos.core.tags import OpTag
+from opgrid.opinfos.inputs import memory
+from opgrid.opinfos.inputs.variations import cast
+
+__tracebackhide__ = True
+
+
+def sized_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """The edge cases that have ordinary values."""
+    return (x for x in op.edge_inputs(device, dtype) if Tag.SPECIAL_VALUES not in x.tags)
+
+
+def kernel_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
+    return itertools.chain(sized_inputs(op, device, dtype), op.large_inputs(device, dtype))
+
+
+def check_backward_kernels(op: OpInfo, sample: SampleInput) -> None:
+    """With the result's strides for the cotangent, the gradient is that of the plainest kernel.
+
+    That one has double precision, contiguous memory and one thread. The cotangent is positive, so
+    a sum that is kept in too few bits falls behind.
+    """
+    baseline(op, sample)
+    positions = [i for i in op.variables(sample) if is_inexact(sample.tensors[i].dtype)]
+    dtype = sample.tensors[positions[0]].dtype
+
+    def gradient(call: SampleInput, threads: int) -> Tensors:
+        rng = generator_for(op.full_name, f"{sample.label}/cotangent")
+        inputs = leaves([call.tensors[i] for i in positions])
+        results = tracked(as_map(op, call, positions)(*inputs))
+        eighths = (to_tensor(rng.integers(4, 12, y.shape) / 8, y.dtype, y.device) for y in results)
+        cotangents = tuple(map(torch.Tensor.copy_, map(torch.empty_like, results), eighths))
+        with thread_count(threads):
+            return gradients(results, inputs, cotangents)
+
+    plain = sample.map(lambda x: cast(x, torch.float64) if is_inexact(x.dtype) else x)
+    expected = gradient(plain.map(memory.contiguous), 1)
+    actual = gradient(sample, 2 if Tag.THREADED in sample.tags else 1)
+    # Terms of either sign cancel, so errors are measured against the largest of the gradient.
+    # Wider floats lose more roundings: to long sums, and to coordinates on a long axis.
+    roundings = 4 if dtype.itemsize == 2 else 64 + 2 * max(sample.input.shape)
+    for position, got, wanted in zip(
+        positions, map(to_numpy, actual), map(to_numpy, expected), strict=True
+    ):
+        allowed = roundings * float_format(dtype).eps * np.abs(wanted).max(initial=4)
+        wrong = ~(np.abs(got - wanted) <= allowed)
+        if wrong.any():
+            i = int(np.argmax(wrong))
+            raise WrongResult(
+                f"by tensor {position}, the gradient is {got.flat[i]:.7g} at flat index {i}, and that "
+                f"of the plainest kernel {wanted.flat[i]:.7g} ± {allowed:.1g}; "
+                f"{wrong.sum()} of {wrong.size} are wrong"
+            )
+
+
+def check_backward_threads(op: OpInfo, sample: SampleInput) -> None:
+    """With two threads, the gradient agrees with finite differences."""
+    with thread_count(2):
+        check_backward(op, sample)
+
+
+def _is_smooth_and_large(op: OpInfo) -> bool:
+    """Among many elements some lie at a kink, if there is one, and then differences prove little."""
+    return op.has(OpTag.SMOOTH) and bool(op.family.large) and Lacks.BACKWARD not in op.lacks
+
+
+_by_size = functools.partial(
+    Check,
+    applies_to=lambda op: op.has(OpTag.BACKWARD_BY_SIZE) and op.family.edge_cases,
+    repro=(templates.derivatives,),
+)
+
+CHECKS = (
+    _by_size(
+        "backward_sizes",
+        Suite.IMAGE_GRADIENTS,
+        check_backward,
+        inputs=sized_inputs,
+        dtypes=only(torch.float64),
+    ),
+    _by_size(
+        "backward_kernels",
+        Suite.IMAGE_GRADIENTS,
+        check_backward_kernels,
+        inputs=kernel_inputs,
+        dtypes=FLOATS,
+    ),
+    Check(
+        "backward_threads",
+        Suite.LARGE_GRADIENTS,
+        check_backward_threads,
+        applies_to=_is_smooth_and_large,
+        inputs=OpInfo.large_inputs,
+        dtypes=only(torch.float64),
+        repro=(templates.derivatives, templates.threads),
+    ),
+)

@@ -1,0 +1,106 @@
+"""The record of a check: all that the generator, profiles, `--quick` and repro scripts know of it."""
+
+import contextlib
+import enum
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import torch
+
+from opgrid.harness.checks.settings import default_dtype
+from opgrid.harness.repro.templates import ReproTemplate
+from opgrid.opinfos.core.dtypes import Dtypes
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.tags import OpTag
+
+__tracebackhide__ = True
+
+Predicate = Callable[[OpInfo], object]
+
+
+class Suite(enum.Enum):
+    """A file of `suites/` and a class in it. With a check's name they make the ids of its tests."""
+
+    COMMON = "test_ops.py", "TestCommon"
+    RESULTS = "test_results.py", "TestResults"
+    GRADIENTS = "test_gradients.py", "TestGradients"
+    IMAGE_GRADIENTS = "test_image_gradients.py", "TestImageGradients"
+    LARGE_GRADIENTS = "test_large_gradients.py", "TestLargeGradients"
+    LINALG = "test_linalg.py", "TestLinalg"
+    RANDOM = "test_random.py", "TestRandom"
+    PROMOTION = "test_type_promotion.py", "TestTypePromotion"
+    SPARSE = "test_sparse.py", "TestSparse"
+    UNARY_COO = "test_sparse.py", "TestSparseUnaryUfuncs"
+    UNARY_COMPRESSED = "test_sparse.py", "TestSparseCompressedUnaryUfuncs"
+    UNARY_CSR = "test_sparse.py", "TestSparseCSRUnaryUfuncs"
+    LIBRARY = "test_library.py", "TestLibrary"
+    TRANSFORMS = "test_compile.py", "TestCompile"
+
+    def __init__(self, file: str, class_name: str) -> None:
+        self.file, self.class_name = file, class_name
+
+
+class Role(enum.Enum):
+    # The operator's own result. `--quick` takes float32, and a profile excuses no missing kernel.
+    VALUES = enum.auto()
+    # What the entry declares for the CPU. A profile makes its own declarations.
+    DECLARATIONS = enum.auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    name: str  # `check` in an expectation
+    suite: Suite
+    function: Callable[..., None]  # takes the op and a sample
+    _: KW_ONLY
+    applies_to: Predicate = lambda op: True
+    # Takes the op and the device, then the dtype and the layout if the test has them. Without
+    # `inputs`, the function is called once and takes those itself.
+    inputs: Callable[..., Iterable[Any]] | None = OpInfo.sample_inputs
+    repro: tuple[ReproTemplate, ...] = ()  # tried before those that suit any check
+    shrinks: bool = True  # False where cutting a sample down would break what it relies on
+
+    dtypes: Dtypes | None = None  # by default, all of the op's
+    per_dtype: bool = True
+    per_default_dtype: bool = False  # a test under float32 and one under float64
+    layouts: tuple[torch.layout, ...] = ()  # the sparse ones, with a test for each
+    in_layout: Callable[[OpInfo, torch.layout], object] = lambda op, layout: True
+    names_layout: bool = True
+    strided: bool = True  # needs the op's strided samples, unless it has `layouts`
+
+    role: Role | None = None
+    always_quick: Predicate = lambda op: False
+    external: bool = True  # False for conventions of torch that a user's operator need not keep
+
+    def is_for(self, op: OpInfo) -> bool:
+        if op.has(OpTag.EXTERNAL) and not self.external:
+            return False
+        fits = op.layouts if self.layouts else not (self.strided and op.sparse.only)
+        return bool(fits and self.applies_to(op))
+
+    def run(
+        self,
+        run_all: Callable[[Any, OpInfo, Iterable[Any]], None],
+        op: OpInfo,
+        device: str,
+        dtype: torch.dtype | None = None,
+        layout: torch.layout | None = None,
+        default: torch.dtype | None = None,
+    ) -> None:
+        """The body of one of its tests."""
+        axes = [each for each in (dtype, layout) if each is not None]
+        with default_dtype(default) if default else contextlib.nullcontext():
+            if self.inputs:
+                run_all(self.function, op, self.inputs(op, device, *axes))
+            else:
+                self.function(op, device, *axes)
+
+
+def only(*dtypes: torch.dtype) -> Dtypes:
+    return frozenset(dtypes)
+
+
+def takes_tensors(op: OpInfo) -> bool:
+    """All but the factories."""
+    return op.family.operands > 0

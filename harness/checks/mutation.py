@@ -1,0 +1,62 @@
+"""An operator leaves its inputs alone."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from opgrid.harness.checks.check import Check, Suite, takes_tensors
+from opgrid.harness.execution.verdicts import WrongResult
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.oracles import Tensors
+from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.inputs import memory
+
+__tracebackhide__ = True
+
+
+def check_inputs_unchanged(op: OpInfo, sample: SampleInput) -> None:
+    """After the call each tensor has the bits, shape and strides that it had before."""
+    with unchanged(sample):
+        sample.pass_to(op)
+
+
+@contextlib.contextmanager
+def unchanged(sample: SampleInput, but: torch.Tensor | None = None) -> Iterator[None]:
+    watched = [(i, x, _state(x)) for i, x in enumerate(sample.tensors) if x is not but]
+    yield
+    for position, tensor, before in watched:
+        if _state(tensor) != before:
+            raise WrongResult(f"the call changed tensor {position} of its input")
+
+
+@contextlib.contextmanager
+def gaps_untouched(targets: Tensors, what: str) -> Iterator[None]:
+    """The call writes nothing beside `targets`, and leaves each where it is in its buffer."""
+    watched = [(x, x.detach(), memory.gaps(x).tobytes()) for x in targets]
+    yield
+    for target, view, before in watched:
+        if memory.gaps(view).tobytes() != before:
+            raise WrongResult(f"the call wrote to memory outside {what}")
+        if view.numel() and view.shape == target.shape and _addresses(view) != _addresses(target):
+            raise WrongResult(f"the call moved {what} in memory, so views of it miss the result")
+
+
+def _addresses(tensor: torch.Tensor) -> tuple[int, ...]:
+    steps = (step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1)
+    return (tensor.data_ptr(), *steps)
+
+
+def _state(tensor: torch.Tensor) -> object:
+    return tensor.shape, tensor.stride(), tensor.dtype, memory.codes(tensor).tobytes()
+
+
+CHECKS = (
+    Check(
+        "inputs_unchanged",
+        Suite.COMMON,
+        check_inputs_unchanged,
+        applies_to=takes_tensors,
+        inputs=OpInfo.reference_inputs,
+    ),
+)

@@ -1,0 +1,1 @@
+"""Checks with operands of mixed dtypes."""

@@ -1,0 +1,1 @@
+"""Checks of operators that draw random numbers."""

@@ -1,0 +1,200 @@
+"""Whether a result is close enough to what was expected, and if not, where it is worst."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from opgrid.harness.comparison.ulps import errors_in_ulps
+from opgrid.harness.execution.verdicts import WrongResult
+from opgrid.opinfos.core import reference
+from opgrid.opinfos.core.accuracy import EXACT, Accuracy
+from opgrid.opinfos.core.dtypes import dtype_name, is_inexact
+from opgrid.opinfos.core.numerics import Array, float_format, round_to, to_numpy, widen
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.oracles import ByIdentities, ByValues, Identity
+from opgrid.opinfos.core.pytrees import outputs_by_path
+from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.inputs import memory
+
+__tracebackhide__ = True  # the message says it all
+
+
+def outputs(result: Any) -> tuple[torch.Tensor, ...]:
+    """The leaves of what an operator returned, other than None."""
+    if isinstance(result, torch.Tensor):
+        return (result,)
+    if isinstance(result, tuple | list) and all(isinstance(x, torch.Tensor) for x in result):
+        return tuple(result)
+    return tuple(outputs_by_path(result).values())
+
+
+def assert_results(
+    op: OpInfo,
+    sample: SampleInput,
+    actual: Any,
+    expected: Sequence[tuple[Array, torch.dtype]],
+    what: str,
+    slack: float = 1,
+) -> None:
+    """Each output has the expected dtype and values, within `slack` times the op's bound."""
+    names = _assert_forms(actual, [(numbers.shape, dtype) for numbers, dtype in expected], what)
+    match op.oracle:
+        case ByIdentities() as oracle:
+            _assert_identities(op, oracle, sample, actual, what)
+        case ByValues(canonical):
+            for position, result in enumerate(canonical(sample, outputs(actual))):
+                exact = expected[position][0]
+                rounded = round_to(exact, result.dtype)
+                if to_numpy(result).tobytes() != rounded.tobytes():
+                    bound = _Bound(op, sample, position, slack)
+                    _assert_values(result, rounded, exact, bound, names[position])
+
+
+def assert_agree(op: OpInfo, sample: SampleInput, actual: Any, expected: Any, what: str) -> None:
+    """Two results of torch agree. Each may be off by the op's bound, in opposite directions."""
+    results, others = outputs(actual), outputs(expected)
+    names = _assert_forms(results, [(tuple(x.shape), x.dtype) for x in others], what)
+    if not op.deterministic or all(map(_identical, results, others)):
+        return
+    match op.oracle:
+        case ByIdentities() as oracle:
+            _assert_identities(op, oracle, sample, results, what)
+        case ByValues(canonical):
+            pairs = zip(canonical(sample, results), canonical(sample, others), strict=True)
+            for position, (result, other) in enumerate(pairs):
+                numbers, bound = to_numpy(other), _Bound(op, sample, position, slack=2)
+                _assert_values(result, numbers, numbers, bound, names[position])
+
+
+def assert_identical(actual: torch.Tensor, expected: torch.Tensor, what: str) -> None:
+    """The same dtype, shape and values, signs of zero included."""
+    assert_form(actual, tuple(expected.shape), expected.dtype, what)
+    if not _identical(actual, expected):
+        _assert_values(actual, to_numpy(expected), to_numpy(expected), None, what)
+
+
+@np.errstate(all="ignore")
+def _assert_identities(
+    op: OpInfo, oracle: ByIdentities, sample: SampleInput, actual: Any, what: str
+) -> None:
+    """They are judged in the coarsest dtype among the results, which `out=` may have lowered."""
+    results = outputs(actual)
+    inexact = (result.dtype for result in results if is_inexact(result.dtype))
+    dtype = max(inexact, key=lambda each: float_format(each).eps)
+    limit = max(op.bound.at(sample, 0).ulps_for(dtype), op.bound.tolerance.ulps)
+
+    def identities(*args: Any, **kwargs: Any) -> list[Identity]:
+        return list(oracle.identities(tuple(map(widen, results)), *args, **kwargs))
+
+    for identity in reference.evaluate(identities, op, sample):
+        left, right = np.broadcast_arrays(identity.left, identity.right)
+        errors = np.where(left == right, 0, np.inf)
+        if identity.scale is not None:
+            ulp = float_format(dtype).ulp(np.asarray(identity.scale, np.float64))
+            errors = np.fmin(errors, np.abs(left - right) / ulp)
+        if (wrong := errors > limit).any():
+            index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+            text = f"{what} breaks {identity.claim!r} at {list(index)}: "
+            text += f"{left[index]!s}, expected {right[index]!s}"
+            if np.isfinite(errors[index]):
+                text += f" (off by {errors[index]:.3g} ULPs, {limit:g} allowed)"
+            raise WrongResult(f"{text}; {wrong.sum()} of {wrong.size} elements are wrong")
+
+
+def assert_form(actual: object, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> None:
+    if not isinstance(actual, torch.Tensor):
+        raise WrongResult(f"{what} is a {type(actual).__name__}, expected a tensor")
+    if actual.dtype != dtype:
+        raise WrongResult(f"{what} is {dtype_name(actual.dtype)}, expected {dtype_name(dtype)}")
+    if actual.shape != shape:
+        raise WrongResult(f"{what} has shape {list(actual.shape)}, expected {list(shape)}")
+
+
+def _assert_forms(
+    actual: Any, expected: Sequence[tuple[tuple[int, ...], torch.dtype]], what: str
+) -> list[str]:
+    """Returns what to call each output."""
+    results = outputs(actual)
+    if len(results) != len(expected):
+        raise WrongResult(f"{what} has {len(results)} outputs, expected {len(expected)}")
+    names = [what] if len(results) == 1 else [f"output {i} of {what}" for i in range(len(results))]
+    for result, (shape, dtype), name in zip(results, expected, names, strict=True):
+        assert_form(result, shape, dtype, name)
+    return names
+
+
+def _identical(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    return memory.codes(actual).tobytes() == memory.codes(expected).tobytes()
+
+
+@dataclass(frozen=True)
+class _Bound:
+    """`slack` times the op's bound for one output of one call."""
+
+    op: OpInfo
+    sample: SampleInput
+    output: int
+    slack: float
+
+    @functools.cached_property
+    def accuracy(self) -> Accuracy:
+        return self.op.bound.at(self.sample, self.output)
+
+    def scale(self) -> Array:
+        return np.asarray(
+            reference.error_scale(replace(self.op, accuracy=self.accuracy), self.sample)
+        )
+
+
+@np.errstate(all="ignore")
+def _assert_values(
+    result: torch.Tensor, rounded: Array, exact: Array, bound: _Bound | None, what: str
+) -> None:
+    """Without a bound, the values must be equal."""
+    dtype, shape = result.dtype, tuple(result.shape)
+    actual, rounded = to_numpy(result).ravel(), rounded.ravel()
+    # Most elements are identical as a rule, and measuring an error is slow.
+    positions = np.flatnonzero(_differ(actual, rounded))
+    if not len(positions):
+        return
+    actual, rounded, exact = actual[positions], rounded[positions], exact.ravel()[positions]
+
+    accuracy, slack = (bound.accuracy, bound.slack) if bound else (EXACT, 1)
+    tolerance, limit = accuracy.tolerance, 0.0
+    if is_inexact(dtype):
+        limit = max(accuracy.ulps_for(dtype) * slack, tolerance.ulps)
+        errors = errors_in_ulps(actual, exact, dtype, accuracy, None)
+        if bound and accuracy.scale and (errors > limit).any():
+            magnitudes = np.broadcast_to(bound.scale(), shape).ravel()[positions]
+            errors = errors_in_ulps(actual, exact, dtype, accuracy, magnitudes)
+    else:
+        errors = np.maximum(np.abs(actual.astype(np.longdouble) - rounded), 1)
+    wrong = errors > limit
+    if tolerance.atol or tolerance.rtol:
+        wrong &= ~np.isclose(actual, rounded, rtol=tolerance.rtol, atol=tolerance.atol)
+    if not wrong.any():
+        return
+
+    worst = np.argmax(np.where(wrong, errors, -1))
+    index = tuple(map(int, np.unravel_index(positions[worst], shape)))
+    text = f"{what} at {list(index)} is {actual[worst]!s}, expected {rounded[worst]!s}"
+    if is_inexact(dtype) and np.isfinite(errors[worst]):
+        text += f" (off by {errors[worst]:.3g} ULPs, {limit:g} allowed)"
+    operands = bound.sample.tensors if bound else []
+    aligned = [x for x in operands if x.layout == torch.strided and x.shape == shape]
+    if aligned:
+        text += f", for input {', '.join(str(to_numpy(x)[index]) for x in aligned)}"
+    raise WrongResult(f"{text}; {wrong.sum()} of {result.numel()} elements are wrong")
+
+
+def _differ(a: Array, b: Array) -> Array:
+    """Where the values differ, or the signs of zeros."""
+    if a.dtype.kind == "c":
+        return np.asarray(_differ(a.real, b.real) | _differ(a.imag, b.imag))
+    return np.asarray(
+        (a != b) | (np.signbit(a) != np.signbit(b)) if a.dtype.kind == "f" else a != b
+    )

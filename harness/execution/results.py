@@ -1,0 +1,67 @@
+"""What became of a test's samples, and the outcome that the test gets for that."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import pytest
+
+from opgrid.harness.execution.excuses import Excuse
+from opgrid.harness.execution.verdicts import WrongResult
+from opgrid.harness.expectations.entries import Expectation
+
+__tracebackhide__ = True
+
+_OTHER_FAILURES_SHOWN = 5
+
+
+@dataclass
+class SampleResults:
+    """Samples go by their labels."""
+
+    passed: list[str] = field(default_factory=list)
+    failed: dict[str, BaseException] = field(default_factory=dict)
+    xfailed: dict[str, Expectation] = field(default_factory=dict)
+    skipped: dict[str, Expectation] = field(default_factory=dict)
+    excuses: list[Excuse] = field(default_factory=list)  # for those that were not judged
+    needed: set[Expectation] = field(default_factory=set)
+    has_samples: bool = False  # a test may also assert by itself
+    complete: bool = False  # every sample had its turn, so the entries can be judged
+
+    def conclude(self, only: tuple[str, ...], rerun_command: Callable[[str], str | None]) -> None:
+        """Raise the test's outcome, unless that is a pass. `only` is the filter on labels."""
+        if self.failed:
+            raise self._failure(rerun_command)
+        if self.xfailed:
+            raise expected_failure(_reasons(self.xfailed))
+        for excuse in reversed(self.excuses):
+            if excuse.skips_test:
+                pytest.skip(excuse.reason)
+        if self.has_samples and not self.passed:
+            if self.skipped:
+                pytest.skip(_reasons(self.skipped))
+            if self.excuses:
+                pytest.skip(self.excuses[-1].reason)
+            if only:
+                pytest.skip(f"no sample is labelled {' or '.join(only)}")
+            pytest.fail("the test ran no sample", pytrace=False)
+
+    def _failure(self, rerun_command: Callable[[str], str | None]) -> BaseException:
+        """The first sample's own exception, so that its type and traceback are kept."""
+        (label, error), *others = self.failed.items()
+        for other_label, other in others[:_OTHER_FAILURES_SHOWN]:
+            text = str(other) if isinstance(other, WrongResult) else f"{other_label!r}: {other!r}"
+            error.add_note(f"Also {text.splitlines()[0]}")
+        if rest := others[_OTHER_FAILURES_SHOWN:]:
+            error.add_note(f"Also the samples {', '.join(other_label for other_label, _ in rest)}")
+        if command := rerun_command(label):
+            error.add_note(f"To rerun: {command}")
+        return error
+
+
+def expected_failure(reason: str) -> BaseException:
+    """Without a traceback, for which pytest would parse the source of each frame."""
+    return pytest.xfail.Exception(reason, pytrace=False)
+
+
+def _reasons(by_label: Mapping[str, Expectation]) -> str:
+    return " ".join(dict.fromkeys(entry.reason for entry in by_label.values()))

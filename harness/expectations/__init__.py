@@ -1,0 +1,1 @@
+"""Known failures: their files, what they match, and when they are stale."""

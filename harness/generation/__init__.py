@@ -1,0 +1,1 @@
+"""From decorators and checks to tests."""

@@ -1,0 +1,127 @@
+"""Operators from outside the database, made fit for the shipped suites."""
+
+import contextlib
+import inspect
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from opgrid.errors import BadInput
+from opgrid.opinfos.core import promotion
+from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo, Sharing, find_in_torch
+from opgrid.opinfos.core.pointwise import Pointwise
+from opgrid.opinfos.core.recipes import FromTest, Recipe
+from opgrid.opinfos.core.samples import ErrorInput, SampleInput
+from opgrid.opinfos.core.seeds import generator_for
+from opgrid.opinfos.core.tags import OpTag
+
+# About the default of `torch.testing.assert_close`, which PyTorch's samples are written for.
+_LIKE_ASSERT_CLOSE = Accuracy(
+    ulps=11, half_ulps=2, complex_ulps=16, scale=lambda *args, **kwargs: 8, signed_zeros=False
+)
+
+
+@dataclass(frozen=True, eq=False)
+class _Moved(Recipe):
+    """PyTorch's samples are made on the CPU, and moved when a test runs."""
+
+    tensor: torch.Tensor
+
+    def make(self, rng: np.random.Generator, dtype: torch.dtype, device: str) -> torch.Tensor:
+        return self.tensor.to(device)
+
+
+def admitted(entries: Iterable[object], source: str) -> tuple[OpInfo, ...]:
+    by_name: dict[str, OpInfo] = {}
+    for entry in entries:
+        if not is_op_info(entry):
+            raise BadInput(f"{source} holds a {type(entry).__name__} where an OpInfo should be")
+        op = as_external(entry)
+        if by_name.setdefault(op.full_name, op) is not op:
+            raise BadInput(f"{source} has two entries named {op.full_name}; give one a variant")
+    if not by_name:
+        raise BadInput(f"{source} holds no OpInfo")
+    return tuple(by_name.values())
+
+
+def is_op_info(value: object) -> bool:
+    """Ours, or one in PyTorch's style."""
+    return any(kind.__name__ == "OpInfo" for kind in type(value).__mro__)
+
+
+def as_external(op: Any) -> OpInfo:
+    if not isinstance(op, OpInfo):
+        return _from_pytorch_style(op)
+    if op.has(OpTag.EXTERNAL):
+        return op
+    op = replace(op, tags=op.tags | OpTag.EXTERNAL)
+    return _without_torchs_conventions(op) if op.function else op
+
+
+def _without_torchs_conventions(op: OpInfo) -> OpInfo:
+    """A function of the user's need not have torch's messages, its promotion or its `out=`."""
+    family, errors = op.family, op.family.errors
+    if getattr(errors, "func", errors).__module__.startswith("opgrid.") if errors else False:
+        family = replace(family, errors=None)
+    if isinstance(family, Pointwise):
+        family = replace(family, promotes=False)
+    takes_out = (
+        inspect.isfunction(op.function) and "out" in inspect.signature(op.function).parameters
+    )
+    return replace(op, family=family, supports_out=op.supports_out and takes_out)
+
+
+def _from_pytorch_style(theirs: Any) -> OpInfo:
+    def samples(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+        with _seeded_for(op):
+            made = list(theirs.sample_inputs("cpu", dtype))
+        return (_call(f"sample-{number}", each) for number, each in enumerate(made))
+
+    def errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
+        with _seeded_for(op):
+            made = list(theirs.error_inputs("cpu"))
+        for number, each in enumerate(made):
+            call = _call(f"error-{number}", each.sample_input)
+            yield ErrorInput(call, each.error_type, each.error_regex)
+
+    supported = {
+        Lacks.BACKWARD: theirs.supports_autograd,
+        Lacks.DOUBLE_BACKWARD: theirs.supports_gradgrad,
+        Lacks.FORWARD_AD: theirs.supports_forward_ad,
+        # PyTorch's records say nothing of these two.
+        Lacks.NESTED_FORWARD_AD: False,
+        Lacks.META: False,
+    }
+    # Older records lack the flag, which on the CPU marks just the `empty` factories.
+    arbitrary = getattr(theirs, "has_nondeterministic_output", "empty" in theirs.name)
+    return OpInfo(
+        theirs.name,
+        variant=theirs.variant_test_name,
+        function=None if theirs.op is find_in_torch(theirs.name) else theirs.op,
+        family=Family("pytorch", samples=samples, accuracy=_LIKE_ASSERT_CLOSE),
+        dtypes=theirs.supported_dtypes("cpu"),
+        result=promotion.same if theirs.supports_autograd else promotion.to_bool,
+        aliases=tuple(alias.name for alias in theirs.aliases or ()),
+        errors=errors if theirs.error_inputs_func else None,
+        supports_out=theirs.supports_out,
+        lacks=Lacks(sum(lack.value for lack, has in supported.items() if not has)),
+        tags=OpTag.EXTERNAL | (OpTag.ARBITRARY_VALUES if arbitrary else OpTag.NONE),
+        sharing=Sharing.MAYBE,
+    )
+
+
+@contextlib.contextmanager
+def _seeded_for(op: OpInfo) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(generator_for(op.full_name, "").integers(2**32)))
+        yield
+
+
+def _call(label: str, theirs: Any) -> SampleInput:
+    call = SampleInput(label, theirs.input, *theirs.args, **theirs.kwargs)
+    call = call.with_kwargs(device=FromTest.DEVICE) if "device" in call.kwargs else call
+    return call.map(_Moved)

@@ -1,0 +1,118 @@
+"""From a decorated function to its tests. One generator serves functions and classes."""
+
+import inspect
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from opgrid.harness.checks.check import Check
+from opgrid.harness.expectations.entries import Coordinates
+from opgrid.harness.generation.decorators import Axis, Choice, grid_of
+from opgrid.harness.platform.devices import Device
+from opgrid.opinfos.core.dtypes import Dtypes, dtype_name
+from opgrid.opinfos.core.opinfo import OpInfo
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """The tests that differ only in device and dtype."""
+
+    choices: tuple[Choice, ...]
+    arguments: Mapping[str, Any]
+    parameters: Collection[str] | None  # that the function takes; None for any
+    coordinates: Coordinates  # without a device
+    dtypes: Dtypes | None  # None: the row has no such axis
+    check: Check | None
+
+    def cases(self, device: str) -> Iterator["Case"]:
+        at = self.coordinates._replace(device=device)
+        if self.dtypes is None:
+            yield Case(self, at, None)
+        for dtype in Device(device).dtypes_among(self.dtypes or frozenset()):
+            yield Case(self, at._replace(dtype=dtype_name(dtype)), dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One generated test."""
+
+    row: Row
+    coordinates: Coordinates
+    dtype: torch.dtype | None
+
+    @property
+    def name_parts(self) -> list[str]:
+        """In decorator order, then the device and the dtype."""
+        choices, at = self.row.choices, self.coordinates
+        parts = [*(choice.name for choice in choices if choice.name), at.device]
+        parts += (part for choice in choices for part in choice.suffix)
+        return [*parts, at.dtype] if self.dtype else parts
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those that the function takes."""
+        given = {"device": Device(self.coordinates.device).argument, **self.row.arguments}
+        given |= {"dtype": self.dtype} if self.dtype else {}
+        taken = self.row.parameters
+        return given if taken is None else {key: given[key] for key in given if key in taken}
+
+
+# From all the rows of a function to the cases that are wanted on these types of device.
+Choose = Callable[[Sequence[Row], Sequence[str]], Iterable[Case]]
+
+
+def every_case(rows: Sequence[Row], devices: Sequence[str]) -> Iterator[Case]:
+    return (case for row in rows for device in devices for case in row.cases(device))
+
+
+def generate(
+    test: Callable[..., Any],
+    name: str,
+    devices: Sequence[str],
+    more_axes: Sequence[Axis] = (),
+    choose: Choose = every_case,
+) -> list[Case]:
+    """The chosen cases of the function `name`."""
+    rows = list(_rows(test, name, more_axes))
+    if not (rows or grid_of(test).check):  # a few operators cannot fill every check
+        raise ValueError(f"{name} generates no test: no op supports its dtypes and layouts")
+    cases = list(choose(rows, devices))
+    for repeated, count in Counter("_".join(case.name_parts) for case in cases).most_common(1):
+        if count > 1:
+            raise ValueError(f"{name} generates {count} tests that are named {repeated}")
+    return cases
+
+
+def _rows(test: Callable[..., Any], name: str, more_axes: Sequence[Axis]) -> Iterator[Row]:
+    """Each combination of the decorators' values that its op supports."""
+    grid, parameters = grid_of(test), inspect.signature(test).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    takes_dtype = grid.check.per_dtype if grid.check else "dtype" in parameters
+    for choices in itertools.product(*grid.axes, *more_axes):
+        arguments = {key: value for choice in choices for key, value in choice.arguments.items()}
+        op, layout, dtype = map(arguments.get, ("op", "layout", "dtype"))
+        op = op if isinstance(op, OpInfo) else None
+        layout = layout if isinstance(layout, torch.layout) else torch.strided
+        dtypes = grid.dtypes
+        if op and takes_dtype and "dtype" not in arguments:
+            dtypes = op.dtypes if dtypes is None else op.dtypes & dtypes
+        if dtypes == frozenset() or (op and layout not in (torch.strided, *op.layouts)):
+            continue
+        coordinates = Coordinates(
+            check=name.removeprefix("test_"),
+            op=op.name if op else "",
+            variant=op.variant if op else "",
+            device="",
+            dtype=dtype_name(dtype) if isinstance(dtype, torch.dtype) else "",
+            layout=str(layout).removeprefix("torch."),
+        )
+        for choice in choices:
+            if choice.coordinates:
+                coordinates = coordinates._replace(**choice.coordinates)
+        yield Row(
+            choices, arguments, None if takes_any else parameters, coordinates, dtypes, grid.check
+        )

@@ -1,0 +1,1 @@
+"""Names and TOML files as people type them. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Devices, profiles and releases of torch."""

@@ -1,0 +1,51 @@
+"""Tells an error that says "this is unsupported" from one that shows something to be wrong."""
+
+import enum
+import re
+
+
+class Gap(enum.Flag):
+    """What an error says is missing. Whoever asks decides which of these it will excuse."""
+
+    NONE = 0
+    STATED = enum.auto()  # anything, in the words of any backend
+    KERNEL = enum.auto()  # a kernel or a derivative formula, in the dispatcher's own words
+    DERIVATIVE = enum.auto()  # autograd cannot go through the call
+    REMOVED = enum.auto()
+    MKL = enum.auto()
+
+
+_WORDS = {
+    Gap.STATED: re.compile(r"(?i)not (yet )?implemented|(not |n't |un)support|could not run"),
+    Gap.DERIVATIVE: re.compile(
+        "(?i)not differentiable|modified by an inplace|cannot resize var|no autograd formula"
+    ),
+    # These count in the first line only.
+    Gap.KERNEL: re.compile(
+        r"^.*(not implemented for '\w+'|Could not run 'aten::|derivative for .* is not implemented"
+        r"|Trying to use forward AD with .* that does not support it)"
+    ),
+    Gap.REMOVED: re.compile(r"^.*deprecated since version \S+ and is now removed"),
+    Gap.MKL: re.compile(r"^.*with(out)? MKL"),
+}
+
+
+def is_internal_assert(error: BaseException) -> bool:
+    """That is always a bug, whatever else it says."""
+    return "INTERNAL ASSERT" in str(error)
+
+
+def raised_by_torch(error: BaseException | None) -> BaseException | None:
+    """The error behind a check's verdict, which may itself quote anything."""
+    if error is None or is_internal_assert(error):
+        return None
+    return raised_by_torch(error.__cause__) if isinstance(error, AssertionError) else error
+
+
+def gaps_in(error: BaseException | None) -> Gap:
+    cause = raised_by_torch(error)
+    found = Gap.STATED if isinstance(cause, NotImplementedError) else Gap.NONE
+    for gap, words in _WORDS.items() if cause else ():
+        if words.search(str(cause)):
+            found |= gap
+    return found

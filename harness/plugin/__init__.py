@@ -1,0 +1,1 @@
+"""The pytest plugin: its options, what a session selects, and its hooks."""

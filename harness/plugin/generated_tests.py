@@ -1,0 +1,214 @@
+"""The pytest hooks of a session that has generated tests. They touch no other test."""
+
+import inspect
+import os
+import shlex
+import sys
+import unittest
+from collections import defaultdict
+from collections.abc import Callable, Generator
+from typing import Any
+
+import pytest
+
+from opgrid.harness.execution.sample_runner import SampleRunner
+from opgrid.harness.execution.verdicts import WrongResult
+from opgrid.harness.expectations.staleness import Needed
+from opgrid.harness.generation.check_classes import CheckClass
+from opgrid.harness.generation.generator import Case, generate
+from opgrid.harness.generation.marks import CASE_ATTRIBUTE, GRID_ATTRIBUTE, RUN_ATTRIBUTE
+from opgrid.harness.platform.devices import present_devices
+from opgrid.harness.plugin.fixture_lookup import resolving_fixtures_once
+from opgrid.harness.plugin.flags import REPEATED_IN_RERUNS, as_words
+from opgrid.harness.plugin.selection import COLLECTED, EXPECTATIONS, SELECTION, USAGE
+from opgrid.harness.plugin.session import GridSession
+from opgrid.opinfos.core.seeds import seeded
+
+CASE = pytest.StashKey[Case]()
+RUNNER = pytest.StashKey[SampleRunner]()  # while the test runs
+_OUTCOME_PROPERTIES = (
+    *("failed_samples", "passed_samples", "xfailed_samples"),
+    *("expectations", "rerun_args", "retry"),
+)
+
+
+class GeneratedTests:
+    def __init__(self, config: pytest.Config) -> None:
+        self.session = GridSession(config.stash[SELECTION], config.stash[EXPECTATIONS])
+        self._config = config
+        self._cases: dict[tuple[pytest.Collector, str], list[Case]] = {}
+        self._needed: dict[str, Needed] = {}  # by test, so that a rerun counts once
+        # Only `run_tests` has this hook. It adds its own rerun command, and judges staleness.
+        self._checkpoint: Any = getattr(config.hook, "pytest_opgrid_checkpoint", None)
+
+    def prepare(self, collector: Any, name: str, test: Callable[..., Any]) -> list[Any] | None:
+        """Generate a function's cases. With none selected, pytest must not make a skipped test."""
+        if not collector.istestfunction(test, name):
+            return None
+        cases = generate(test, name, present_devices(), choose=self.session.choose)
+        if cases and not cases[0].arguments:
+            raise ValueError(f"{name} takes none of the arguments that its decorators supply")
+        self._cases[collector, name] = cases
+        return None if cases else []
+
+    def expand(self, collector: pytest.Collector, deferred: CheckClass) -> list[pytest.Class]:
+        session, found = self.session, []
+        own = not (session.selection.ops_from or session.transform)
+        checks = deferred.checks or session.checks
+        if deferred.op_infos and not session.transform:  # `instantiate_stock_tests` made the rest
+            return []
+        op_infos = deferred.op_infos or session.op_infos
+        for generated in deferred.classes(checks, op_infos, session.choose, with_own_tests=own):
+            # A class without tests goes through pytest's own hooks, and is then swapped.
+            stand_in = type(generated.__name__, (unittest.TestCase,), {})
+            node = collector.ihook.pytest_pycollect_makeitem(
+                collector=collector, name=generated.__name__, obj=stand_in
+            )
+            node.obj = generated
+            found.append(node)
+        return found
+
+    def narrow(self, node: pytest.Class) -> None:
+        """A class that was generated on import has every test. Hide those that are not chosen."""
+        generated = node.obj
+        members = {k: v for base in reversed(generated.__mro__) for k, v in vars(base).items()}
+        groups: dict[tuple[str, str], dict[str, Case]] = defaultdict(dict)
+        for name, member in members.items():
+            if not (name.startswith("test") and inspect.isfunction(member)):
+                continue
+            if hasattr(member, GRID_ATTRIBUTE) and issubclass(generated, unittest.TestCase):
+                remedy = f"call instantiate_device_type_tests({node.name}, globals())"
+                raise ValueError(f"{node.name} has generated tests; {remedy}")
+            if case := getattr(member, CASE_ATTRIBUTE, None):
+                groups[case.coordinates.check, case.coordinates.device][name] = case
+        hidden: dict[str, object] = {}
+        for (_, device), cases in groups.items():
+            rows = list(dict.fromkeys(case.row for case in cases.values()))
+            chosen = set(self.session.choose(rows, [device]))
+            hidden |= {name: None for name, case in cases.items() if case not in chosen}
+        if hidden:
+            names = {"__module__": generated.__module__, "__qualname__": generated.__qualname__}
+            node.obj = type(generated)(generated.__name__, (generated,), hidden | names)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        if not isinstance(collector, pytest.Class):
+            return (yield)
+        with resolving_fixtures_once(collector):
+            return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        definition = metafunc.definition
+        if cases := self._cases.pop((definition.parent, definition.name), None):  # type: ignore[arg-type]
+            rows = [
+                pytest.param(
+                    *case.arguments.values(),
+                    id="-".join(case.name_parts),
+                    marks=pytest.mark.opgrid_case(case),
+                )
+                for case in cases
+            ]
+            metafunc.parametrize(list(cases[0].arguments), rows)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        for item in items:
+            if case := _case_of(item):
+                item.stash[CASE], at = case, case.coordinates
+                properties = {"op": at.full_op, "device": at.device, "dtype": at.dtype}
+                properties |= {"layout": at.layout, "check": at.check}
+                item.user_properties.extend(pair for pair in properties.items() if pair[1])
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Function) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        case = item.stash.get(CASE, None)
+        if case is None:
+            return (yield)
+        runner = item.stash[RUNNER] = self.session.runner_for(case)
+        if self._checkpoint:
+            # A kernel that crashes only sometimes is broken.
+            fatal = {"excusable": False}
+            self._checkpoint(properties=fatal)
+            runner.on_sample = lambda label: self._checkpoint(
+                properties=_blame(case, [label]) | fatal
+            )
+        else:
+            runner.rerun_command = lambda label: self._rerun_command(item, label)
+        if hasattr(item.function, CASE_ATTRIBUTE):
+            setattr(item.instance, RUN_ATTRIBUTE, (runner, item.funcargs))
+        try:
+            with seeded(self.session.selection.seed):
+                return (yield)
+        finally:
+            # Neither may keep the failures, and with them their tensors, until the session ends.
+            del item.stash[RUNNER]
+            getattr(item.instance, "__dict__", {}).pop(RUN_ATTRIBUTE, None)
+            self._record(item, case, runner)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+        """A generated method does this for itself: unittest keeps its exceptions from hooks."""
+        __tracebackhide__ = True
+        runner = pyfuncitem.stash.get(RUNNER, None)
+        if runner is None or hasattr(pyfuncitem.function, CASE_ATTRIBUTE):
+            return (yield)
+        with runner.running():
+            return (yield)
+
+    def _record(self, item: pytest.Item, case: Case, runner: SampleRunner) -> None:
+        results = runner.results
+        properties = _blame(case, list(results.failed)) if results.failed else {}
+        if results.failed and results.passed:
+            properties["passed_samples"] = results.passed
+        if results.xfailed:
+            properties["xfailed_samples"] = list(results.xfailed)
+        if runner.entries and results.complete:
+            needed = {entry.key: entry in results.needed for entry in runner.entries}
+            properties["expectations"] = self._needed[item.nodeid] = needed
+        if any(isinstance(error, WrongResult) for error in results.failed.values()):
+            # A kernel that is right only sometimes is broken.
+            properties["retry"] = False
+            if self._config.pluginmanager.has_plugin("rerunfailures"):
+                item.add_marker(pytest.mark.flaky(reruns=0, condition=False), append=False)
+        kept = [pair for pair in item.user_properties if pair[0] not in _OUTCOME_PROPERTIES]
+        item.user_properties[:] = [*kept, *properties.items()]
+
+    def _rerun_command(self, item: pytest.Item, label: str) -> str:
+        option = self._config.option
+        path = os.path.relpath(item.path, self._config.invocation_params.dir)
+        words = [sys.executable, "-m", "pytest", f"{path}::{item.nodeid.partition('::')[2]}"]
+        words += [f"-p{plugin}" for plugin in option.plugins]
+        words += as_words(option, REPEATED_IN_RERUNS, "--opgrid-", held_as="opgrid_")
+        return shlex.join([*words, f"--opgrid-sample={label}"])
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_opgrid_suite_notes(self) -> dict[str, Any]:
+        return {"census": self.session.usage(self._config.stash[COLLECTED])}  # a stored key
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        stash = self._config.stash
+        if stash[EXPECTATIONS] and not self._checkpoint:
+            usage = self.session.usage(stash[COLLECTED]), list(self._needed.values())
+            if (to_controller := getattr(self._config, "workeroutput", None)) is not None:
+                to_controller["opgrid"] = usage
+            else:
+                stash[USAGE].append(usage)
+
+
+def _case_of(item: pytest.Item) -> Case | None:
+    if case := getattr(getattr(item, "function", None), CASE_ATTRIBUTE, None):
+        return case  # type: ignore[no-any-return]
+    mark = item.get_closest_marker("opgrid_case")
+    return mark.args[0] if mark else None
+
+
+def _blame(case: Case, labels: list[str]) -> dict[str, Any]:
+    """With `--op`, a rerun need not build the rest of the grid."""
+    op, label = case.coordinates.full_op, labels[0]
+    sample = [f"--sample={label}"] if label.startswith("-") else ["--sample", label]
+    return {"failed_samples": labels, "rerun_args": ["--op", op, *sample] if op else sample}

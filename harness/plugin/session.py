@@ -1,0 +1,120 @@
+"""A session's operators, checks and devices, and its choice among the generated tests."""
+
+import functools
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from opgrid.harness.checks.check import Role
+from opgrid.harness.checks.dense.transformed import check_of
+from opgrid.harness.checks.registry import CHECKS
+from opgrid.harness.execution.excuses import Excuses
+from opgrid.harness.execution.sample_runner import SampleRunner
+from opgrid.harness.expectations.entries import Coordinates, Expectation
+from opgrid.harness.expectations.files import ExpectationFile
+from opgrid.harness.expectations.staleness import CollectionUsage
+from opgrid.harness.expectations.usage import ExpectationUsage
+from opgrid.harness.generation.generator import Case, Row
+from opgrid.harness.parsing.patterns import matches
+from opgrid.harness.platform import releases
+from opgrid.harness.platform.builds import this_build
+from opgrid.harness.platform.devices import Device, present_devices
+from opgrid.harness.plugin.selection import Selection
+from opgrid.harness.transforms import compile
+from opgrid.opinfos.core.opinfo import OpInfo
+
+_QUICK_SHARE = 32  # `--quick` gives each check one operator in so many
+_FEW = 10  # of so few rows, it keeps the first of each operator
+
+
+class GridSession:
+    def __init__(self, selection: Selection, expectations: Mapping[Path, ExpectationFile]) -> None:
+        self.selection = selection
+        self.transform = compile.compiling(selection.compile) if selection.compile else None
+        self.checks = (check_of(self.transform),) if self.transform else CHECKS
+        self._usage = ExpectationUsage(expectations, this_build())
+
+    @functools.cached_property
+    def op_infos(self) -> tuple[OpInfo, ...]:
+        """For the shipped suites. A session without them never loads the database."""
+        from opgrid.harness.generation.op_sources import ops_under_test
+
+        return ops_under_test(self.selection.ops_from)
+
+    def _device(self, name: str) -> Device:
+        return Device(name, tuple(each for each in self.selection.profiles if each.device == name))
+
+    def choose(self, rows: Sequence[Row], devices: Sequence[str]) -> Iterator[Case]:
+        chosen = self.selection
+        kept = _quick_rows(rows) if chosen.quick else set(rows)
+        wanted = [self._device(each) for each in devices if matches(each, chosen.devices)]
+        for row in rows:
+            at = row.coordinates
+            if self._usage.for_row(at):  # which counts the tests that a filter leaves out too
+                self._usage.count(case.coordinates for x in devices for case in row.cases(x))
+            named = matches(at.op, chosen.ops) or matches(at.full_op, chosen.ops)
+            if named and row in kept and matches(at.layout, chosen.layouts):
+                for device in wanted:
+                    yield from self._dtypes(row, device)
+
+    def _dtypes(self, row: Row, device: Device) -> list[Case]:
+        """`--quick` keeps one, which differs from row to row. Values are checked in float32."""
+        if device.profiles and _role(row) is Role.DECLARATIONS:
+            return []
+        cases = [
+            case
+            for case in row.cases(device.type)
+            if matches(case.coordinates.dtype, self.selection.dtypes)
+            and not device.lacks(case.coordinates)
+        ]
+        if not (self.selection.quick and cases):
+            return cases
+        single = [case for case in cases if case.dtype == torch.float32]
+        if single and _role(row) is Role.VALUES:
+            return single
+        return [cases[_hash(row.coordinates) // _QUICK_SHARE % len(cases)]]
+
+    def runner_for(self, case: Case) -> SampleRunner:
+        profiled = bool(self._device(case.coordinates.device).profiles)
+        excuses = Excuses(
+            missing_kernels=profiled and _role(case.row) is not Role.VALUES,
+            entry_in_doubt=releases.entry_in_doubt(case.row.arguments.get("op")),
+        )
+        return SampleRunner(self._usage.for_test(case.coordinates), self.selection.samples, excuses)
+
+    def usage(self, files: list[str]) -> CollectionUsage:
+        present = present_devices()
+
+        def could_run(entry: Expectation) -> bool:
+            if (entry.check == (compile.NAME,)) != bool(self.transform):
+                return False
+            return any(matches(device, entry.device) for device in present)
+
+        checks: dict[str, list[str]] = {}
+        for check in self.checks:
+            checks.setdefault(check.suite.file, []).append(check.name)
+        return CollectionUsage(
+            files=files, expectations=self._usage.by_file(could_run), checks=checks
+        )
+
+
+def _role(row: Row) -> Role | None:
+    return row.check.role if row.check else None
+
+
+def _quick_rows(rows: Sequence[Row]) -> set[Row]:
+    """What each check always wants, and otherwise a share that differs from check to check."""
+
+    def is_kept(row: Row) -> bool:
+        always = row.check and row.check.always_quick(row.arguments["op"])
+        return bool(always) or _hash(row.coordinates) % _QUICK_SHARE == 0
+
+    if len(rows) > _FEW:
+        return set(filter(is_kept, rows)) or set(rows[:1])
+    return set({row.coordinates.full_op: row for row in reversed(rows)}.values())
+
+
+def _hash(at: Coordinates) -> int:
+    return zlib.crc32(f"{at.check} {at.full_op} {at.layout}".encode())

@@ -1,0 +1,102 @@
+"""What an operator should return for a sample, according to its OpInfo."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from opgrid.opinfos.core import promotion
+from opgrid.opinfos.core.dtypes import is_inexact
+from opgrid.opinfos.core.numerics import Array, round_to, to_numpy, wide_dtype, widen
+from opgrid.opinfos.core.opinfo import Function, OpInfo
+from opgrid.opinfos.core.pointwise import Pointwise
+from opgrid.opinfos.core.pytrees import KeyPath, leaves, outputs_by_path
+from opgrid.opinfos.core.samples import SampleInput
+
+
+def result_dtypes(op: OpInfo, sample: SampleInput) -> tuple[torch.dtype, ...]:
+    dtypes = sample.kwargs.get("dtype") or op.result(_common_dtype(op, sample))
+    return dtypes if isinstance(dtypes, tuple) else (dtypes,)
+
+
+def expected_by_path(op: OpInfo, sample: SampleInput) -> dict[KeyPath, Array]:
+    """The reference's results, not yet rounded to the result's dtype."""
+    if op.reference is None:
+        raise ValueError(f"{op.full_name} has no reference")
+    results = evaluate(op.reference, op, sample)
+    if isinstance(results, list) and not leaves(results, np.ndarray):  # the numbers of one output
+        results = np.asarray(results)
+    return {path: np.asarray(each) for path, each in outputs_by_path(results).items()}
+
+
+def expected_values(op: OpInfo, sample: SampleInput) -> tuple[Array, ...]:
+    return tuple(expected_by_path(op, sample).values())
+
+
+def expected_dtypes(op: OpInfo, sample: SampleInput, count: int) -> tuple[torch.dtype, ...]:
+    """A single dtype holds for any number of outputs, as of `split`."""
+    dtypes = result_dtypes(op, sample)
+    return dtypes * count if len(dtypes) == 1 else dtypes
+
+
+def error_scale(op: OpInfo, sample: SampleInput) -> Array | None:
+    return np.asarray(evaluate(op.bound.scale, op, sample)) if op.bound.scale else None
+
+
+def working_dtype(op: OpInfo, sample: SampleInput) -> torch.dtype:
+    """The dtype that torch converts the operands to before it computes."""
+    common, result = _common_dtype(op, sample), result_dtypes(op, sample)[0]
+    if sample.kwargs.get("dtype"):
+        return result
+    if not is_inexact(common):
+        return result if is_inexact(result) else common
+    widens = result.is_complex == common.is_complex and result.itemsize > common.itemsize
+    return result if widens and is_inexact(result) else common
+
+
+def _common_dtype(op: OpInfo, sample: SampleInput) -> torch.dtype:
+    if not op.family.operands:
+        return torch.get_default_dtype()
+    first = op.family.first_promoted if isinstance(op.family, Pointwise) else 0
+    operands = sample.positional[first : op.family.operands]
+    return promotion.common_dtype(outputs_by_path(operands).values())
+
+
+@np.errstate(all="ignore")
+def evaluate(function: Function, op: OpInfo, sample: SampleInput) -> Any:
+    """Call `function` as the op is called, on wide arrays and without `dtype=`."""
+    working, count = working_dtype(op, sample), op.family.operands
+
+    def convert(operand: Any) -> Any:
+        if operand is None or isinstance(operand, str):
+            return operand
+        if isinstance(operand, list | tuple):
+            return [convert(each) for each in operand]
+        if isinstance(operand, dict):
+            return {key: convert(each) for key, each in operand.items()}
+        if not isinstance(operand, torch.Tensor):
+            return round_to(operand, working).astype(wide_dtype(working))
+        numbers = to_numpy(operand)
+        numbers = numbers if operand.dtype == working else round_to(numbers, working)
+        return numbers.astype(wide_dtype(working))
+
+    operands = map(convert, sample.positional[:count])
+    rest = sample.with_args(sample.positional[count:]).without("dtype").map(widen)
+    if isinstance(function, PerDtype):
+        function = function.make(working)
+    return function(*operands, *rest.input, **rest.kwargs)
+
+
+@dataclass(frozen=True)
+class PerDtype:
+    """The reference of an operator whose definition involves the format, such as its largest value.
+
+    `make` takes the dtype that the operator computes in. Called directly, this is that of float64.
+    """
+
+    make: Callable[[torch.dtype], Function]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.make(torch.float64)(*args, **kwargs)

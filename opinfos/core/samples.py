@@ -1,0 +1,162 @@
+"""The arguments of one call to an operator, and of one call that must raise."""
+
+import enum
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from opgrid.opinfos.core.dtypes import dtype_name
+from opgrid.opinfos.core.pytrees import leaves, map_leaves
+from opgrid.opinfos.core.recipes import FromTest, Placeholder, Recipe, SameAs
+from opgrid.opinfos.core.seeds import generator_for
+
+T = TypeVar("T")
+Tags = tuple[str, ...]
+
+
+class Tag(enum.StrEnum):
+    """The tags that checks choose samples by. A domain may have more, as sparse rules do."""
+
+    TYPICAL = "typical"  # the one call of an elementwise op whose operands are batches alike
+    SPECIAL_VALUES = "special-values"  # at which no derivative can be checked
+    SWEEP = "sweep"  # one of a shape operator's calls with every dimension, offset or length
+    THREADED = "threaded"  # large enough for a second thread
+    PLAIN = "plain"  # the ordinary sparse structure
+    SPARSE_PAIR = "sparse"  # the second operand is sparse too
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class SampleInput:
+    """A label, then the arguments as the operator takes them. Each may be a tree.
+
+        SampleInput("alpha", rand(3, 4), rand(4), alpha=2)
+
+    The label names the sample in failures, expectations and `--sample`, and seeds its values.
+    Code goes by the tags instead. Given a tuple of tags, the label is those with `/` between.
+    """
+
+    label: str
+    input: Any
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    tags: Tags
+
+    def __init__(self, label: str | Tags, input: Any, /, *args: Any, **kwargs: Any) -> None:
+        tags = label if isinstance(label, tuple) else ()
+        if tags and all(isinstance(tag, str) for tag in tags):
+            label = "/".join(tags)
+        if not isinstance(label, str):
+            raise TypeError('a sample starts with its label: SampleInput("matrix", rand(3, 4))')
+        vars(self).update(label=label, input=input, args=args, kwargs=kwargs, tags=tags)
+
+    @property
+    def positional(self) -> tuple[Any, ...]:
+        return (self.input, *self.args)
+
+    @functools.cached_property
+    def tensors(self) -> list[torch.Tensor]:
+        return leaves((self.input, *self.args, *self.kwargs.values()), torch.Tensor)
+
+    def pass_to(self, function: Callable[..., T]) -> T:
+        return function(self.input, *self.args, **self.kwargs)
+
+    def labelled(self, label: str) -> "SampleInput":
+        return _sample(label, self.tags, self.positional, self.kwargs)
+
+    def tagged(self, *tags: str) -> "SampleInput":
+        return _sample(self.label, (*self.tags, *tags), self.positional, self.kwargs)
+
+    def derived(self, step: str) -> "SampleInput":
+        """For a sample made from this one: `step` ends its label and is one more tag."""
+        return _sample(f"{self.label}/{step}", (*self.tags, step), self.positional, self.kwargs)
+
+    def with_args(self, *positional: Any) -> "SampleInput":
+        """The same keywords after other positional arguments."""
+        return _sample(self.label, self.tags, positional, self.kwargs)
+
+    def with_arg(self, position: int, value: Any) -> "SampleInput":
+        return self.with_args(*self.positional[:position], value, *self.args[position:])
+
+    def with_kwargs(self, /, **kwargs: Any) -> "SampleInput":
+        return _sample(self.label, self.tags, self.positional, {**self.kwargs, **kwargs})
+
+    def without(self, keyword: str) -> "SampleInput":
+        kwargs = {name: value for name, value in self.kwargs.items() if name != keyword}
+        return _sample(self.label, self.tags, self.positional, kwargs)
+
+    def with_tensors(self, changed: Mapping[int, torch.Tensor]) -> "SampleInput":
+        """The same call with other tensors at some positions of `tensors`."""
+        positions = itertools.count()
+        return self.map(lambda tensor: changed.get(next(positions), tensor))
+
+    def map(self, change: Callable[[torch.Tensor], object]) -> "SampleInput":
+        """The same call with `change` applied to each tensor."""
+        return self._map(torch.Tensor, change)
+
+    def build(self, op_name: str, device: str, dtype: torch.dtype) -> "SampleInput":
+        """The same call with what each placeholder stands for."""
+        rng, tensors = generator_for(op_name, self.label), []
+
+        def filled(placeholder: Placeholder) -> object:
+            if isinstance(placeholder, Recipe):
+                tensors.append(placeholder.build(rng, dtype, device))
+            elif isinstance(placeholder, SameAs):
+                earlier = tensors[placeholder.position]
+                tensors.append(placeholder.view(earlier) if placeholder.view else earlier)
+            else:
+                return dtype if placeholder is FromTest.DTYPE else torch.device(device)
+            return tensors[-1]
+
+        return self._map(Placeholder, filled)
+
+    def _map(self, kind: type[T], change: Callable[[T], object]) -> "SampleInput":
+        positional = map_leaves((self.input, *self.args), kind, change)
+        kwargs = map_leaves([self.kwargs], kind, change)[0] if self.kwargs else {}
+        return _sample(self.label, self.tags, positional, kwargs)
+
+    def __repr__(self) -> str:
+        shown = self.map(_Summary)
+        keywords = (f"{name}={value!r}" for name, value in shown.kwargs.items())
+        return f"{self.label}({', '.join([*map(repr, shown.positional), *keywords])})"
+
+
+def _sample(label: str, tags: Tags, given: Sequence[Any], kwargs: Mapping[str, Any]) -> SampleInput:
+    """Without the constructor's checks, since a run derives millions of samples."""
+    sample = object.__new__(SampleInput)
+    vars(sample).update(
+        label=label, input=given[0], args=tuple(given[1:]), kwargs=kwargs, tags=tags
+    )
+    return sample
+
+
+@dataclass(frozen=True, repr=False)
+class _Summary:
+    tensor: torch.Tensor
+
+    def __repr__(self) -> str:
+        tensor = self.tensor
+        text = f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"
+        if tensor.layout != torch.strided:
+            return f"{text} {str(tensor.layout).removeprefix('torch.')}"
+        return text if tensor.is_contiguous() else f"{text} strides {tensor.stride()}"
+
+
+@dataclass(frozen=True)
+class ErrorInput:
+    """A call that must raise `error`, with a message in which the regex `message` is found."""
+
+    sample: SampleInput
+    error: type[Exception]
+    message: str
+
+    @property
+    def label(self) -> str:
+        return self.sample.label
+
+    @property
+    def tags(self) -> Tags:
+        return self.sample.tags

@@ -1,1 +1,0 @@
-"""The operators themselves, a file per family."""

@@ -1,0 +1,155 @@
+"""Inputs for operators that work on each line of a tensor: its 1-d slices along one dimension.
+
+This module says which tensors to try, and along which dimension. A family adds a `Call`, which
+turns each case into the arguments that its operators take.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.dtypes import is_inexact
+from opgrid.opinfos.core.numerics import Array, round_to
+from opgrid.opinfos.core.opinfo import Family, OpInfo, Sampler
+from opgrid.opinfos.core.recipes import Dense, Domain, Shape, rand, values
+from opgrid.opinfos.core.samples import ErrorInput, SampleInput
+from opgrid.opinfos.inputs.rows import peaks, plain_row, row_classes
+
+SHORT = 5
+LONG = 263  # four vectors of the narrowest dtype, the most that a kernel unrolls, and a tail
+MANY = 4352  # float16 cannot count to this in steps of one, and uint8 wraps to zero
+THREADED = 33_001
+_LENGTHS = (2, 8, 15, 16, 17, 31, 33, 64, 127, 1031)
+
+
+@dataclass(frozen=True)
+class DimCase:
+    label: str
+    x: Dense
+    dim: int | None  # None: the whole tensor is one line
+    keepdim: bool = False
+
+    @property
+    def length(self) -> int:
+        shape = self.x.shape
+        if self.dim is None or not -len(shape) <= self.dim < len(shape):
+            return math.prod(shape)
+        return shape[self.dim]
+
+    def mapped(self, change: Callable[[Array], Array], shape: Shape) -> Dense:
+        """A tensor of `shape` that `change` makes of the values of `x`, once they are rounded."""
+        x = self.x
+        return Dense(
+            shape, lambda rng, _, dtype: change(round_to(x.draw(rng, x.shape, dtype), dtype))
+        )
+
+
+Call = Callable[[DimCase], Iterable[SampleInput]]
+
+
+def along_dim(case: DimCase, **kwargs: object) -> Iterator[SampleInput]:
+    """The call of an operator that always works along one `dim`."""
+    yield SampleInput(case.label, case.x, dim=-1 if case.dim is None else case.dim, **kwargs)
+
+
+def along_dim_unless_scalar(case: DimCase) -> Iterable[SampleInput]:
+    return along_dim(case) if case.x.shape else ()
+
+
+def without_dim(case: DimCase) -> Iterator[SampleInput]:
+    """The call of an operator that always takes the whole tensor."""
+    yield SampleInput(case.label, case.x)
+
+
+def along_dim_family(name: str, call: Call, accuracy: Accuracy, *, operands: int = 1) -> Family:
+    def sampler(cases: Callable[[Domain, torch.dtype], Iterable[DimCase]]) -> Sampler:
+        return lambda op, dtype: (s for case in cases(op.domain(), dtype) for s in call(case))
+
+    def errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
+        for label, dim in {"dim-too-high": 2, "dim-too-low": -3}.items():
+            for sample in call(DimCase(label, rand(2, 3), dim)):
+                if "dim" in sample.kwargs:
+                    yield ErrorInput(sample, IndexError, "Dimension out of range")
+
+    return Family(
+        name,
+        samples=sampler(_ordinary),
+        edge_cases=sampler(_edge_cases),
+        large=sampler(_threaded),
+        errors=errors,
+        operands=operands,
+        accuracy=accuracy,
+    )
+
+
+def _ordinary(domain: Domain, dtype: torch.dtype) -> Iterator[DimCase]:
+    x = partial(rand, domain=domain)
+    yield DimCase("scalar", x(), 0)
+    yield DimCase("empty", x(0, 3), 1)
+    yield DimCase("one-element", x(3, 1), 1)
+    yield DimCase("whole", x(2, 3, 2), None)
+    yield DimCase("matrix", x(4, 3), 0)
+    yield DimCase("batch", x(2, 2, 5), -1)
+    yield DimCase("four-dims", x(2, 3, 2, 2), -3, keepdim=True)
+
+
+def _edge_cases(domain: Domain, dtype: torch.dtype) -> Iterator[DimCase]:
+    def ending_in_peaks(rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Array:
+        """A kernel that drops the tail of a line gets the extreme of one of these wrong."""
+        rows = domain.draw(rng, shape, dtype)
+        rows[:2, -1] = peaks(dtype, domain)
+        return rows
+
+    for length in _LENGTHS:
+        yield DimCase(f"length-{length}", Dense((3, length), ending_in_peaks), -1)
+    yield DimCase("columns", rand(19, 131, domain=domain), 0)
+    yield DimCase("tall", rand(131, 7, domain=domain), 0)
+    yield DimCase("middle", rand(3, 17, 35, domain=domain), 1)
+    yield DimCase("vector", rand(1031, domain=domain), None)
+    yield DimCase("diagonals", values(_diagonals(37, domain, dtype)), -1)
+
+    # Kernels differ for short lines, contiguous ones, those side by side, and a whole tensor.
+    long_classes = row_classes(dtype, domain, LONG)
+    for kind, short in row_classes(dtype, domain, SHORT).items():
+        long = long_classes[kind]
+        yield DimCase(f"{kind}/short", values(short), -1)
+        yield DimCase(f"{kind}/long", values(long), -1)
+        yield DimCase(f"{kind}/columns", values(np.resize(short, (LONG, SHORT)).T), 0)
+        yield DimCase(f"{kind}/whole", values(long[len(long) // 2]), None)
+        if kind in ("peaks", "nan"):
+            yield DimCase(f"{kind}/whole-first", values(long[0]), None)
+            yield DimCase(f"{kind}/whole-last", values(long[-1]), None)
+    yield DimCase("many-ones/columns", values(np.ones((MANY, 2))), 0)
+    yield DimCase("many-ones/whole", values(np.ones(MANY)), None)
+
+
+def _diagonals(length: int, domain: Domain, dtype: torch.dtype) -> Array:
+    """Each position holds the largest value of one row, and the smallest of another."""
+    rows, i = np.tile(plain_row(dtype, domain, length), (length, 1)), np.arange(length)
+    rows[i, i], rows[i, i - 1] = peaks(dtype, domain)
+    return rows
+
+
+def _threaded(domain: Domain, dtype: torch.dtype) -> Iterator[DimCase]:
+    """Two threads take half of the work each, and their results have to be combined."""
+    plain, (high, low) = plain_row(dtype, domain, THREADED), peaks(dtype, domain)
+
+    def planted(by_position: dict[int, float]) -> Dense:
+        numbers = plain.copy()
+        numbers[list(by_position)] = list(by_position.values())
+        return values(numbers)
+
+    yield DimCase("threaded/late-peaks", planted({-3: high, -2: low}), None)
+    yield DimCase("threaded/ties", planted({9: high, 11: low, -3: high, -2: low}), None)
+    late = np.arange(THREADED) == THREADED - 7
+    yield DimCase("threaded/late-one", values(late.astype(float)), None)
+    yield DimCase("threaded/late-zero", values((~late).astype(float)), None)
+    if is_inexact(dtype):
+        yield DimCase("threaded/late-nan", planted({-5: np.nan}), None)
+    yield DimCase("threaded/rows", rand(3, THREADED // 3, domain=domain), 1)
+    yield DimCase("threaded/columns", rand(131, LONG, domain=domain), 0)

@@ -1,0 +1,1 @@
+"""Sparse tensors in every structure, put together without torch's conversions."""

@@ -1,0 +1,1 @@
+"""Elementwise functions of two or three operands."""

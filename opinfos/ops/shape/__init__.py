@@ -1,0 +1,1 @@
+"""Views, copies and other operators that move elements."""

@@ -1,0 +1,55 @@
+"""Building blocks for references."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from opgrid.opinfos.core.numerics import Array, as_complex
+from opgrid.opinfos.core.opinfo import Function
+
+
+def scipy_special(name: str) -> Function:
+    """`scipy.special.<name>`, imported on first use. SciPy computes in float64 at most."""
+
+    def reference(*operands: Array) -> Any:
+        narrowed = (x.astype(complex if np.iscomplexobj(x) else float) for x in operands)
+        return getattr(importlib.import_module("scipy.special"), name)(*narrowed)
+
+    return reference
+
+
+def pi_like(x: Array) -> Any:
+    """Pi in the precision of `x`, which `np.pi` falls short of in extended precision."""
+    return np.arccos(x.real.dtype.type(-1))
+
+
+def sin_pi(x: Array) -> Array:
+    """`sin(pi * x)` for real `x`, reduced exactly: it is 0 at every integer, however large."""
+    nearest = np.rint(x)
+    return np.asarray(np.sin(pi_like(x) * (x - nearest)) * np.where(nearest % 2, -1, 1))
+
+
+def cos_pi(x: Array) -> Array:
+    return sin_pi(0.5 - np.abs(x - 2 * np.rint(x / 2)))
+
+
+def log1p(x: Array) -> Array:
+    """NumPy forms `1 + x` for complex `x`, which loses a small one."""
+    if not np.iscomplexobj(x):
+        return np.asarray(np.log1p(x))
+    plain = np.log(as_complex(1 + x.real, x.imag))
+    near_zero = np.log1p(x.real * (2 + x.real) + x.imag**2) / 2
+    return as_complex(np.where(np.abs(x) < 0.5, near_zero, plain.real), plain.imag)
+
+
+def sigmoid(x: Array) -> Array:
+    """Only the side of `exp` that cannot overflow is used."""
+    negative = x.real < 0
+    small = np.exp(np.where(negative, x, -x))
+    return np.asarray(np.where(negative, small, 1) / (1 + small))
+
+
+def with_limits(function: Function, below: float, above: float) -> Function:
+    """`function`, with its limits at the two infinities in place of whatever it gives there."""
+    return lambda x: np.select([x == -np.inf, x == np.inf], [below, above], function(x))

@@ -1,0 +1,463 @@
+"""The special functions of one tensor: the error function, gamma and Bessel families.
+
+The references are right in the tails and at the poles. SciPy works in float64, so it supplies only
+parts that vary slowly and that it has right to a few ULPs. The rest is computed here in the
+argument's own precision, which is above the result's.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.polynomial import polynomial
+
+from opgrid.opinfos.core.accuracy import ONE_KERNEL, Accuracy, Conditioned
+from opgrid.opinfos.core.dtypes import BOOL, COMPLEX, HALVES, REALS, WIDE_UNSIGNED
+from opgrid.opinfos.core.layouts import SPARSE
+from opgrid.opinfos.core.numerics import Array, as_complex
+from opgrid.opinfos.core.opinfo import Forms, Function, Lacks, OpInfo
+from opgrid.opinfos.core.promotion import to_float
+from opgrid.opinfos.core.recipes import Domain, rand, values
+from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.inputs.calls import listed, raises
+from opgrid.opinfos.ops.unary.family import NO_SPARSE_GRADIENT, rejects, unary, unary_with
+from opgrid.opinfos.ops.unary.references import (
+    cos_pi,
+    pi_like,
+    scipy_special,
+    sigmoid,
+    sin_pi,
+    with_limits,
+)
+
+
+def _erfcx_positive(size: Array) -> Array:
+    """For arguments that are not negative. SciPy's is up to 8 ULPs off."""
+    root_pi = np.sqrt(pi_like(size))
+
+    def series(x: Array) -> Array:
+        total = np.ones_like(x)
+        for odd in range(71, 1, -2):
+            total = 1 + total * x * x * (x.dtype.type(2) / odd)
+        return np.asarray(np.exp(x * x) - 2 * x * total / root_pi)
+
+    def continued_fraction(x: Array) -> Array:
+        tail = x
+        for step in range(60, 0, -1):
+            tail = x + step / 2 / tail
+        return np.asarray(1 / root_pi / tail)
+
+    return np.asarray(np.piecewise(size, [size < 2], [series, continued_fraction]))
+
+
+def erfinv(x: Array) -> Array:
+    """The function is odd, but SciPy drops the sign of -0."""
+    return np.asarray(np.copysign(scipy_special("erfinv")(x), x))
+
+
+def erfc(x: Array) -> Array:
+    tail = _erfcx_positive(np.abs(x)) * np.exp(-x * x)
+    return np.asarray(np.where(x < 0, 2 - tail, tail))
+
+
+def erfcx(x: Array) -> Array:
+    mirrored = _erfcx_positive(np.abs(x))
+    return np.where(x < 0, 2 * np.exp(x * x) - mirrored, mirrored)
+
+
+def ndtr(x: Array) -> Array:
+    return erfc(-x / np.sqrt(x.dtype.type(2))) / 2
+
+
+def log_ndtr(x: Array) -> Array:
+    left = np.log(_erfcx_positive(np.abs(x) / np.sqrt(x.dtype.type(2))) / 2) - x * x / 2
+    return np.where(x < 0, left, np.log1p(-ndtr(-x)))
+
+
+def normal_density(x: Array) -> Array:
+    return np.asarray(np.exp(-x * x / 2) / math.sqrt(2 * math.pi))
+
+
+def logit(x: Array, eps: float | None = None) -> Array:
+    if eps is not None:
+        x = np.where(x < eps, eps, np.where(x > 1 - eps, 1 - eps, x))
+    return np.asarray(
+        np.where(np.abs(x - 0.5) < 0.25, 2 * np.arctanh(2 * x - 1), np.log(x / (1 - x)))
+    )
+
+
+def entr(x: Array) -> Array:
+    return np.select([x < 0, x == 0], [-np.inf, 0], -x * np.log(x))
+
+
+def sinc(x: Array) -> Array:
+    if np.iscomplexobj(x):
+        height = pi_like(x) * x.imag
+        sine = as_complex(sin_pi(x.real) * np.cosh(height), cos_pi(x.real) * np.sinh(height))
+    else:
+        sine = np.where(np.isinf(x), 0, sin_pi(x))
+    return np.where(x == 0, 1, sine / x / pi_like(x))
+
+
+def spherical_j0(x: Array) -> Array:
+    return np.select([x == 0, np.isinf(x)], [1, 0], np.sin(x) / x)
+
+
+def _stirling(x: Array) -> Array:
+    """`lgamma` for positive `x`, by the series at `x + 16`."""
+    far = x + 16
+    coefficients = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]
+    series = polynomial.polyval(far**-2, coefficients) / far
+    steps = np.log(math.prod((x + step) / far for step in range(16)))
+    return np.asarray((x - 0.5) * np.log(far) - far + np.log(2 * pi_like(x)) / 2 + series - steps)
+
+
+def lgamma(x: Array) -> Array:
+    """Next to the zeros at 1 and 2, only their own series keeps all digits."""
+    reflected = np.log(pi_like(x) / np.abs(sin_pi(x))) - _stirling(1 - x)
+    result = np.select([np.isinf(x), x < 0], [np.inf, reflected], _stirling(x))
+    orders = np.arange(2.0, 30)
+    terms = [0, 1 - np.euler_gamma, *((-1) ** orders * scipy_special("zetac")(orders) / orders)]
+    near = np.abs(x - 1.5) < 1
+    first = x[near] < 1.5
+    offset = x[near] - np.where(first, 1, 2)
+    result[near] = polynomial.polyval(offset, terms) - first * np.log1p(offset)
+    return result
+
+
+def multigammaln(x: Array, p: int) -> Array:
+    constant = p * (p - 1) / 4 * np.log(pi_like(x))
+    return np.asarray(constant + sum(lgamma(np.asarray(x - j / 2)) for j in range(p)))
+
+
+def digamma(x: Array) -> Array:
+    """As torch documents, the pole at 0 has a side, and those to its left have none."""
+    right = scipy_special("digamma")(np.where(x < 0, 1 - x, x))
+    left = right - pi_like(x) * cos_pi(x) / sin_pi(x)
+    return np.select([np.abs(x) < 1e-30, _is_pole(x), x < 0], [-1 / x, np.nan, left], right)
+
+
+def polygamma(order: Array | int, x: Array) -> Array:
+    """A pole of even order has no sign. It gets that of its right side, as in SciPy."""
+    n = int(order)
+    if n == 0:
+        return digamma(x)
+    sign, mirrored = (-1) ** (n + 1), np.where(x < 0, 1 - x, x)
+    right = sign * float(math.factorial(n)) * _hurwitz_zeta(n + 1, mirrored)
+    # The derivatives of the cotangent are polynomials in it.
+    coefficients = np.array([0.0, 1.0])
+    for _ in range(n):
+        coefficients = polynomial.polymul(polynomial.polyder(coefficients), [-1, 0, -1])
+    reflection = pi_like(x) ** (n + 1) * polynomial.polyval(cos_pi(x) / sin_pi(x), coefficients)
+    left = -sign * right - reflection
+    return np.asarray(np.select([_is_pole(x), x < 0], [sign * np.inf, left], right))
+
+
+def _is_pole(x: Array) -> Array:
+    return np.asarray((x <= 0) & (x % 1 == 0))
+
+
+def _hurwitz_zeta(s: int, q: Array) -> Array:
+    """For positive `q`. The leading terms are outside SciPy, which has less range."""
+    far = q ** (1 - s) * (1 / q.dtype.type(s - 1) + 0.5 / q + s / (12 * q * q))
+    return np.asarray(np.where(q > 1e6, far, q**-s + scipy_special("zeta")(np.asarray(s), 1 + q)))
+
+
+def bessel_i(order: int) -> Function:
+    function = scipy_special(f"i{order}e")
+    return lambda x: np.where(
+        np.isinf(x), np.copysign(x, function(x)), function(x) * np.exp(np.abs(x))
+    )
+
+
+def scaled_k(order: int) -> Function:
+    """SciPy halves its argument before it takes the logarithm, and so rounds a subnormal."""
+
+    def reference(x: Array) -> Array:
+        pole = 1 / x if order else np.log(2 / x) - np.euler_gamma
+        return np.where((x > 0) & (x < 1e-30), pole, scipy_special(f"k{order}e")(x))
+
+    return reference
+
+
+def bessel_k(order: int) -> Function:
+    return lambda x: scaled_k(order)(x) * np.exp(-x)
+
+
+def bessel_j(order: int) -> Function:
+    """SciPy's intermediate products underflow next to 0, where the first term is enough."""
+    function = with_limits(scipy_special(f"j{order}"), 0, 0)
+    return lambda x: np.where(np.abs(x) < 1e-30, (x / 2) ** order, function(x))
+
+
+def bessel_y(order: int) -> Function:
+    function = with_limits(scipy_special(f"y{order}"), np.nan, 0)
+    return lambda x: np.where(
+        (order == 1) & (x > 0) & (x < 1e-30), -2 / pi_like(x) / x, function(x)
+    )
+
+
+def airy_ai(x: Array) -> Array:
+    """Away from 0 this is the asymptotic series, since SciPy is slow there and then gives up."""
+    size = np.abs(x)
+    phase, envelope = size * np.sqrt(size) * 2 / 3, 1 / np.sqrt(pi_like(x) * np.sqrt(size))
+    steps = np.arange(1, 20)
+    ratios = (6 * steps - 5) * (6 * steps - 1) / (72 * steps)
+    terms = np.concatenate([[1], np.cumprod(ratios)])
+    decaying = np.exp(-phase) / 2 * polynomial.polyval(-1 / phase, terms)
+    wave = np.exp(1j * (phase - pi_like(x) / 4)) * polynomial.polyval(-1j / phase, terms)
+    near = scipy_special("airy")(np.clip(x, -10, 10))[0]
+    return np.select(
+        [np.isinf(x), x > 10, x < -10], [0, envelope * decaying, envelope * wave.real], near
+    )
+
+
+_POSITIVE = (Domain(0.05, 9),)
+_PROBABILITY = (Domain(0.02, 0.98),)
+_REAL_NUMBERS = REALS | WIDE_UNSIGNED
+_NO_HALVES = _REAL_NUMBERS - HALVES
+
+
+def _rounded_argument(derivative: Function, ulps: float, seen: float) -> Accuracy:
+    return Conditioned(
+        ulps=ulps,
+        scale=lambda x: x * derivative(x),
+        measured=f"{seen} ULPs of x * f'(x), since a multiple or a power of x is rounded",
+    )
+
+
+def _oscillating(function: Function, derivative: Function) -> Accuracy:
+    """Far out the phase may be off by much, so the derivative is taken at its largest."""
+    return _rounded_argument(lambda x: np.hypot(function(x), derivative(x)), ulps=12, seen=7.5)
+
+
+def _mvlgamma_scale(x: Array, p: int) -> Array:
+    """The terms of the sum, which have either sign."""
+    terms = (np.abs(lgamma(np.asarray(x - j / 2))) for j in range(p))
+    return np.asarray(sum(terms) + p * (p - 1) / 4)
+
+
+def _polygamma_scale(order: Array | int, x: Array) -> Array:
+    """The largest of the terms that cancel, or what rounding `pi * x` does next to a pole."""
+    n, distance = int(order), np.abs(x - np.rint(x))
+    if n == 0:
+        return np.where(x < 0, np.minimum(-x, 1) / distance**2 + np.log1p(-x), 1)
+    nearest = math.factorial(n) / distance ** (n + 1)
+    stalled = (x > 2.0**52) * math.factorial(n) / x**n  # here the steps of 1 are rounded away
+    return np.asarray(np.where(x < 0, nearest * (1 - x / distance if n == 1 else 1), stalled))
+
+
+def _airy_derivative(x: Array) -> Array:
+    """A bound on the derivative. Up to 2.09 the kernel subtracts two series that grow."""
+    size = np.abs(x)
+    return np.select([x < 0, x < 2.09], [size**0.25, size], np.sqrt(size) * airy_ai(x))
+
+
+_SERIES = replace(
+    ONE_KERNEL, ulps=24, measured="16 ULPs: the roundings of a Chebyshev series of up to 30 terms"
+)
+_POLYGAMMA = Conditioned(
+    ulps=16,
+    half_ulps=1.5,
+    scale=_polygamma_scale,
+    measured="10 ULPs from a recurrence; 1.43 in 16 bits, to which zeta is rounded before n!",
+)
+
+
+def _high_order(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """36! is past the range of float32, though these results are not."""
+    if dtype.is_floating_point:
+        yield SampleInput("order-36", 36, values([12, 15, 20]))
+
+
+def _has_few_terms(x: Array) -> Array:
+    """From order 2, torch adds a term for each unit that x is below 0: years for x = -1e15."""
+    return np.asarray(~(x < -200) | (np.isfinite(x) & (x == np.floor(x))))
+
+
+def _polygamma_op(order: int) -> OpInfo:
+    return _special(
+        "polygamma",
+        variant=f"order_{order}",
+        family=unary_with(leading=(order,), valid=_has_few_terms if order > 1 else None),
+        reference=polygamma,
+        domains=(Domain(0.2, 9),),
+        forms=Forms(self_position=1),
+        accuracy=_POLYGAMMA,
+        aliases=("special.polygamma",),
+        edge_cases=_high_order if order == 5 else None,
+        errors=listed(raises("negative-order", "does not support negative n", -1, rand(3))),
+    )
+
+
+def _mvlgamma_op(p: int) -> OpInfo:
+    pole = (p - 1) / 2  # torch documents no result from here to the left
+    return _special(
+        "mvlgamma",
+        variant=f"p_{p}",
+        family=unary_with(valid=lambda x: ~(x <= pole)),
+        kwargs={"p": p},
+        dtypes=_REAL_NUMBERS - BOOL,
+        reference=multigammaln,
+        accuracy=Accuracy(
+            half_ulps=2.5, scale=_mvlgamma_scale, measured="1.44 ULPs: each term is rounded"
+        ),
+        domains=(Domain(pole + 0.1, 9),),
+        aliases=("special.multigammaln",),
+        errors=rejects("p has to be greater than or equal to 1", p=0),
+    )
+
+
+_special = partial(OpInfo, family=unary, dtypes=_REAL_NUMBERS, result=to_float, accuracy=ONE_KERNEL)
+_bessel = partial(
+    OpInfo,
+    family=unary,
+    dtypes=_NO_HALVES,
+    result=to_float,
+    accuracy=_SERIES,
+    lacks=Lacks.DERIVATIVES,
+)
+_J0, _J1, _Y0, _Y1 = bessel_j(0), bessel_j(1), bessel_y(0), bessel_y(1)
+
+OPS = (
+    # The error function and the normal distribution
+    _special(
+        "erf",
+        reference=scipy_special("erf"),
+        aliases=("special.erf",),
+        layouts=SPARSE,
+        sparse=NO_SPARSE_GRADIENT,
+    ),
+    _special("erfc", reference=erfc, aliases=("special.erfc",)),
+    _special(
+        "erfinv",
+        reference=erfinv,
+        accuracy=replace(ONE_KERNEL, ulps=6, measured="3 ULPs, most of them SciPy's"),
+        domains=(Domain(-0.95, 0.95),),
+        aliases=("special.erfinv",),
+        layouts=SPARSE,
+        sparse=NO_SPARSE_GRADIENT,
+    ),
+    _special(
+        "special.erfcx",
+        dtypes=_NO_HALVES,
+        reference=erfcx,
+        accuracy=_rounded_argument(lambda x: np.minimum(x, 0) * erfcx(x), ulps=12, seen=6.7),
+    ),
+    _special(
+        "special.ndtr",
+        reference=ndtr,
+        accuracy=Conditioned(
+            scale=lambda x: x * normal_density(x),
+            measured="x / sqrt(2) is rounded, and the tail is steep",
+        ),
+    ),
+    _special(
+        "special.log_ndtr",
+        dtypes=_NO_HALVES,
+        reference=log_ndtr,
+        accuracy=_rounded_argument(lambda x: (x > 0) * normal_density(x), ulps=12, seen=3.9),
+    ),
+    _special(
+        "special.ndtri",
+        dtypes=_NO_HALVES,
+        reference=scipy_special("ndtri"),
+        accuracy=Accuracy(ulps=8, measured="4 ULPs, from a ratio of two polynomials"),
+        domains=_PROBABILITY,
+    ),
+    # Logistic
+    _special(
+        "sigmoid",
+        dtypes=_REAL_NUMBERS | COMPLEX,
+        reference=sigmoid,
+        aliases=("special.expit", "nn.functional.sigmoid"),
+        accuracy=Conditioned(
+            half_ulps=ONE_KERNEL.half_ulps,
+            scale=lambda x: np.iscomplexobj(x) * sigmoid(x) * sigmoid(-x),
+            measured="1 + exp(-x) cancels next to the poles on the imaginary axis",
+        ),
+    ),
+    _special(
+        "logit",
+        family=unary_with(
+            {"eps": {"eps": 0.125}},
+            edge_options={"small-eps": {"eps": 2.0**-30}, "crossed": {"eps": 0.75}},
+        ),
+        reference=logit,
+        accuracy=Accuracy(
+            half_ulps=2.5,
+            scale=lambda x, eps=None: 0.5,
+            measured="2.2 ULPs of 1/2: the ratio is rounded before its logarithm is taken",
+        ),
+        domains=_PROBABILITY,
+        aliases=("special.logit",),
+    ),
+    _special(
+        "special.entr",
+        reference=entr,
+        accuracy=Accuracy(half_ulps=1.5, measured="1.41 ULPs: the logarithm is rounded to 16 bits"),
+        domains=_POSITIVE,
+    ),
+    # Gamma
+    _special(
+        "lgamma",
+        reference=lgamma,
+        accuracy=Conditioned(
+            half_ulps=ONE_KERNEL.half_ulps,
+            scale=lambda x: x < 0,
+            signed_zeros=True,
+            measured="an ULP of 1 left of 0, where it is a difference of logarithms",
+        ),
+        domains=_POSITIVE,
+        aliases=("special.gammaln",),
+    ),
+    *map(_mvlgamma_op, (2, 5)),
+    _special(
+        "digamma",
+        reference=digamma,
+        accuracy=replace(_POLYGAMMA, scale=partial(_polygamma_scale, 0), half_ulps=1),
+        domains=_POSITIVE,
+        aliases=("special.digamma", "special.psi"),
+    ),
+    *map(_polygamma_op, (0, 1, 2, 5)),
+    # Bessel and related functions
+    _special("i0", reference=bessel_i(0), accuracy=_SERIES, aliases=("special.i0",)),
+    _special(
+        "special.i0e",
+        reference=scipy_special("i0e"),
+        accuracy=replace(
+            _SERIES, half_ulps=6, measured="4.7 ULPs: scalar code sums the series in 16 bits"
+        ),
+    ),
+    # These two have no gradient in 16 bits.
+    _special("special.i1", reference=bessel_i(1), accuracy=_SERIES, lacks=Lacks.BACKWARD),
+    _special("special.i1e", reference=scipy_special("i1e"), accuracy=_SERIES, lacks=Lacks.BACKWARD),
+    _bessel("special.modified_bessel_i0", reference=bessel_i(0)),
+    _bessel("special.modified_bessel_i1", reference=bessel_i(1)),
+    _bessel("special.modified_bessel_k0", reference=bessel_k(0), domains=_POSITIVE),
+    _bessel("special.modified_bessel_k1", reference=bessel_k(1), domains=_POSITIVE),
+    _bessel("special.scaled_modified_bessel_k0", reference=scaled_k(0), domains=_POSITIVE),
+    _bessel("special.scaled_modified_bessel_k1", reference=scaled_k(1), domains=_POSITIVE),
+    _bessel("special.bessel_j0", reference=_J0, accuracy=_oscillating(_J0, _J1)),
+    _bessel("special.bessel_j1", reference=_J1, accuracy=_oscillating(_J0, _J1)),
+    _bessel("special.bessel_y0", reference=_Y0, domains=_POSITIVE, accuracy=_oscillating(_Y0, _Y1)),
+    _bessel("special.bessel_y1", reference=_Y1, domains=_POSITIVE, accuracy=_oscillating(_Y0, _Y1)),
+    _bessel(
+        "special.airy_ai",
+        reference=airy_ai,
+        accuracy=_rounded_argument(_airy_derivative, ulps=24, seen=12.7),
+    ),
+    _bessel("special.spherical_bessel_j0", reference=spherical_j0, accuracy=ONE_KERNEL),
+    _special(
+        "sinc",
+        dtypes=_REAL_NUMBERS | COMPLEX,
+        reference=sinc,
+        accuracy=Conditioned(
+            scale=lambda x: np.cosh(np.pi * x.imag), measured="pi * x is rounded before its sine"
+        ),
+        aliases=("special.sinc",),
+    ),
+)

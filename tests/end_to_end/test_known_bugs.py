@@ -1,0 +1,96 @@
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from run_repros import ending
+
+from opgrid import suites
+from opgrid.cli import bugs
+from opgrid.harness.expectations import files as expectations
+
+TESTS = Path(__file__).parents[1]
+NATIVE = torch.backends.cpu.get_cpu_capability().lower()
+LOWER = {"avx512": ["avx2", "default"], "avx2": ["default"]}.get(NATIVE, [])
+LIMITS = [{}, *({"ATEN_CPU_CAPABILITY": capability} for capability in LOWER)]
+if NATIVE == "avx512":
+    LIMITS += [
+        {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI"},
+        {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"},
+    ]
+ENDINGS = {
+    "xfail": {"fails"},
+    "tolerance": {"fails"},
+    "crash": {"crashes", "fails"},  # a write out of bounds does not always hit something
+    "skip": {"hangs", "crashes", "fails"},
+}
+
+
+def printed(capsys, *flags):
+    parser = argparse.ArgumentParser()
+    bugs.add_arguments(parser)
+    assert bugs.run(parser.parse_args(flags)) == 0
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize("limits", LIMITS, ids=lambda limits: "-".join(limits.values()) or "none")
+def test_each_repro_shows_its_bug(limits):
+    flags = ["--only-specific"] if limits else []
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", **limits}
+    command = [sys.executable, TESTS / "run_repros.py", *flags]
+    endings = json.loads(subprocess.check_output(command, env=environment))
+    outcomes = {bug.key: bug.outcome for bug in bugs.known_bugs()}
+    assert endings or flags
+    assert {key: end for key, end in endings.items() if end not in ENDINGS[outcomes[key]]} == {}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("assert 1 == 1", "passes"),
+        ("assert 1 == 2", "fails"),
+        ("torch.no_such_op", "is broken"),
+        ("assert (", "is broken"),
+        ("import signal; signal.raise_signal(signal.SIGKILL)", "crashes"),
+        ("while True: pass", "hangs"),
+    ],
+)
+def test_endings_are_told_apart(code, expected):
+    assert ending(code, 0.2) == expected
+
+
+def test_each_expected_failure_has_a_repro():
+    entries = expectations.load(Path(suites.__file__).with_name("expectations"))
+    assert [e.key for e in entries if e.outcome in ("xfail", "crash") and not e.repro] == []
+
+
+def test_the_page_is_current(capsys):
+    page = (TESTS.parent / "docs" / "known-bugs.md").read_text()
+    assert page == printed(capsys, "--markdown"), "run: make pages"
+
+
+def test_each_form_lists_every_bug(capsys):
+    known = bugs.known_bugs()
+    records = json.loads(printed(capsys, "--json"))
+    assert [(r["op"], r["repro"]) for r in records] == [(list(b.op), b.repro) for b in known]
+    text = "".join(printed(capsys).split())
+    assert all("".join(bug.reason.split()) in text for bug in known)
+
+
+def test_a_reason_stays_text_in_markdown(tmp_path):
+    file = tmp_path / "mine.toml"
+    file.write_text('[[expect]]\noutcome = "crash"\nreason = "2**53 <b> `a*b`"\nrepro = "f(2*3)"')
+    page = bugs.as_markdown(expectations.load(file))
+    assert r"2\*\*53 \<b> `a*b`" in page
+    assert "```python\nf(2*3)\n```" in page
+    assert "| [mine](#mine) | 1 | 1 |" in page
+
+
+def test_listing_imports_no_torch():
+    code = "import sys, opgrid.cli.bugs as b; b.known_bugs(); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
