@@ -10,8 +10,7 @@ from opgrid.harness.plugin.selection import SELECTION
 
 def pytest_configure(config: pytest.Config) -> None:
     if not config.stash[SELECTION].ops_from:
-        # Other devices share the bugs of composite ops, and of each kernel that they fall back on.
-        add_expectations(config, Path(__file__).with_name("expectations"), any_device=True)
+        add_expectations(config, Path(__file__).with_name("expectations"), shipped=True)
 
 
 def pytest_collection_modifyitems(config: pytest.Config) -> None:

@@ -108,7 +108,9 @@ def check_join(op: OpInfo, sample: SampleInput) -> None:
         must_raise(lambda: sample.pass_to(op), f"{dtype} cannot be cast to {target}")
         return
     joined = op.reference([round_to(to_numpy(tensor), target) for tensor in tensors])
-    assert_identical(sample.pass_to(op), to_tensor(joined, target, tensors[0].device), "the result")
+    assert_identical(
+        sample.pass_to(op), to_tensor(joined, target, tensors[0].device), "the result", op
+    )
 
 
 def index_put_inputs(device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -131,7 +133,7 @@ def check_index_put(op: OpInfo, sample: SampleInput) -> None:
         return
     assign()
     expected = np.concatenate([to_numpy(original)[:1], to_numpy(source)])
-    assert_identical(target, to_tensor(expected, target.dtype, target.device), "the target")
+    assert_identical(target, to_tensor(expected, target.dtype, target.device), "the target", op)
 
 
 def check_factory(op: OpInfo, sample: SampleInput) -> None:
@@ -140,7 +142,7 @@ def check_factory(op: OpInfo, sample: SampleInput) -> None:
     dtype = op.result(common_dtype(n for n in sample.positional if not isinstance(n, tuple)))
     assert isinstance(dtype, torch.dtype)
     expected = to_tensor(op.reference(*sample.positional), dtype, sample.kwargs["device"])
-    assert_identical(sample.pass_to(op), expected, "the result")
+    assert_identical(sample.pass_to(op), expected, "the result", op)
 
 
 @shipped()

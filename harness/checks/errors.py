@@ -22,13 +22,15 @@ def assert_raises(call: Callable[[], object], error: type[Exception], message: s
     """`call` raises `error` matching the regex `message`."""
     raised = raised_by(call)
     if raised is None:
-        raise WrongResult(f"raised nothing; expected {error.__name__} matching {message!r}")
+        raise WrongResult(
+            f"raised nothing; expected {error.__name__} matching {message!r}", kind="no-error"
+        )
     assert_error_matches(raised, error, message)
 
 
 def must_raise(call: Callable[[], object], reason: str) -> None:
     if not raised_by(call):
-        raise WrongResult(f"the call is accepted, although {reason}")
+        raise WrongResult(f"the call is accepted, although {reason}", kind="no-error")
 
 
 def assert_error_matches(raised: Exception | None, error: type[Exception], message: str) -> None:

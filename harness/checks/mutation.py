@@ -27,7 +27,7 @@ def unchanged(sample: SampleInput, but: torch.Tensor | None = None) -> Iterator[
     yield
     for position, tensor, before in watched:
         if _state(tensor) != before:
-            raise WrongResult(f"the call changed tensor {position} of its input")
+            raise WrongResult(f"the call changed tensor {position} of its input", kind="mutation")
 
 
 @contextlib.contextmanager
@@ -37,9 +37,11 @@ def gaps_untouched(targets: Tensors, what: str) -> Iterator[None]:
     yield
     for target, view, before in watched:
         if memory.gaps(view).tobytes() != before:
-            raise WrongResult(f"the call wrote to memory outside {what}")
+            raise WrongResult(f"the call wrote to memory outside {what}", kind="mutation")
         if view.numel() and view.shape == target.shape and _addresses(view) != _addresses(target):
-            raise WrongResult(f"the call moved {what} in memory, so views of it miss the result")
+            raise WrongResult(
+                f"the call moved {what} in memory, so views of it miss the result", kind="aliasing"
+            )
 
 
 def _addresses(tensor: torch.Tensor) -> tuple[int, ...]:

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from opgrid.harness.comparison.ulps import errors_in_ulps
-from opgrid.harness.execution.verdicts import WrongResult
+from opgrid.harness.execution.mismatch import Mismatch
+from opgrid.harness.execution.verdicts import WrongResult, report
 from opgrid.opinfos.core import reference
 from opgrid.opinfos.core.accuracy import EXACT, Accuracy
 from opgrid.opinfos.core.dtypes import dtype_name, is_inexact
@@ -70,11 +71,13 @@ def assert_agree(op: OpInfo, sample: SampleInput, actual: Any, expected: Any, wh
                 _assert_values(result, numbers, numbers, bound, names[position])
 
 
-def assert_identical(actual: torch.Tensor, expected: torch.Tensor, what: str) -> None:
-    """The same dtype, shape and values, signs of zero included."""
+def assert_identical(
+    actual: torch.Tensor, expected: torch.Tensor, what: str, op: OpInfo | None = None
+) -> None:
+    """The same dtype, shape and values, signs of zero included. With `op`, tolerances apply."""
     assert_form(actual, tuple(expected.shape), expected.dtype, what)
     if not _identical(actual, expected):
-        _assert_values(actual, to_numpy(expected), to_numpy(expected), None, what)
+        _assert_values(actual, to_numpy(expected), to_numpy(expected), None, what, op)
 
 
 @np.errstate(all="ignore")
@@ -85,7 +88,7 @@ def _assert_identities(
     results = outputs(actual)
     inexact = (result.dtype for result in results if is_inexact(result.dtype))
     dtype = max(inexact, key=lambda each: float_format(each).eps)
-    limit = max(op.bound.at(sample, 0).ulps_for(dtype), op.bound.tolerance.ulps)
+    limit = op.bound.at(sample, 0).ulps_for(dtype)
 
     def identities(*args: Any, **kwargs: Any) -> list[Identity]:
         return list(oracle.identities(tuple(map(widen, results)), *args, **kwargs))
@@ -97,21 +100,38 @@ def _assert_identities(
             ulp = float_format(dtype).ulp(np.asarray(identity.scale, np.float64))
             errors = np.fmin(errors, np.abs(left - right) / ulp)
         if (wrong := errors > limit).any():
-            index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-            text = f"{what} breaks {identity.claim!r} at {list(index)}: "
-            text += f"{left[index]!s}, expected {right[index]!s}"
-            if np.isfinite(errors[index]):
-                text += f" (off by {errors[index]:.3g} ULPs, {limit:g} allowed)"
-            raise WrongResult(f"{text}; {wrong.sum()} of {wrong.size} elements are wrong")
+            text = functools.partial(_broken, what, identity.claim, left, right, errors, limit)
+            scale = np.abs(right) if identity.scale is None else np.asarray(identity.scale)
+            ulps, scale = (np.broadcast_to(each, left.shape).ravel() for each in (errors, scale))
+            report(
+                op,
+                Mismatch(wrong.ravel(), left.ravel(), right.ravel(), text, ulps, scale, left.size),
+            )
+
+
+def _broken(
+    what: str, claim: str, left: Array, right: Array, errors: Array, limit: float, flat: int
+) -> str:
+    index = tuple(map(int, np.unravel_index(flat, left.shape)))
+    text = f"{what} breaks {claim!r} at {list(index)}: {left[index]!s}, expected {right[index]!s}"
+    return text + _off_by(errors[index], limit)
+
+
+def _off_by(ulps: float, limit: float) -> str:
+    return f" (off by {ulps:.3g} ULPs, {limit:g} allowed)" if np.isfinite(ulps) else ""
 
 
 def assert_form(actual: object, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> None:
     if not isinstance(actual, torch.Tensor):
-        raise WrongResult(f"{what} is a {type(actual).__name__}, expected a tensor")
+        raise WrongResult(f"{what} is a {type(actual).__name__}, expected a tensor", kind="shape")
     if actual.dtype != dtype:
-        raise WrongResult(f"{what} is {dtype_name(actual.dtype)}, expected {dtype_name(dtype)}")
+        raise WrongResult(
+            f"{what} is {dtype_name(actual.dtype)}, expected {dtype_name(dtype)}", kind="dtype"
+        )
     if actual.shape != shape:
-        raise WrongResult(f"{what} has shape {list(actual.shape)}, expected {list(shape)}")
+        raise WrongResult(
+            f"{what} has shape {list(actual.shape)}, expected {list(shape)}", kind="shape"
+        )
 
 
 def _assert_forms(
@@ -120,7 +140,9 @@ def _assert_forms(
     """Returns what to call each output."""
     results = outputs(actual)
     if len(results) != len(expected):
-        raise WrongResult(f"{what} has {len(results)} outputs, expected {len(expected)}")
+        raise WrongResult(
+            f"{what} has {len(results)} outputs, expected {len(expected)}", kind="shape"
+        )
     names = [what] if len(results) == 1 else [f"output {i} of {what}" for i in range(len(results))]
     for result, (shape, dtype), name in zip(results, expected, names, strict=True):
         assert_form(result, shape, dtype, name)
@@ -152,7 +174,12 @@ class _Bound:
 
 @np.errstate(all="ignore")
 def _assert_values(
-    result: torch.Tensor, rounded: Array, exact: Array, bound: _Bound | None, what: str
+    result: torch.Tensor,
+    rounded: Array,
+    exact: Array,
+    bound: _Bound | None,
+    what: str,
+    op: OpInfo | None = None,
 ) -> None:
     """Without a bound, the values must be equal."""
     dtype, shape = result.dtype, tuple(result.shape)
@@ -164,31 +191,32 @@ def _assert_values(
     actual, rounded, exact = actual[positions], rounded[positions], exact.ravel()[positions]
 
     accuracy, slack = (bound.accuracy, bound.slack) if bound else (EXACT, 1)
-    tolerance, limit = accuracy.tolerance, 0.0
+    limit = 0.0
     if is_inexact(dtype):
-        limit = max(accuracy.ulps_for(dtype) * slack, tolerance.ulps)
+        limit = accuracy.ulps_for(dtype) * slack
         errors = errors_in_ulps(actual, exact, dtype, accuracy, None)
         if bound and accuracy.scale and (errors > limit).any():
-            magnitudes = np.broadcast_to(bound.scale(), shape).ravel()[positions]
-            errors = errors_in_ulps(actual, exact, dtype, accuracy, magnitudes)
+            scale = np.broadcast_to(bound.scale(), shape).ravel()[positions]
+            errors = errors_in_ulps(actual, exact, dtype, accuracy, scale)
     else:
-        errors = np.maximum(np.abs(actual.astype(np.longdouble) - rounded), 1)
-    wrong = errors > limit
-    if tolerance.atol or tolerance.rtol:
-        wrong &= ~np.isclose(actual, rounded, rtol=tolerance.rtol, atol=tolerance.atol)
-    if not wrong.any():
+        errors = np.full(len(positions), np.inf)
+    if not (wrong := errors > limit).any():
         return
 
-    worst = np.argmax(np.where(wrong, errors, -1))
-    index = tuple(map(int, np.unravel_index(positions[worst], shape)))
-    text = f"{what} at {list(index)} is {actual[worst]!s}, expected {rounded[worst]!s}"
-    if is_inexact(dtype) and np.isfinite(errors[worst]):
-        text += f" (off by {errors[worst]:.3g} ULPs, {limit:g} allowed)"
     operands = bound.sample.tensors if bound else []
-    aligned = [x for x in operands if x.layout == torch.strided and x.shape == shape]
-    if aligned:
-        text += f", for input {', '.join(str(to_numpy(x)[index]) for x in aligned)}"
-    raise WrongResult(f"{text}; {wrong.sum()} of {result.numel()} elements are wrong")
+    aligned = [
+        to_numpy(x).copy() for x in operands if x.layout == torch.strided and x.shape == shape
+    ]
+
+    def text(i: int) -> str:
+        index = tuple(map(int, np.unravel_index(positions[i], shape)))
+        said = f"{what} at {list(index)} is {actual[i]!s}, expected {rounded[i]!s}"
+        said += _off_by(errors[i], limit)
+        return said + f", for input {', '.join(str(x[index]) for x in aligned)}" * bool(aligned)
+
+    magnitude = np.abs(rounded.astype(np.clongdouble))
+    mismatch = Mismatch(wrong, actual, rounded, text, errors, magnitude, result.numel())
+    report(bound.op if bound else op, mismatch)
 
 
 def _differ(a: Array, b: Array) -> Array:

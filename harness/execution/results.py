@@ -1,17 +1,21 @@
 """What became of a test's samples, and the outcome that the test gets for that."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import pytest
 
 from opgrid.harness.execution.excuses import Excuse
 from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.harness.expectations.entries import Expectation
+from opgrid.harness.expectations.failures import Failure, combined, in_words
 
 __tracebackhide__ = True
 
 _OTHER_FAILURES_SHOWN = 5
+_MOST_WAYS = 40
 
 
 @dataclass
@@ -22,6 +26,9 @@ class SampleResults:
     failed: dict[str, BaseException] = field(default_factory=dict)
     xfailed: dict[str, Expectation] = field(default_factory=dict)
     skipped: dict[str, Expectation] = field(default_factory=dict)
+    failures: list[tuple[str, Failure]] = field(default_factory=list)  # each way that one failed
+    tags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of those that failed
+    absorbed: list[tuple[str, Expectation, Failure]] = field(default_factory=list)
     excuses: list[Excuse] = field(default_factory=list)  # for those that were not judged
     needed: set[Expectation] = field(default_factory=set)
     has_samples: bool = False  # a test may also assert by itself
@@ -45,6 +52,26 @@ class SampleResults:
                 pytest.skip(f"no sample is labelled {' or '.join(only)}")
             pytest.fail("the test ran no sample", pytrace=False)
 
+    def described_failures(self) -> list[dict[str, Any]]:
+        """For the reports: each way to fail, with its samples and the tags that they all have."""
+        return [
+            asdict(failure)
+            | {"samples": labels}
+            | {"tags": sorted(set.intersection(*({*self.tags.get(x, ())} for x in labels)))}
+            for failure, labels in _grouped(self.failures)[:_MOST_WAYS]
+        ]
+
+    def undescribed(self) -> dict[str, dict[str, int]]:
+        """For each entry that does not say how its samples fail: how they did, and how many."""
+        return {
+            entry.key: {
+                in_words(failure): len(labels)
+                for failure, labels in _grouped((x, f) for x, e, f in self.absorbed if e is entry)
+            }
+            for entry in dict.fromkeys(entry for _, entry, _ in self.absorbed)
+            if not entry.fails
+        }
+
     def _failure(self, rerun_command: Callable[[str], str | None]) -> BaseException:
         """The first sample's own exception, so that its type and traceback are kept."""
         (label, error), *others = self.failed.items()
@@ -61,6 +88,16 @@ class SampleResults:
 def expected_failure(reason: str) -> BaseException:
     """Without a traceback, for which pytest would parse the source of each frame."""
     return pytest.xfail.Exception(reason, pytrace=False)
+
+
+def _grouped(failures: Iterable[tuple[str, Failure]]) -> list[tuple[Failure, list[str]]]:
+    groups = defaultdict(list)
+    for label, failure in failures:
+        groups[failure.signature].append((label, failure))
+    return [
+        (combined(failure for _, failure in group), [*dict.fromkeys(label for label, _ in group)])
+        for group in groups.values()
+    ]
 
 
 def _reasons(by_label: Mapping[str, Expectation]) -> str:

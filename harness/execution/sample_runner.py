@@ -13,9 +13,9 @@ import torch
 
 from opgrid.harness.execution.excuses import Excuse, Excuses
 from opgrid.harness.execution.ignored_warnings import EXPECTED_WARNINGS
+from opgrid.harness.execution.known_failures import Entries, first, for_sample, judge
 from opgrid.harness.execution.results import SampleResults, expected_failure
-from opgrid.harness.execution.verdicts import NotApplicable, WrongResult
-from opgrid.harness.expectations.entries import Expectation
+from opgrid.harness.execution.verdicts import NotApplicable, WrongResult, as_failure
 from opgrid.harness.parsing.patterns import matches
 from opgrid.harness.platform import releases
 from opgrid.opinfos.core.opinfo import OpInfo
@@ -37,7 +37,7 @@ _running = ContextVar["SampleRunner | None"]("opgrid_sample_runner", default=Non
 class SampleRunner:
     """Serves one run of one test."""
 
-    entries: Sequence[Expectation] = ()
+    entries: Entries = field(default_factory=dict)
     only: tuple[str, ...] = ()  # patterns for the labels
     excuses: Excuses = field(default_factory=Excuses)
     on_sample: Callable[[str], None] = lambda label: None
@@ -49,10 +49,10 @@ class SampleRunner:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Surrounds the test function: applies the entries that name no sample, and concludes."""
-        whole_test = [entry for entry in self.entries if not entry.sample]
-        if skip := _first(whole_test, "skip", "crash"):
+        whole_test = for_sample(self.entries, None)
+        if skip := first(whole_test, "skip", "crash"):
             pytest.skip(skip.reason)
-        if (entry := self.excuses.entry_in_doubt) and (absence := releases.absence(entry)):
+        if (op := self.excuses.entry_in_doubt) and (absence := releases.absence(op)):
             pytest.skip(absence)
         token = _running.set(self)
         try:
@@ -63,10 +63,14 @@ class SampleRunner:
             raise
         except _FAILURES as error:  # of the function itself, outside any sample
             if not self.results.failed:
-                if xfail := _first(whole_test, "xfail"):
-                    raise expected_failure(xfail.reason) from None
+                for entry, failure in (judged := judge(whole_test, [error])).absorbed:
+                    self.results.absorbed.append(("", entry, failure))
+                for entry in (*(entry for entry, _ in judged.absorbed), *judged.tolerated_by):
+                    if not judged.unexpected:
+                        raise expected_failure(entry.reason) from None
                 if excuse := self.excuses.for_release(error):
                     pytest.skip(excuse.reason)
+                self.results.failures.append(("", as_failure(error)))
             raise
         finally:
             _running.reset(token)
@@ -93,50 +97,86 @@ class SampleRunner:
         if self.intercept:
             self.intercept(check, op, sample)
             return
-        entries = [entry for entry in self.entries if matches(label, entry.sample)]
-        if skip := _first(entries, "skip", "crash"):
+        entries = for_sample(self.entries, label) if self.entries else {}
+        if skip := first(entries, "skip", "crash"):
             results.skipped[label] = skip
             results.needed.update(entries)
             return
         self.on_sample(label)
-        known = _first(entries, "xfail")
-        try:
-            # A known bug may warn as well.
-            with warnings.catch_warnings(action="ignore") if known else contextlib.nullcontext():
-                self._check(check, op, sample, _first(entries, "tolerance"))
-        except NotApplicable as verdict:
-            if op.has(OpTag.EXTERNAL):
-                results.excuses.append(Excuse("the check applies to none of the samples"))
-            elif excuse := self.excuses.for_release(verdict.__cause__):
-                results.excuses.append(Excuse(excuse.reason))
-        except _OWN_OUTCOMES:
-            raise
-        except _FAILURES as error:
-            if known:
-                results.xfailed[label] = known
-                results.needed.update(entries)
-            elif excuse := self.excuses.for_sample(error):
-                results.excuses.append(excuse)
-            else:
-                results.failed.setdefault(label, _named(error, op, sample))
-        else:
+        findings: list[Exception] = []
+        # A known bug may warn as well.
+        quiet = first(entries, "xfail")
+        with warnings.catch_warnings(action="ignore") if quiet else contextlib.nullcontext():
+            ending = _ending(check, _collecting(op, findings) if entries else op, sample)
+        if ending is None and not findings:
             results.passed.append(label)
+        elif not isinstance(ending, NotApplicable):
+            self._judge(check, op, sample, entries, findings, ending)
+        elif findings:
+            self._judge(check, op, sample, entries, findings, None)
+        elif op.has(OpTag.EXTERNAL):
+            results.excuses.append(Excuse("the check applies to none of the samples"))
+        elif excuse := self.excuses.for_release(ending.__cause__):
+            results.excuses.append(Excuse(excuse.reason))
 
-    def _check(
+    def _judge(
         self,
         check: Callable[[OpInfo, Sample], None],
         op: OpInfo,
         sample: Sample,
-        lenient: Expectation | None,
+        entries: Entries,
+        findings: Sequence[BaseException],
+        ending: BaseException | None,
     ) -> None:
-        """A tolerance gets the second try, so that one that is no longer needed shows."""
-        try:
-            check(op, sample)
-        except WrongResult:
-            if lenient is None or lenient.tolerance is None:
-                raise
-            self.results.needed.add(lenient)
-            check(replace(op, accuracy=replace(op.bound, tolerance=lenient.tolerance)), sample)
+        label, results = sample.label, self.results
+        judged = judge(entries, [*findings, *filter(None, [ending])])
+        errors = []
+        for error in judged.unexpected:
+            excuse = self.excuses.for_sample(error)
+            results.excuses += [excuse] if excuse else []
+            errors += [] if excuse else [error]
+        results.needed |= judged.tolerated_by | {entry for entry, _ in judged.absorbed}
+        results.absorbed += ((label, *each) for each in judged.absorbed)
+        if errors:
+            results.needed.update(entries)  # none is stale while its samples fail
+            if not entries and isinstance(ending, WrongResult) and ending.mismatch:
+                errors += _later_failures(check, op, sample)
+            results.failures += ((label, as_failure(error)) for error in errors)
+            results.tags[label] = sample.tags
+            results.failed.setdefault(label, _named(errors[0], op, sample))
+        elif judged.absorbed:
+            results.xfailed[label] = judged.absorbed[0][0]
+        elif ending and not judged.unexpected:
+            # The tolerance came too late to let the check go on, so that is no pass.
+            results.xfailed[label] = min(judged.tolerated_by, key=lambda entry: entry.key)
+        elif not judged.unexpected:
+            results.passed.append(label)
+
+
+def _ending(
+    check: Callable[[OpInfo, Sample], None], op: OpInfo, sample: Sample
+) -> BaseException | None:
+    try:
+        check(op, sample)
+    except _OWN_OUTCOMES:
+        raise
+    except _FAILURES as error:
+        return error
+    return None
+
+
+def _collecting(op: OpInfo, findings: list[Exception]) -> OpInfo:
+    return replace(op, accuracy=replace(op.bound, findings=findings))
+
+
+def _later_failures(
+    check: Callable[[OpInfo, Sample], None], op: OpInfo, sample: Sample
+) -> list[BaseException]:
+    """What a check finds past the first wrong value. An entry will have to describe that too."""
+    findings: list[Exception] = []
+    with warnings.catch_warnings(action="ignore"):
+        ending = _ending(check, _collecting(op, findings), sample)
+    return [*findings, *([ending] if ending and not isinstance(ending, NotApplicable) else [])]
 
 
 def run_check(
@@ -152,10 +192,6 @@ def run_check(
     else:
         (runner := SampleRunner()).run_all(check, op, samples)
         runner.results.conclude(runner.only, runner.rerun_command)
-
-
-def _first(entries: Iterable[Expectation], *outcomes: str) -> Expectation | None:
-    return next((entry for entry in entries if entry.outcome in outcomes), None)
 
 
 def _named(error: BaseException, op: OpInfo, sample: SampleInput | ErrorInput) -> BaseException:

@@ -10,8 +10,10 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from opgrid.harness.expectations.failures import Description
 from opgrid.harness.parsing.patterns import matches
-from opgrid.opinfos.core.tolerance import Tolerance
+
+_NEWER = ("severity", "upstream", "fails", "measured")
 
 
 class Coordinates(NamedTuple):
@@ -37,6 +39,13 @@ class Build(NamedTuple):
     cpu_features: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Tolerance:
+    ulps: float = 0
+    rtol: float = 0
+    atol: float = 0
+
+
 @dataclass(eq=False, kw_only=True)  # not frozen, which would make a long file slow to read
 class Expectation:
     """One `[[expect]]` entry. A selector that is left out selects everything."""
@@ -46,6 +55,9 @@ class Expectation:
     outcome: str
     reason: str
     repro: str = ""  # plain torch that shows the bug
+    severity: str = ""
+    upstream: tuple[str, ...] = ()  # links
+    fails: tuple[Description, ...] = ()  # of an xfail; without any, it accepts every failure
     tolerance: Tolerance | None = None
     torch: SpecifierSet | None = None
     op: tuple[str, ...] = ()
@@ -56,6 +68,7 @@ class Expectation:
     sample: tuple[str, ...] = ()
     cpu_capability: tuple[str, ...] = ()
     cpu_feature: tuple[str, ...] = ()
+    measured: bool = False  # it ships, and `fails` is exact for some builds only
 
     @property
     def key(self) -> str:
@@ -64,7 +77,9 @@ class Expectation:
     @property
     def digest(self) -> str:
         """Of all that it says, which finds it again after the file has been edited."""
-        said = [str(value) for key, value in vars(self).items() if key not in ("path", "number")]
+        # Journals store it, so the keys that format 1 lacks count only where they are given.
+        fields = {key: value for key, value in vars(self).items() if value or key not in _NEWER}
+        said = [str(value) for key, value in fields.items() if key not in ("path", "number")]
         return hashlib.blake2s(repr(said).encode(), digest_size=8).hexdigest()
 
     def applies_to(self, build: Build) -> bool:
@@ -74,17 +89,21 @@ class Expectation:
         return in_range and matches(build.cpu_capability.lower(), self.cpu_capability)
 
     def names(self, test: Coordinates) -> bool:
-        # "div." is div without its variants.
-        named = matches(test.op, self.op) or matches(f"{test.op}.{test.variant}", self.op)
-        return named and matches(test.check, self.check)
+        return _names(self, test)
 
     def covers(self, test: Coordinates) -> bool:
-        return (
-            matches(test.dtype, self.dtype)
-            and matches(test.layout, self.layout)
-            and matches(test.device, self.device)
-            and self.names(test)
-        )
+        return matches(test.device, self.device) and selects(self, test)
+
+
+def _names(selectors: Expectation | Description, test: Coordinates) -> bool:
+    # "div." is div without its variants.
+    named = matches(test.op, selectors.op) or matches(f"{test.op}.{test.variant}", selectors.op)
+    return named and matches(test.check, selectors.check)
+
+
+def selects(selectors: Expectation | Description, test: Coordinates) -> bool:
+    on_axes = matches(test.dtype, selectors.dtype) and matches(test.layout, selectors.layout)
+    return on_axes and _names(selectors, test)
 
 
 @functools.cache

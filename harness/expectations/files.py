@@ -1,6 +1,7 @@
 """Expectation files, read and indexed."""
 
 import functools
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +11,13 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from opgrid.errors import BadInput, unknown
-from opgrid.harness.expectations.entries import Expectation
+from opgrid.harness.expectations.entries import Expectation, Tolerance
+from opgrid.harness.expectations.failures import ELEMENT_KINDS, Description
 from opgrid.harness.parsing import patterns, schema
 from opgrid.harness.parsing.toml_files import parse_toml, read_text
-from opgrid.opinfos.core.tolerance import Tolerance
 
-FORMAT = 1
+FORMAT = 2
+SEVERITIES = ("silent", "loud", "contrived", "debatable")
 
 _OUTCOMES = ("xfail", "crash", "skip", "tolerance")
 _TOLERANCES = ("ulps", "rtol", "atol")
@@ -59,9 +61,14 @@ def parse_file(path: Path, text: str) -> ExpectationFile:
     """A process, and so each of its forks, parses a file once for as long as it is unchanged."""
     document, entries = parse_toml(path, text), list[Expectation]()
     with schema.located(path):
-        tables = schema.read_fields(_FILE, document).get("expect", [])
+        fields = schema.read_fields(_FILE, document)
     try:
-        for number, table in enumerate(tables, 1):
+        for number, table in enumerate(fields.get("expect", []), 1):
+            if fields.get("format", 1) > 1 and _is_xfail(table) and "fails" not in table:
+                raise BadInput(
+                    'say how its samples fail, as in fails = { wrong = "nan" } or '
+                    'fails = { error = "not supported" }'
+                )
             entries.append(parse_entry(table, path, number))
     except BadInput as error:
         raise BadInput(f"{path}, entry {len(entries) + 1}: {error}") from None
@@ -77,6 +84,8 @@ def parse_entry(table: Mapping[str, Any], path: Path, number: int) -> Expectatio
         raise BadInput(
             "give either an outcome (xfail, crash, skip) or a tolerance (ulps, rtol, atol)"
         )
+    if "fails" in fields and fields["outcome"] != "xfail":
+        raise BadInput('fails goes with outcome = "xfail"')
     tolerance = Tolerance(**bounds) if bounds else None
     return Expectation(path=path, number=number, tolerance=tolerance, **fields)
 
@@ -102,10 +111,43 @@ def _word(typed: object) -> str:
     return str(typed).strip().lower()
 
 
-def _outcome(key: str, value: object) -> str:
-    if (outcome := _word(value)) not in _OUTCOMES:
-        raise unknown(key, outcome, _OUTCOMES)
-    return outcome
+def _is_xfail(table: Mapping[str, Any]) -> bool:
+    return _word(table.get("outcome")) == "xfail"
+
+
+def _one_of(words: tuple[str, ...]) -> schema.Reader:
+    def read(key: str, value: object) -> str:
+        if (word := _word(value)) not in words:
+            raise unknown(key, word, words)
+        return word
+
+    return read
+
+
+def _element_kinds(key: str, value: object) -> tuple[str, ...]:
+    return tuple(_one_of(ELEMENT_KINDS)("kind", each) for each in schema.strings(key, value))
+
+
+def _regex(key: str, value: object) -> re.Pattern[str]:
+    try:
+        return re.compile(schema.string(key, value))
+    except re.error as error:
+        raise BadInput(f"{key} = {value!r} is not a regular expression: {error}") from None
+
+
+def _descriptions(key: str, value: object) -> tuple[Description, ...]:
+    if value == "any":
+        return ()
+    found = []
+    with schema.located(key):
+        for table in value if isinstance(value, list) and value else [value]:
+            fields = schema.read_fields(_DESCRIPTION, schema.table("it", table))
+            if "max_relative" in fields or "max_absolute" in fields:
+                fields["wrong"] = tuple(dict.fromkeys(("value", *fields.get("wrong", ()))))
+            if not (fields.get("wrong") or "error" in fields):
+                raise BadInput("give wrong, max_relative, max_absolute or error")
+            found.append(Description(**fields))
+    return tuple(found)
 
 
 @functools.cache
@@ -122,17 +164,29 @@ _bound = schema.expecting(
 )
 
 _FILE = {"format": schema.format_number(FORMAT), "expect": _tables}
-_ENTRY: dict[str, schema.Reader] = {
+_AXES = {
     "op": _selector(patterns.op_pattern),
     "check": _selector(patterns.check_pattern),
-    "device": _selector(patterns.device_pattern),
     "dtype": _selector(patterns.dtype_pattern),
     "layout": _selector(patterns.layout_pattern),
     "sample": _selector(str.strip),
+}
+_DESCRIPTION: dict[str, schema.Reader] = {
+    **_AXES,
+    "wrong": _element_kinds,
+    **dict.fromkeys(("max_relative", "max_absolute", "max_share"), _bound),
+    "error": _regex,
+}
+_ENTRY: dict[str, schema.Reader] = {
+    **_AXES,
+    "device": _selector(patterns.device_pattern),
     "cpu_capability": _selector(_word),
     "cpu_feature": _selector(_word),
     "torch": lambda key, value: _version_range(",".join(schema.strings(key, value))),
-    "outcome": _outcome,
+    "outcome": _one_of(_OUTCOMES),
+    "fails": _descriptions,
+    "severity": _one_of(SEVERITIES),
+    "upstream": schema.strings,
     **dict.fromkeys(_TOLERANCES, _bound),
     **dict.fromkeys(("reason", "repro"), lambda k, v: "\n".join(schema.strings(k, v)).strip()),
 }

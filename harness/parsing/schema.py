@@ -60,10 +60,11 @@ def strings(key: str, value: object) -> tuple[str, ...]:
     return tuple(value)
 
 
-def format_number(known: int) -> Reader:
-    def read(key: str, value: object) -> int:
-        if value != known:
+def format_number(newest: int) -> Reader:
+    def read(key: str, value: object) -> object:
+        if value not in range(1, newest + 1):
+            known = " or ".join(map(str, range(1, newest + 1)))
             raise BadInput(f"{key} is {value!r}; this opgrid reads {key} = {known}")
-        return known
+        return value
 
     return read

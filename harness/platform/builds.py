@@ -13,6 +13,16 @@ def this_build() -> Build:
     return Build(str(torch.__version__), torch.backends.cpu.get_cpu_capability(), cpu_features())
 
 
+def is_measured(build: Build) -> bool:
+    """Whether it runs the kernels with which the shipped entries' `fails` were measured."""
+    wider = {"onednn_bf16", "onednn_fp16", "mkl_avx512"}.intersection(build.cpu_features)
+    return (
+        build.cpu_capability.lower() in ("avx2", "default")
+        and "avx2" in build.cpu_features
+        and not wider
+    )
+
+
 def cpu_features() -> list[str]:
     """What oneDNN and MKL choose their code by, whatever ATen's capability is."""
     words, has_mkl = _cpu_description(), torch.backends.mkl.is_available()

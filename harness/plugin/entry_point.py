@@ -54,10 +54,11 @@ def pytest_configure(config: pytest.Config) -> None:
         add_expectations(config, config.invocation_params.dir / path)
 
 
-def add_expectations(config: pytest.Config, path: Path, *, any_device: bool = False) -> None:
+def add_expectations(config: pytest.Config, path: Path, *, shipped: bool = False) -> None:
     """Use an expectation file, or a folder of them, unless expectations are turned off.
 
-    With `any_device`, an entry for the CPU holds for other devices too.
+    A shipped entry for the CPU holds for other devices too, which share the bugs of composite ops
+    and of each kernel that they fall back on.
     """
     if config.option.opgrid_no_expectations:
         return
@@ -66,8 +67,11 @@ def add_expectations(config: pytest.Config, path: Path, *, any_device: bool = Fa
     except BadInput as error:
         raise pytest.UsageError(str(error)) from None
     for file in files:
-        if any_device:
-            widened = [replace(e, device=()) if e.device == ("cpu",) else e for e in file.entries]
+        if shipped:
+            widened = [
+                replace(e, measured=True, device=() if e.device == ("cpu",) else e.device)
+                for e in file.entries
+            ]
             file = ExpectationFile(file.path, widened, file.stamp)
         config.stash[EXPECTATIONS].setdefault(file.path, file)
 

@@ -28,7 +28,7 @@ CASE = pytest.StashKey[Case]()
 RUNNER = pytest.StashKey[SampleRunner]()  # while the test runs
 _OUTCOME_PROPERTIES = (
     *("failed_samples", "passed_samples", "xfailed_samples"),
-    *("expectations", "rerun_args", "retry"),
+    *("failures", "absorbed", "expectations", "rerun_args", "retry"),
 )
 
 
@@ -164,6 +164,10 @@ class GeneratedTests:
         properties = _blame(case, list(results.failed)) if results.failed else {}
         if results.failed and results.passed:
             properties["passed_samples"] = results.passed
+        if results.failures:
+            properties["failures"] = results.described_failures()
+        if absorbed := results.undescribed():
+            properties["absorbed"] = absorbed
         if results.xfailed:
             properties["xfailed_samples"] = list(results.xfailed)
         if runner.entries and results.complete:

@@ -12,14 +12,15 @@ from opgrid.harness.checks.dense.transformed import check_of
 from opgrid.harness.checks.registry import CHECKS
 from opgrid.harness.execution.excuses import Excuses
 from opgrid.harness.execution.sample_runner import SampleRunner
-from opgrid.harness.expectations.entries import Coordinates, Expectation
+from opgrid.harness.expectations.entries import Coordinates, Expectation, selects
+from opgrid.harness.expectations.failures import Description
 from opgrid.harness.expectations.files import ExpectationFile
 from opgrid.harness.expectations.staleness import CollectionUsage
 from opgrid.harness.expectations.usage import ExpectationUsage
 from opgrid.harness.generation.generator import Case, Row
 from opgrid.harness.parsing.patterns import matches
 from opgrid.harness.platform import releases
-from opgrid.harness.platform.builds import this_build
+from opgrid.harness.platform.builds import is_measured, this_build
 from opgrid.harness.platform.devices import Device, present_devices
 from opgrid.harness.plugin.selection import Selection
 from opgrid.harness.transforms import compile
@@ -34,7 +35,8 @@ class GridSession:
         self.selection = selection
         self.transform = compile.compiling(selection.compile) if selection.compile else None
         self.checks = (check_of(self.transform),) if self.transform else CHECKS
-        self._usage = ExpectationUsage(expectations, this_build())
+        self._build = this_build()
+        self._usage = ExpectationUsage(expectations, self._build)
 
     @functools.cached_property
     def op_infos(self) -> tuple[OpInfo, ...]:
@@ -82,7 +84,17 @@ class GridSession:
             missing_kernels=profiled and _role(case.row) is not Role.VALUES,
             entry_in_doubt=releases.entry_in_doubt(case.row.arguments.get("op")),
         )
-        return SampleRunner(self._usage.for_test(case.coordinates), self.selection.samples, excuses)
+        at = case.coordinates
+        entries = {entry: self._descriptions(entry, at) for entry in self._usage.for_test(at)}
+        return SampleRunner(entries, self.selection.samples, excuses)
+
+    def _descriptions(self, entry: Expectation, at: Coordinates) -> list[Description] | None:
+        if not entry.fails or (entry.measured and not releases.is_described()):
+            return None
+        as_measured = at.device == "cpu" and not self.selection.seed and is_measured(self._build)
+        if entry.measured and not as_measured:
+            return [each.loosened() for each in entry.fails]
+        return [each for each in entry.fails if selects(each, at)]
 
     def usage(self, files: list[str]) -> CollectionUsage:
         present = present_devices()

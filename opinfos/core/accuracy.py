@@ -9,7 +9,6 @@ import torch
 from opgrid.opinfos.core.dtypes import HALVES
 from opgrid.opinfos.core.numerics import float_format
 from opgrid.opinfos.core.samples import SampleInput
-from opgrid.opinfos.core.tolerance import NO_TOLERANCE, Tolerance
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +34,9 @@ class Accuracy:
     c99: bool = False
     # A bound above the family's says here what error was seen, and why it is not a bug.
     measured: str = ""
-    # An error within one of these passes too. An expectation sets them.
-    tolerance: Tolerance = NO_TOLERANCE
+    # If there is a list, wrong values go there and the check goes on, so that a known bug in one
+    # output or form hides nothing in the next. The runner then holds them against the expectations.
+    findings: list[Exception] | None = None
 
     def ulps_for(self, dtype: torch.dtype) -> float:
         if dtype.is_complex:

@@ -9,8 +9,7 @@ import pytest
 
 import opgrid
 from opgrid.harness.expectations import files as expectations
-from opgrid.harness.expectations.entries import Build, Coordinates
-from opgrid.opinfos.core.tolerance import Tolerance
+from opgrid.harness.expectations.entries import Build, Coordinates, Tolerance
 
 FORMATS = Path(__file__).parents[1] / "formats"
 CHECKOUT = Path(__file__).parents[2]

@@ -12,7 +12,6 @@ from opgrid.harness.comparison.results import (
     assert_results,
 )
 from opgrid.opinfos.core.tags import OpTag
-from opgrid.opinfos.core.tolerance import Tolerance
 
 INF, NAN = math.inf, math.nan
 EPS = 2.0**-23
@@ -97,13 +96,6 @@ def test_a_scale_allows_for_cancellation_unless_it_is_infinite():
 def test_complex_values(actual, exact, in_the_plane, by_parts):
     assert is_right(actual, exact, torch.complex64) == in_the_plane
     assert is_right(actual, exact, torch.complex64, c99=True) == by_parts
-
-
-def test_a_tolerance_widens_the_bound():
-    for tolerance in (Tolerance(ulps=100), Tolerance(rtol=1e-4), Tolerance(atol=1e-4)):
-        assert is_right(1.00001, 1.0, tolerance=tolerance)
-        assert not is_right(1.001, 1.0, tolerance=tolerance)
-    assert not is_right(1.00001, 1.0)
 
 
 def test_the_message_names_the_worst_element_and_its_input():

@@ -69,7 +69,7 @@ def test_any_usual_spelling_means_the_same(tmp_path, seed):
         ('[expect]\noutcome = "skip"', "in double brackets"),
         ("[[expects]]", "did you mean 'expect'"),
         ("\nformat =\xa01", r"at line 2.*'format =\\xa01'"),
-        ("format = 2", "this opgrid reads format = 1"),
+        ("format = 3", "this opgrid reads format = 1 or 2"),
     ],
     ids=lambda text: text[-25:],
 )

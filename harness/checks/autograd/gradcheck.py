@@ -1,7 +1,7 @@
 """Derivatives of first and second order, in both modes, against finite differences."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +20,8 @@ from opgrid.harness.checks.autograd.finite_differences import (
 from opgrid.harness.checks.check import Check, Suite, only, takes_tensors
 from opgrid.harness.checks.errors import baseline, summary
 from opgrid.harness.comparison.results import outputs
-from opgrid.harness.execution.verdicts import NotApplicable, Unsupported, WrongResult
+from opgrid.harness.execution.mismatch import Mismatch
+from opgrid.harness.execution.verdicts import NotApplicable, Unsupported, WrongResult, report
 from opgrid.harness.platform.unsupported import Gap, gaps_in
 from opgrid.harness.repro import templates
 from opgrid.opinfos.core.dtypes import DOUBLES, dtype_name, is_inexact
@@ -36,7 +37,7 @@ __tracebackhide__ = True
 
 
 # Takes the op as a function of some of its tensors, those tensors, and a source of directions.
-Comparison = Callable[[Map, Tensors, np.random.Generator], None]
+Comparison = Callable[[Map, Tensors, np.random.Generator], Iterator[Mismatch]]
 
 
 def is_differentiable(op: OpInfo) -> bool:
@@ -91,9 +92,9 @@ def _check_doubles(
         raise NotApplicable
     positions = [i for i in op.variables(sample) if sample.tensors[i].dtype in DOUBLES]
 
-    def compare_at(chosen: Sequence[int], rng: np.random.Generator) -> None:
+    def compare_at(chosen: Sequence[int], rng: np.random.Generator) -> Iterator[Mismatch]:
         tensors = sample.tensors
-        compare(as_map(op, sample, chosen), tuple(tensors[i] for i in chosen), rng)
+        return compare(as_map(op, sample, chosen), tuple(tensors[i] for i in chosen), rng)
 
     for_each_choice(op, sample, positions, compare_at, excuses, singly=singly)
 
@@ -102,7 +103,7 @@ def for_each_choice(
     op: OpInfo,
     sample: SampleInput,
     positions: Sequence[int],
-    compare: Callable[[Sequence[int], np.random.Generator], None],
+    compare: Callable[[Sequence[int], np.random.Generator], Iterator[Mismatch]],
     excuses: Lacks,
     *,
     singly: bool = True,
@@ -115,11 +116,13 @@ def for_each_choice(
     for chosen in [list(positions)] * (len(positions) > 1) + [[position] for position in positions]:
         by = f"by tensor {' and '.join(map(str, chosen))}"
         try:
-            compare(chosen, rng)
+            for mismatch in compare(chosen, rng):
+                report(op, replace(mismatch, prefix=f"{by}, "))
         except NotApplicable:
             continue
         except WrongResult as wrong:
-            raise WrongResult(f"{by}, {wrong}") from None
+            wrong.args = wrong.args if wrong.mismatch else (f"{by}, {wrong}",)
+            raise
         except RuntimeError as error:
             if not gaps_in(error) & (Gap.STATED | Gap.DERIVATIVE):
                 raise
@@ -170,21 +173,21 @@ def tracked(results: Tensors) -> Tensors:
     return results
 
 
-def _backward(function: Map, point: Tensors, rng: np.random.Generator) -> None:
+def _backward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
     inputs = leaves(point)
     results = tracked(function(*inputs))
     stridings = (memory.contiguous, memory.transposed if results[0].ndim > 1 else memory.gapped)
-    _compare_reverse(function, inputs, results, rng, stridings)
+    return _compare_reverse(function, inputs, results, rng, stridings)
 
 
-def _double_backward(function: Map, point: Tensors, rng: np.random.Generator) -> None:
+def _double_backward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
     def gradient(*tensors: torch.Tensor) -> Tensors:
         inputs, cotangents = leaves(tensors[: len(point)]), tensors[len(point) :]
         # Always with a graph: without one, some ops take another formula.
         return gradients(tracked(function(*inputs)), inputs, cotangents, create_graph=True)
 
     both = leaves((*point, *random_like(rng, function(*point))))
-    _compare_reverse(gradient, both, gradient(*both), rng, (memory.contiguous,))
+    return _compare_reverse(gradient, both, gradient(*both), rng, (memory.contiguous,))
 
 
 def _compare_reverse(
@@ -193,7 +196,7 @@ def _compare_reverse(
     results: Tensors,
     rng: np.random.Generator,
     stridings: Sequence[memory.Striding],
-) -> None:
+) -> Iterator[Mismatch]:
     """Reverse mode gives one number for a direction: a weighted sum of the outputs' slopes."""
     direction = random_like(rng, inputs)
     expected = _estimate(function, inputs, direction)
@@ -204,33 +207,50 @@ def _compare_reverse(
         # In units of its own tolerance, no element drowns the others.
         weights = random_weights(rng, chosen.size) * chosen / expected.tolerance
         weights /= np.abs(weights).max(initial=0)
-        wanted = weights @ expected.value
-        allowed = np.abs(weights[chosen]) @ expected.tolerance[chosen]
+        total = np.abs(weights).sum() or 1  # the slopes are reported as weighted means
+        wanted, size = (
+            weights @ expected.value / total,
+            np.abs(weights * expected.value).sum() / total,
+        )
+        allowed = np.abs(weights[chosen]) @ expected.tolerance[chosen] / total
         for striding in stridings:
             cotangents = tuple(map(striding, unflatten(weights, results)))
             gradient = flatten(gradients(results, inputs, cotangents))
-            if not np.isfinite(gradient).all():
-                if not expected.known.all():  # a weight of 0 times an infinite slope
-                    raise NotApplicable
-                raise WrongResult("the gradient is not finite, though finite differences are")
-            if abs((actual := gradient @ flatten(direction)) - wanted) > allowed:
-                raise WrongResult(
+            if np.isfinite(gradient).all():
+                actual = gradient @ flatten(direction) / total
+                text = (
                     f"the gradient for a {memory.name_of(striding)} cotangent gives a slope of "
                     f"{actual:.7g}, and finite differences {wanted:.7g} ± {allowed:.1g}"
                 )
+            elif expected.known.all():
+                actual = np.nan if np.isnan(gradient).any() else np.inf
+                text = "the gradient is not finite, though finite differences are"
+            else:  # a weight of 0 times an infinite slope
+                raise NotApplicable
+            if not abs(actual - wanted) <= allowed:
+                yield _wrong_slope(actual, wanted, size, text)
 
 
-def _forward(function: Map, point: Tensors, rng: np.random.Generator) -> None:
+def _wrong_slope(actual: float, expected: float, size: float, text: str) -> Mismatch:
+    wrong, got, wanted, magnitude = map(np.asarray, (True, actual, expected, size))
+    return Mismatch.of(wrong, got, wanted, torch.float64, lambda i: text, magnitude)
+
+
+def _forward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
     direction = random_like(rng, point)
-    _compare_tangents(_tangents(function, point, direction), _estimate(function, point, direction))
+    yield _compare_tangents(
+        _tangents(function, point, direction), _estimate(function, point, direction)
+    )
 
 
-def _nested_forward(function: Map, point: Tensors, rng: np.random.Generator) -> None:
+def _nested_forward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
     inner, outer = random_like(rng, point), random_like(rng, point)
     _tangents(function, point, inner)  # `torch.func` would give zeros for a missing tangent
     # Only `torch.func` nests. The differences take the plain interface, which is faster.
     actual = torch.func.jvp(lambda *x: torch.func.jvp(function, x, inner)[1], point, outer)[1]
-    _compare_tangents(actual, _estimate(lambda *x: _tangents(function, x, inner), point, outer))
+    yield _compare_tangents(
+        actual, _estimate(lambda *x: _tangents(function, x, inner), point, outer)
+    )
 
 
 def _tangents(function: Map, point: Tensors, direction: Tensors) -> Tensors:
@@ -242,20 +262,21 @@ def _tangents(function: Map, point: Tensors, direction: Tensors) -> Tensors:
     for result, tangent in duals:
         if tangent is not None and tangent.is_complex() != result.is_complex():
             dtypes = dtype_name(result.dtype), dtype_name(tangent.dtype)
-            raise WrongResult("a result of {} has a tangent of {}".format(*dtypes))
+            raise WrongResult("a result of {} has a tangent of {}".format(*dtypes), kind="dtype")
     return tuple(torch.zeros_like(y) if tangent is None else tangent for y, tangent in duals)
 
 
-def _compare_tangents(tangents: Tensors, expected: Estimate) -> None:
+def _compare_tangents(tangents: Tensors, expected: Estimate) -> Mismatch:
     actual = flatten(tangents)
     wrong = expected.known & ~(np.abs(actual - expected.value) <= expected.tolerance)
-    if wrong.any():
-        i = int(np.argmax(wrong))
-        raise WrongResult(
+
+    def text(i: int) -> str:
+        return (
             f"the tangent is {actual[i]:.7g} at flat index {i}, and finite differences give "
-            f"{expected.value[i]:.7g} ± {expected.tolerance[i]:.1g}; "
-            f"{wrong.sum()} of {wrong.size} numbers are wrong"
+            f"{expected.value[i]:.7g} ± {expected.tolerance[i]:.1g}"
         )
+
+    return Mismatch.of(wrong, actual, expected.value, torch.float64, text)
 
 
 def _estimate(function: Map, point: Tensors, direction: Tensors) -> Estimate:

@@ -21,10 +21,11 @@ from opgrid.harness.checks.autograd.gradcheck import (
 from opgrid.harness.checks.check import Check, Suite, only
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.checks.settings import thread_count
-from opgrid.harness.execution.verdicts import WrongResult
+from opgrid.harness.execution.mismatch import Mismatch
+from opgrid.harness.execution.verdicts import report
 from opgrid.harness.repro import templates
 from opgrid.opinfos.core.dtypes import FLOATS, is_inexact
-from opgrid.opinfos.core.numerics import float_format, to_numpy, to_tensor
+from opgrid.opinfos.core.numerics import Array, float_format, to_numpy, to_tensor
 from opgrid.opinfos.core.opinfo import Lacks, OpInfo
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.samples import SampleInput, Tag
@@ -74,14 +75,15 @@ def check_backward_kernels(op: OpInfo, sample: SampleInput) -> None:
         positions, map(to_numpy, actual), map(to_numpy, expected), strict=True
     ):
         allowed = roundings * float_format(dtype).eps * np.abs(wanted).max(initial=4)
-        wrong = ~(np.abs(got - wanted) <= allowed)
-        if wrong.any():
-            i = int(np.argmax(wrong))
-            raise WrongResult(
-                f"by tensor {position}, the gradient is {got.flat[i]:.7g} at flat index {i}, and that "
-                f"of the plainest kernel {wanted.flat[i]:.7g} ± {allowed:.1g}; "
-                f"{wrong.sum()} of {wrong.size} are wrong"
-            )
+        report(op, _mismatch(got, wanted, allowed, dtype, f"by tensor {position}, the gradient"))
+
+
+def _mismatch(got: Array, wanted: Array, allowed: float, dtype: torch.dtype, what: str) -> Mismatch:
+    def text(i: int) -> str:
+        plainest = f"{wanted.flat[i]:.7g} ± {allowed:.1g}"
+        return f"{what} is {got.flat[i]:.7g} at flat index {i}, and that of the plainest kernel {plainest}"
+
+    return Mismatch.of(~(np.abs(got - wanted) <= allowed), got, wanted, dtype, text)
 
 
 def check_backward_threads(op: OpInfo, sample: SampleInput) -> None:

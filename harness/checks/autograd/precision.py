@@ -18,7 +18,8 @@ from opgrid.harness.checks.autograd.gradcheck import (
 from opgrid.harness.checks.check import Check, Suite, only
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.comparison.results import outputs
-from opgrid.harness.execution.verdicts import NotApplicable, WrongResult
+from opgrid.harness.execution.mismatch import Mismatch
+from opgrid.harness.execution.verdicts import NotApplicable
 from opgrid.harness.repro import templates
 from opgrid.opinfos.core.dtypes import HALVES, is_inexact
 from opgrid.opinfos.core.numerics import Array, float_format
@@ -51,8 +52,9 @@ def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
     tensors, wide = sample.tensors, sample.map(_doubled)
     positions = [i for i, tensor in enumerate(tensors) if is_inexact(tensor.dtype)]
     eps, largest = _coarsest(*results, *tensors)
+    dtype = min((x.dtype for x in (*results, *tensors) if is_inexact(x.dtype)), key=_part_size)
 
-    def compare(chosen: Sequence[int], rng: np.random.Generator) -> None:
+    def compare(chosen: Sequence[int], rng: np.random.Generator) -> Iterator[Mismatch]:
         gradient = functools.partial(_gradient, op, chosen)
 
         def nudged(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -81,12 +83,15 @@ def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
         if _most(error > eps * size + spread, sizeable):
             allowed = np.where(sizeable, eps * size + spread, allowed)
         wrong = ~(error <= allowed) & (size + allowed < largest / _HEADROOM)
-        if wrong.any() and np.isfinite(flatten(results)).all():
-            i = int(np.argmax(wrong))
-            raise WrongResult(
+
+        def text(i: int) -> str:
+            return (
                 f"the gradient is {actual[i]:.7g} at flat index {i}, and in double precision "
-                f"{expected[i]:.7g} ± {allowed[i]:.1g}; {wrong.sum()} of {wrong.size} are wrong"
+                f"{expected[i]:.7g} ± {allowed[i]:.1g}"
             )
+
+        if np.isfinite(flatten(results)).all():
+            yield Mismatch.of(wrong, actual, expected, dtype, text)
 
     with np.errstate(all="ignore"):
         variables = [position for position in op.variables(sample) if position in positions]
@@ -102,18 +107,21 @@ def check_backward_memory(op: OpInfo, sample: SampleInput) -> None:
     eps, _ = _coarsest(*results, *sample.tensors)
     strided, ones = sample.map(memory.gapped), tuple(map(torch.ones_like, results))
 
-    def compare(chosen: Sequence[int], rng: np.random.Generator) -> None:
+    def compare(chosen: Sequence[int], rng: np.random.Generator) -> Iterator[Mismatch]:
         expected = _gradient(op, chosen, sample, ones)
         actual = _gradient(op, chosen, strided, tuple(map(memory.gapped, ones)))
         rtol = _ROUNDINGS * eps
         wrong = ~np.isclose(actual, expected, rtol=rtol, atol=rtol * _FLOOR, equal_nan=True)
-        if wrong.any():
-            i = int(np.argmax(wrong))
+
+        def text(i: int) -> str:
             at = flatten([sample.tensors[position] for position in chosen])[i]
-            raise WrongResult(
+            return (
                 f"the gradient at {at:.7g} is {expected[i]:.7g} for contiguous input and "
-                f"{actual[i]:.7g} for gapped; {wrong.sum()} of {wrong.size} differ"
+                f"{actual[i]:.7g} for gapped"
             )
+
+        if wrong.any():
+            yield Mismatch.of(wrong, actual, expected, results[0].dtype, text)
 
     for_each_choice(op, sample, positions, compare, Lacks.BACKWARD)
 
@@ -122,6 +130,10 @@ def _coarsest(*tensors: torch.Tensor) -> tuple[float, float]:
     """The size of a rounding and the largest number, in the poorest of the tensors' formats."""
     formats = [float_format(tensor.dtype) for tensor in tensors if is_inexact(tensor.dtype)]
     return max(_FINEST, *(each.eps for each in formats)), min(each.largest for each in formats)
+
+
+def _part_size(dtype: torch.dtype) -> int:
+    return dtype.to_real().itemsize
 
 
 def _most(condition: Array, among: Array) -> bool:

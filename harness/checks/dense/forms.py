@@ -89,7 +89,9 @@ def _check_inplace_form(
     def write() -> None:
         with unchanged(call, but=target), gaps_untouched((target,), "self"):
             if call.pass_to(form) is not target:
-                raise WrongResult("the in-place form returned another tensor than self")
+                raise WrongResult(
+                    "the in-place form returned another tensor than self", kind="aliasing"
+                )
 
     same_shape = expected.shape == target.shape
     aliased = sum(tensor is target for tensor in call.tensors) > 1
@@ -104,7 +106,9 @@ def _check_inplace_form(
     # A form such as `t_` changes the shape of `self` by design. Broadcasting must not.
     if not can_cast(expected.dtype, original.dtype) or (op.family.elementwise and not same_shape):
         result = f"{dtype_name(expected.dtype)}{list(expected.shape)}"
-        raise WrongResult(f"the in-place form accepts a result of {result}, which does not fit")
+        raise WrongResult(
+            f"the in-place form accepts a result of {result}, which does not fit", kind="no-error"
+        )
     assert_agree(op, sample, target, cast(expected, original.dtype), what)
 
 
@@ -189,7 +193,10 @@ def check_out_dtype(op: OpInfo, sample: SampleInput) -> None:
                 continue
             what = f"out= of {dtype_name(dtype)}"
             if outs[position].dtype != dtype or not can_cast(result.dtype, dtype):
-                raise WrongResult(f"{what} is accepted for a result of {dtype_name(result.dtype)}")
+                raise WrongResult(
+                    f"{what} is accepted for a result of {dtype_name(result.dtype)}",
+                    kind="no-error",
+                )
             # torch may compute in either dtype, so the coarser one sets the standard.
             coarser = result.dtype if 0 < _width(result.dtype) < _width(dtype) else dtype
             wanted = list(expected)
@@ -223,7 +230,7 @@ def _write(op: OpInfo, sample: SampleInput, outs: Tensors) -> None:
     with unchanged(sample, but=outs[0]):
         returned = sample.with_kwargs(out=outs if len(outs) > 1 else outs[0]).pass_to(op)
     if any(a is not b for a, b in zip(outputs(returned), outs, strict=True)):
-        raise WrongResult("the call returned another tensor than out=")
+        raise WrongResult("the call returned another tensor than out=", kind="aliasing")
 
 
 def _differing_from(expected: torch.Tensor) -> torch.Tensor:

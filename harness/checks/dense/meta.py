@@ -26,7 +26,9 @@ def check_meta(op: OpInfo, sample: SampleInput) -> None:
             return
         raise Unsupported(f"the meta device raised {summary(error)}") from error
     if len(results) != len(expected):
-        raise WrongResult(f"the meta device gives {len(results)} outputs, not {len(expected)}")
+        raise WrongResult(
+            f"the meta device gives {len(results)} outputs, not {len(expected)}", kind="shape"
+        )
     for result, real in zip(results, expected, strict=True):
         assert_form(result, tuple(real.shape), real.dtype, "the meta result")
         if not result.is_meta:

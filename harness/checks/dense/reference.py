@@ -16,7 +16,9 @@ def check_reference(op: OpInfo, sample: SampleInput) -> None:
     if len(actual) == len(expected):
         if actual.keys() != expected.keys():
             got, wanted = (", ".join(str(list(path)) for path in x) for x in (actual, expected))
-            raise WrongResult(f"the result has outputs at {got}, expected at {wanted}")
+            raise WrongResult(
+                f"the result has outputs at {got}, expected at {wanted}", kind="shape"
+            )
         actual = {path: actual[path] for path in expected}
     dtypes = reference.expected_dtypes(op, sample, len(expected))
     pairs = list(zip(expected.values(), dtypes, strict=True))

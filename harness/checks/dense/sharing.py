@@ -57,14 +57,19 @@ def check_sharing(op: OpInfo, sample: SampleInput) -> None:
             continue
         source = next((x for x in sample.tensors if _buffer(x) == _buffer(result)), None)
         if source is None and sharing == Sharing.ALWAYS:
-            raise WrongResult(f"{what} is a copy, expected a view of the input")
+            raise WrongResult(f"{what} is a copy, expected a view of the input", kind="aliasing")
         if source is not None and sharing == Sharing.NEVER:
-            raise WrongResult(f"{what} shares memory with the input, so a write changes both")
+            raise WrongResult(
+                f"{what} shares memory with the input, so a write changes both", kind="aliasing"
+            )
         if source is not None:
             _assert_tracked(op, result, source, what)
             views += 1
         elif sharing == Sharing.NEVER and not op.strides.of_result and _is_expanded(result):
-            raise WrongResult(f"{what} has strides {result.stride()}, so its elements share memory")
+            raise WrongResult(
+                f"{what} has strides {result.stride()}, so its elements share memory",
+                kind="aliasing",
+            )
     if views and views == sum(result.numel() > 0 for result in results):
         _assert_follows(op, sample)
 
@@ -72,10 +77,10 @@ def check_sharing(op: OpInfo, sample: SampleInput) -> None:
 def _assert_tracked(op: OpInfo, view: torch.Tensor, source: torch.Tensor, what: str) -> None:
     end = (positions_of(view).max() + 1) * view.itemsize
     if end > view.untyped_storage().nbytes():
-        raise WrongResult(f"{what} reaches past the end of its buffer")
+        raise WrongResult(f"{what} reaches past the end of its buffer", kind="aliasing")
     owner = source if source._base is None else source._base
     if view._base is not None and view._base is not owner:
-        raise WrongResult(f"{what} has another base than its input")
+        raise WrongResult(f"{what} has another base than its input", kind="aliasing")
 
 
 def _assert_follows(op: OpInfo, sample: SampleInput) -> None:
@@ -95,7 +100,9 @@ def _assert_follows(op: OpInfo, sample: SampleInput) -> None:
         view.numel() and view._version == n for view, n in zip(views, versions, strict=True)
     )
     if not op.has(OpTag.UNTRACKED_VIEW) and any(unnoticed):
-        raise WrongResult("a write to the input leaves the view's version, so autograd misses it")
+        raise WrongResult(
+            "a write to the input leaves the view's version, so autograd misses it", kind="aliasing"
+        )
 
 
 def check_view_gradients(op: OpInfo, sample: SampleInput) -> None:
@@ -128,7 +135,9 @@ def check_strides(op: OpInfo, sample: SampleInput) -> None:
         raise NotApplicable
     result = sample.pass_to(op)
     if not same_positions(result.shape, result.stride(), expected):
-        raise WrongResult(f"the result has strides {result.stride()}, expected {tuple(expected)}")
+        raise WrongResult(
+            f"the result has strides {result.stride()}, expected {tuple(expected)}", kind="strides"
+        )
 
 
 def _buffer(tensor: torch.Tensor) -> int:

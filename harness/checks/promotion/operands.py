@@ -18,11 +18,12 @@ from opgrid.harness.comparison.results import (
     assert_identical,
     assert_results,
 )
-from opgrid.harness.execution.verdicts import NotApplicable, WrongResult
+from opgrid.harness.execution.mismatch import Mismatch
+from opgrid.harness.execution.verdicts import NotApplicable, WrongResult, report
 from opgrid.harness.repro import templates
 from opgrid.opinfos.core import reference
 from opgrid.opinfos.core.dtypes import ALL_TYPES, HALVES, dtype_name, is_inexact
-from opgrid.opinfos.core.numerics import numpy_dtype, to_numpy, to_tensor
+from opgrid.opinfos.core.numerics import Array, numpy_dtype, to_numpy, to_tensor
 from opgrid.opinfos.core.opinfo import Function, OpInfo
 from opgrid.opinfos.core.pointwise import pointwise, promoting
 from opgrid.opinfos.core.promotion import NoCommonDtype, can_cast, category, scalar_dtype
@@ -84,7 +85,7 @@ def check_out_must_match(op: OpInfo, sample: SampleInput) -> None:
     """An op that does not promote takes only an `out=` of its result's dtype."""
     expected = sample.without("out").pass_to(op)
     if sample.kwargs["out"].dtype == expected.dtype:
-        assert_identical(sample.pass_to(op), expected, "out=")
+        assert_identical(sample.pass_to(op), expected, "out=", op)
     else:
         must_raise(lambda: sample.pass_to(op), "the dtype of out= is not the result's")
 
@@ -164,8 +165,13 @@ def check_mixed_gradients(op: OpInfo, sample: SampleInput) -> None:
         assert_form(actual, operand.shape, operand.dtype, f"gradient {position}")
         got, wanted = to_numpy(actual), to_numpy(cast(expected, operand.dtype))
         # A formula may work on an operand before it is promoted, so float16 sets the standard.
-        if not np.allclose(got, wanted, rtol=2**-7, atol=2**-7, equal_nan=True):
-            raise WrongResult(f"gradient {position} is {got.ravel()}, expected {wanted.ravel()}")
+        wrong = ~np.isclose(got, wanted, rtol=2**-7, atol=2**-7, equal_nan=True)
+        text = functools.partial(_wrong_element, f"gradient {position}", got, wanted)
+        report(op, Mismatch.of(wrong, got, wanted, operand.dtype, text))
+
+
+def _wrong_element(what: str, got: Array, wanted: Array, i: int) -> str:
+    return f"{what} is {got.flat[i]} at flat index {i}, expected {wanted.flat[i]}"
 
 
 def _gradients(op: OpInfo, sample: SampleInput) -> list[tuple[torch.Tensor, torch.Tensor]]:

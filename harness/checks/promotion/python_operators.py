@@ -39,7 +39,7 @@ def check_operator(op: OpInfo, sample: SampleInput) -> None:
     symbol = _symbol(op)
     if not isinstance(sample.input, torch.Tensor) and symbol is operator.truediv:
         # `2 / x` multiplies by a rounded reciprocal.
-        op = replace(op, accuracy=Accuracy(tolerance=op.bound.tolerance))
+        op = replace(op, accuracy=Accuracy(findings=op.bound.findings))
     check_promotion(op, sample, symbol)
     augmented = getattr(operator, f"i{symbol.__name__.removesuffix('_')}", None)
     if augmented and getattr(sample.input, "ndim", 0):
@@ -65,7 +65,7 @@ def check_numpy_operand(op: OpInfo, sample: SampleInput) -> None:
     (other,) = (each for each in sample.positional if each is not tensor)
     if isinstance(other, np.generic):
         plain = [each if each is tensor else other.item() for each in sample.positional]
-        assert_identical(sample.pass_to(symbol), symbol(*plain), "the result")
+        assert_identical(sample.pass_to(symbol), symbol(*plain), "the result", op)
         return
     must_raise(lambda: sample.pass_to(op), "the function takes no array")
     if tensor is not sample.input:
@@ -75,7 +75,7 @@ def check_numpy_operand(op: OpInfo, sample: SampleInput) -> None:
         raise NotApplicable
     numbers = symbol(to_numpy(tensor).astype(dtype_name(tensor.dtype)), other)
     expected = to_tensor(numbers, getattr(torch, numbers.dtype.name), tensor.device)
-    assert_identical(sample.pass_to(symbol), expected, "the result")
+    assert_identical(sample.pass_to(symbol), expected, "the result", op)
 
 
 def _symbol(op: OpInfo) -> Function:

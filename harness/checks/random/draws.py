@@ -107,10 +107,12 @@ def _check_draws(op: OpInfo, sample: SampleInput, call: Callable[[], Any]) -> No
         shown = np.array2string(values[position[: values.ndim]], threshold=8)
         if ranks.possible.shape[: values.ndim] != values.shape[: ranks.possible.ndim]:
             shown = np.array2string(values[position[0]].ravel(), threshold=8)
-        raise WrongResult(f"{shown} was drawn, which the distribution does not have")
+        raise WrongResult(
+            f"{shown} was drawn, which the distribution does not have", kind="distribution"
+        )
     doubles = ranks.continuous and drawn[0].dtype.to_real() == torch.float64
     if doubles and (values.real == values.real.astype(np.float32)).mean() > 0.5:
-        raise WrongResult("most of the draws have only single precision")
+        raise WrongResult("most of the draws have only single precision", kind="distribution")
     assert_uniform(ranks, generator_for(op.full_name, f"{sample.label}/points"))
 
 
@@ -133,7 +135,9 @@ def check_generator(op: OpInfo, sample: SampleInput) -> None:
             before = _state(_device(sample))
             results = [outputs(sample.with_kwargs(generator=generator).pass_to(op)) for _ in "12"]
             if not torch.equal(before, _state(_device(sample))):
-                raise WrongResult("a call with generator= advanced the global generator")
+                raise WrongResult(
+                    "a call with generator= advanced the global generator", kind="mutation"
+                )
         return results
 
     first, again, other = twice("seed", "a"), twice("seed", "b"), twice("other-seed", "a")
@@ -156,7 +160,7 @@ def _assert_follows_seed(
     if np.prod(np.abs(ranks.through - ranks.below)) < 2.0**-64:  # or it may recur by chance
         for what, results in {"a second call": first[1], "another seed": other[0]}.items():
             if np.array_equal(memory.codes(results[0]), memory.codes(first[0][0])):
-                raise WrongResult(f"{what} gives the same values")
+                raise WrongResult(f"{what} gives the same values", kind="distribution")
 
 
 def check_seeded_derivatives(op: OpInfo, sample: SampleInput) -> None:

@@ -50,7 +50,8 @@ def _assert_counts(points: Array, slack: Array, levels: Array, region: str) -> N
         where = f" at flat index {position}" if positions > 1 else ""
         raise WrongResult(
             f"{found} of {count} draws{where} lie in {region} {100 * levels[level]:g}% of the "
-            f"distribution, expected {count * levels[level]:.4g}"
+            f"distribution, expected {count * levels[level]:.4g}",
+            kind="distribution",
         )
 
 
@@ -71,5 +72,6 @@ def _assert_independent(signs: Array) -> None:
         worst = int(np.argmax(excess))
         raise WrongResult(
             f"draws that lie {worst + 1} apart have a correlation of "
-            f"{sums[worst] / pairs[worst]:.2f}, over {pairs[worst]} pairs"
+            f"{sums[worst] / pairs[worst]:.2f}, over {pairs[worst]} pairs",
+            kind="distribution",
         )

@@ -69,7 +69,9 @@ def compare(op: OpInfo, sample: SampleInput, function: Function) -> None:
     twin.assert_unchanged()
     layout = outputs(result)[0].layout
     if op.sparse.result and layout != (wanted := op.sparse.result(sample)):
-        raise WrongResult(f"the result is {layout_name(layout)}, expected {layout_name(wanted)}")
+        raise WrongResult(
+            f"the result is {layout_name(layout)}, expected {layout_name(wanted)}", kind="layout"
+        )
     twin.assert_matches(result, "the sparse result")
 
 
@@ -117,9 +119,12 @@ class DenseTwin:
         """No buffer of the sample's tensors has been written to, except those of `but`."""
         for tensor, before in zip(self._tensors, self._before, strict=True):
             if tensor is not but and _bits(_snapshot(tensor)) != _bits(before):
-                raise WrongResult("the call changed one of its inputs")
+                raise WrongResult("the call changed one of its inputs", kind="mutation")
 
-    def assert_matches(self, result: Any, what: str, *, in_order: bool = True) -> None:
+    def assert_matches(
+        self, result: Any, what: str, *, in_order: bool = True, at_once: bool = False
+    ) -> None:
+        """With `at_once` a wrong value raises, whatever an expectation says."""
         results = outputs(result)
         if self._op.sparse.dense_equivalent:
             results = results[: len(self.expected)]
@@ -130,7 +135,8 @@ class DenseTwin:
             actual = [
                 to_tensor(n, x.dtype, x.device) for n, x in zip(numbers, results, strict=True)
             ]
-            op = replace(self._op, accuracy=self._bound())
+            bound = replace(self._bound(), findings=None) if at_once else self._bound()
+            op = replace(self._op, accuracy=bound)
             assert_agree(op, self.sample, actual, self.expected, what)
 
     def _bound(self) -> Accuracy:
@@ -161,10 +167,10 @@ def _bits(snapshot: Buffers | Array) -> object:
 def read_valid(tensor: torch.Tensor, what: str, *, in_order: bool = True) -> Buffers:
     """The buffers of a sparse tensor, which keep the invariants of its layout by our own rules."""
     if (dtype := values_of(tensor).dtype) != tensor.dtype:
-        raise WrongResult(f"{what} is not valid: its values are {dtype}")
+        raise WrongResult(f"{what} is not valid: its values are {dtype}", kind="invalid")
     buffers = read(tensor) if in_order else replace(read(tensor), coalesced=False)
     if found := flaw(buffers):
-        raise WrongResult(f"{what} is not valid: {found}")
+        raise WrongResult(f"{what} is not valid: {found}", kind="invalid")
     return buffers
 
 
@@ -183,7 +189,9 @@ def assert_raises_or_right(op: OpInfo, sample: SampleInput, call: Callable[[], o
     if raised_by(lambda: results.append(call())):
         return
     if dense_error:
-        raise WrongResult(f"raised nothing, and with dense operands {summary(dense_error)}")
+        raise WrongResult(
+            f"raised nothing, and with dense operands {summary(dense_error)}", kind="no-error"
+        )
     twins[0].assert_matches(results[0], "the sparse result", in_order=False)
 
 

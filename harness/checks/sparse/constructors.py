@@ -108,6 +108,8 @@ def check_diagonals(op: OpInfo, sample: SampleInput) -> None:
     """An operator that makes a sparse tensor from dense ones agrees with its reference."""
     (expected,), result = reference.expected_values(op, sample), sample.pass_to(op)
     if result.layout != sample.kwargs["layout"]:
-        raise WrongResult(f"the result is {layout_name(result.layout)}")
+        raise WrongResult(f"the result is {layout_name(result.layout)}", kind="layout")
     actual = to_tensor(dense_values(result, "the result"), result.dtype, result.device)
-    assert_identical(actual, to_tensor(expected, sample.input.dtype, result.device), "the result")
+    assert_identical(
+        actual, to_tensor(expected, sample.input.dtype, result.device), "the result", op
+    )

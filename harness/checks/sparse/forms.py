@@ -50,13 +50,17 @@ def check_sparse_inplace(op: OpInfo, case: Case) -> None:
 
     def write() -> None:
         if sample.pass_to(inplace) is not target:
-            raise WrongResult("the in-place form returned another tensor than self")
+            raise WrongResult(
+                "the in-place form returned another tensor than self", kind="aliasing"
+            )
         twin.assert_unchanged(but=target)
 
     def write_right_values() -> None:
         write()
         if op.family.elementwise and target.layout != layout:
-            raise WrongResult(f"the in-place form made self {layout_name(target.layout)}")
+            raise WrongResult(
+                f"the in-place form made self {layout_name(target.layout)}", kind="layout"
+            )
         twin.assert_matches(target, "self after the in-place form")
 
     (expected,) = twin.expected
@@ -64,7 +68,9 @@ def check_sparse_inplace(op: OpInfo, case: Case) -> None:
     # A form such as `t_` changes the shape of `self` by design. Broadcasting must not.
     if expected.dtype != target.dtype or expected.numel() != target.numel():
         if not raised_by(write):
-            raise WrongResult("the in-place form accepts a result that does not fit")
+            raise WrongResult(
+                "the in-place form accepts a result that does not fit", kind="no-error"
+            )
     else:
         check_form(op, sample, "inplace", write_right_values)
 
@@ -96,7 +102,7 @@ def check_sparse_out(op: OpInfo, case: Case) -> None:
     def write() -> None:
         returned = sample.with_kwargs(out=outs if others else outs[0]).pass_to(op)
         if outputs(returned)[0] is not outs[0]:
-            raise WrongResult("the call returned another tensor than out=")
+            raise WrongResult("the call returned another tensor than out=", kind="aliasing")
         twin.assert_unchanged(but=outs[0])
         twin.assert_matches(outs, "out=")
 
@@ -117,7 +123,7 @@ def right_results(op: OpInfo, sample: SampleInput, twin: DenseTwin) -> tuple[tor
     """Where the plain call is wrong, `check_sparse` says so, and there is nothing to add."""
     try:
         results = outputs(sample.pass_to(op))
-        twin.assert_matches(results, "the result")
+        twin.assert_matches(results, "the result", at_once=True)
     except Exception as error:
         raise NotApplicable from error
     return results

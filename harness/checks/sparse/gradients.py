@@ -18,7 +18,8 @@ from opgrid.harness.checks.sparse.consistency import (
 )
 from opgrid.harness.checks.sparse.forms import right_results
 from opgrid.harness.comparison.results import assert_form, outputs
-from opgrid.harness.execution.verdicts import Misdeclared, NotApplicable, WrongResult
+from opgrid.harness.execution.mismatch import Mismatch
+from opgrid.harness.execution.verdicts import Misdeclared, NotApplicable, WrongResult, report
 from opgrid.harness.repro import templates
 from opgrid.opinfos.core.dtypes import is_inexact
 from opgrid.opinfos.core.numerics import float_format, to_numpy, to_tensor
@@ -75,7 +76,7 @@ def check_sparse_backward(op: OpInfo, case: Case) -> None:
             continue
         dense = _gradient(twin.call, twin.sample, position, dense_twin(cotangent))
         if dense is not None:
-            _assert_gradient(gradient, dense, operand, f"the gradient of operand {position}")
+            _assert_gradient(op, gradient, dense, operand, f"the gradient of operand {position}")
     if rule and not raised:
         raise Misdeclared(f"every gradient works; expected an error matching {rule.message!r}")
 
@@ -113,7 +114,7 @@ def _gradient(
 
 
 def _assert_gradient(
-    gradient: torch.Tensor | None, dense: torch.Tensor, operand: torch.Tensor, what: str
+    op: OpInfo, gradient: torch.Tensor | None, dense: torch.Tensor, operand: torch.Tensor, what: str
 ) -> None:
     if gradient is None:
         raise WrongResult(f"{what} is missing")
@@ -125,11 +126,13 @@ def _assert_gradient(
     wrong = finite & ~(np.abs(actual - np.where(finite, expected, 0)) <= limit)
     if wrong.any() and operand.layout != torch.strided:
         wrong &= read(operand).stored() | (actual != 0)
-    for position in map(tuple, np.argwhere(wrong).tolist()):
-        raise WrongResult(
-            f"{what} at {list(position)} is {actual[position]}, expected {expected[position]};"
-            f" {wrong.sum()} of {wrong.size} elements are wrong"
-        )
+
+    def text(i: int) -> str:
+        index = list(map(int, np.unravel_index(i, actual.shape)))
+        return f"{what} at {index} is {actual.flat[i]}, expected {expected.flat[i]}"
+
+    if wrong.any():
+        report(op, Mismatch.of(wrong, actual, expected, operand.dtype, text))
     dense_values(gradient, what)  # last, so that a wrong value is reported before a wrong order
 
 

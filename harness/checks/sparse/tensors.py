@@ -40,7 +40,8 @@ def assert_buffers(tensor: torch.Tensor, expected: Buffers, what: str) -> None:
     for indices, right in zip(actual.indices, expected.indices, strict=True):
         if not np.array_equal(indices, right):
             raise WrongResult(
-                f"{what} has the indices {indices.tolist()}, expected {right.tolist()}"
+                f"{what} has the indices {indices.tolist()}, expected {right.tolist()}",
+                kind="invalid",
             )
     if not np.array_equal(actual.values, expected.values, equal_nan=True):
         values = to_tensor(expected.values, tensor.dtype, tensor.device)
@@ -52,7 +53,7 @@ def check_conversion(op: OpInfo, case: Case) -> None:
     sample = supported_call(case)
     result = sample.pass_to(op)
     if op.sparse.coalesces and not result.is_coalesced():
-        raise WrongResult("the result is not marked as coalesced")
+        raise WrongResult("the result is not marked as coalesced", kind="invalid")
     _assert_converted(sample, result, "the result")
     options = {"layout": result.layout, "blocksize": sample.args[0] if sample.args else None}
     _assert_converted(sample, sample.input.to_sparse(**options), "the result of to_sparse(layout=)")
@@ -178,7 +179,7 @@ def check_to_dtype(tensor: torch.Tensor) -> None:
     for dtype in (torch.complex128, torch.complex64 if tensor.is_complex() else torch.float16):
         converted, what = tensor.to(dtype), f"the result of to({dtype})"
         if converted.dtype != dtype:
-            raise WrongResult(f"{what} is {converted.dtype}")
+            raise WrongResult(f"{what} is {converted.dtype}", kind="dtype")
         assert_buffers(converted, replace(before, values=round_to(before.values, dtype)), what)
 
 
@@ -203,7 +204,9 @@ def check_without_data(tensor: torch.Tensor) -> None:
         assert_described_alike(shell, tensor, name)
         dtypes = [[part.dtype for part in parts(each)] for each in (shell, tensor)]
         if dtypes[0] != dtypes[1]:
-            raise WrongResult(f"{name} has buffers of {dtypes[0]}, expected {dtypes[1]}")
+            raise WrongResult(
+                f"{name} has buffers of {dtypes[0]}, expected {dtypes[1]}", kind="dtype"
+            )
 
 
 def _without_elements(form: Format) -> Buffers:

@@ -1,0 +1,97 @@
+"""The wrong elements of a result or a derivative."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+
+from opgrid.harness.expectations.entries import Tolerance
+from opgrid.harness.expectations.failures import ELEMENT_KINDS, VALUES, Failure
+from opgrid.opinfos.core.numerics import Array, float_format
+
+_LARGEST = 1e300  # stands for any larger error, since JSON has no infinity
+
+
+@dataclass(frozen=True, eq=False)
+class Mismatch:
+    """The arrays are flat and of one length. They may leave out elements that are right."""
+
+    wrong: Array
+    actual: Array
+    expected: Array
+    text: Callable[[int], str]  # about the element at an index of these arrays
+    ulps: Array  # infinite for integers, which no such tolerance excuses
+    magnitude: Array  # that a relative error is measured against
+    total: int
+    prefix: str = ""
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(
+        cls,
+        wrong: Array,
+        actual: Array,
+        expected: Array,
+        dtype: torch.dtype,
+        text: Callable[[int], str],
+        magnitude: Array | None = None,
+    ) -> Self:
+        """Of whole floating results, whose errors have not been measured in ULPs."""
+        actual, expected = np.ravel(actual), np.ravel(expected)
+        size = np.abs(expected) if magnitude is None else np.ravel(magnitude)
+        ulps = np.abs(actual - expected) / float_format(dtype).ulp(size.astype(np.float64))
+        ulps = np.where(np.isnan(ulps), np.inf, ulps)
+        return cls(np.ravel(wrong), actual, expected, text, ulps, size, actual.size)
+
+    def __bool__(self) -> bool:
+        return bool(self.wrong.any())
+
+    def __str__(self) -> str:
+        worst = self._worst()
+        count = f"; {self.wrong.sum()} of {self.total} elements are wrong" * (self.total > 1)
+        return f"{self.prefix}{self.text(worst)}{count}"
+
+    @np.errstate(all="ignore")
+    def beyond(self, tolerance: Tolerance) -> Self:
+        """Without the elements that are within any part of the tolerance."""
+        allowed = tolerance.atol + tolerance.rtol * self.magnitude
+        close = (self._errors() <= allowed) & np.isfinite(self.expected)
+        close &= bool(tolerance.atol or tolerance.rtol)
+        return replace(self, wrong=self.wrong & ~close & ~(self.ulps <= tolerance.ulps))
+
+    @np.errstate(all="ignore")
+    def as_failure(self) -> Failure:
+        actual, expected = _wide(self.actual), _wide(self.expected)
+        kinds = np.select(
+            [
+                np.isnan(actual) & ~np.isnan(expected),
+                (actual == expected) | (np.abs(actual + expected) < 1e-3 * np.abs(expected)),
+                ~np.isfinite(actual),
+                ~np.isfinite(expected),
+            ],
+            ["nan", "sign", "inf", "finite"],
+            "value",
+        )
+        present = set(kinds[self.wrong])
+        numbers, errors = self.wrong & (kinds == "value"), self._errors()
+        relative, absolute, ulps = (
+            float(np.fmin(sizes[numbers].max(initial=0), _LARGEST))
+            for sizes in (errors / self.magnitude, errors, self.ulps)
+        )
+        wrong = tuple(kind for kind in ELEMENT_KINDS if kind in present)
+        share = float(self.wrong.sum() / self.total)
+        return Failure(VALUES, str(self), wrong, share, relative, absolute, ulps)
+
+    @np.errstate(all="ignore")
+    def _worst(self) -> int:
+        (indices,) = np.nonzero(self.wrong)
+        return int(indices[np.lexsort((-indices, self._errors()[indices], self.ulps[indices]))[-1]])
+
+    def _errors(self) -> Array:
+        return np.asarray(np.abs(_wide(self.actual) - _wide(self.expected)))
+
+
+def _wide(numbers: Array) -> Array:
+    return numbers.astype(np.clongdouble if numbers.dtype.kind == "c" else np.longdouble)

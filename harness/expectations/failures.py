@@ -1,0 +1,136 @@
+"""How a sample failed, as plain data, and how an entry says that its samples fail."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+# Of an element: a wrong number; NaN; an infinity; a number in place of one of those; a wrong sign.
+ELEMENT_KINDS = ("value", "nan", "inf", "finite", "sign")
+VALUES = "values"  # the kind of a failure that has elements
+
+_GROSS = 0.25  # a relative error
+_MARGIN = 2  # for what another build of one release may change in an error's size
+_VARYING = re.compile(
+    r'"?/\S*/|\[[^][]*\]|\([^()]*\)|\'\w+\'|(?<![a-zA-Z_\d])-?\d[\d.e+j-]*'
+    r"|(torch\.)?\b(b?float|complex|u?int)\d+\w*|\bbool\b|\b(coo|csr|csc|bsr|bsc)\b"
+)
+_LONGEST_PATTERN = 90
+_MOST_WILDCARDS = 4
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: str  # `VALUES`, "error" for an exception, or what else a check found: "dtype", "shape"
+    message: str  # its first line
+    wrong: tuple[str, ...] = ()  # of `ELEMENT_KINDS`
+    share: float = 0  # of the elements
+    # The largest errors among the elements of the kind "value".
+    relative: float = 0
+    absolute: float = 0
+    ulps: float = 0
+
+    @property
+    def signature(self) -> tuple[object, ...]:
+        """Equal for failures that one description can hold without holding much else."""
+        if self.kind != VALUES:
+            return self.kind, pattern_of(self.message)
+        slight = self.relative < _GROSS / _MARGIN**2
+        return self.kind, self.wrong, slight, not slight and self.absolute < 1e-3
+
+
+def combined(failures: Iterable[Failure]) -> Failure:
+    """The first, with the kinds of element and the largest errors of them all."""
+    first, *others = failures
+    for other in others:
+        sizes = ("share", "relative", "absolute", "ulps")
+        largest = (max(getattr(first, size), getattr(other, size)) for size in sizes)
+        wrong = tuple(kind for kind in ELEMENT_KINDS if kind in first.wrong + other.wrong)
+        first = Failure(first.kind, first.message, wrong, *largest)
+    return first
+
+
+def pattern_of(message: str) -> str:
+    """A regular expression for the message with any numbers, shapes, dtypes and folders."""
+    message = re.sub(r'":\d+, please report.*|; (expected|if that is) .*|\. .*', "", message)
+    pieces = [piece.strip(" ,.:") for piece in _VARYING.sub("\0", message).split("\0")]
+    kept, room = list[str](), _LONGEST_PATTERN
+    for piece in filter(lambda piece: len(piece) > 3, pieces):
+        if room > 10 and len(kept) <= _MOST_WILDCARDS:
+            kept.append(re.sub(r"[][\\.*+?^$|(){}]", r"\\\g<0>", piece[:room].rstrip()))
+            room -= len(piece)
+    return ".*".join(kept) or re.escape(message[:_LONGEST_PATTERN])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """One table of an entry's `fails`: wrong elements up to a size, or an error."""
+
+    wrong: tuple[str, ...] = ()
+    max_relative: float = math.inf
+    max_absolute: float = math.inf
+    max_share: float = 1
+    error: re.Pattern[str] | None = None
+    # It may hold for only a part of what the entry selects.
+    op: tuple[str, ...] = ()
+    check: tuple[str, ...] = ()
+    dtype: tuple[str, ...] = ()
+    layout: tuple[str, ...] = ()
+    sample: tuple[str, ...] = ()
+
+    def fits(self, failure: Failure) -> bool:
+        if failure.kind != VALUES:
+            return bool(self.error and self.error.search(failure.message))
+        return (
+            set(failure.wrong) <= set(self.wrong)
+            and failure.relative <= self.max_relative
+            and failure.absolute <= self.max_absolute
+            and failure.share <= self.max_share
+        )
+
+    def loosened(self) -> "Description":
+        """For other kernels or other random values than those that it was measured with.
+
+        They meet the bug in other samples and elements, and treat special values otherwise. A
+        slight error stays slight, a wrong value does not become an exception, nor the reverse.
+        """
+        wrong = {*self.wrong, *(ELEMENT_KINDS[1:] if set(self.wrong) - {"value"} else ())}
+        slight = self.max_relative < _GROSS
+        return Description(
+            wrong=tuple(wrong),
+            max_relative=min(self.max_relative * 100, 2 * _GROSS) if slight else math.inf,
+            max_absolute=math.inf if slight else self.max_absolute * 100,
+            error=self.error,
+        )
+
+
+def description_of(failure: Failure) -> dict[str, object]:
+    """The keys of a table that fits the failure, with a margin."""
+    if failure.kind != VALUES:
+        return {"error": pattern_of(failure.message)}
+    sizes = {"max_relative": failure.relative, "max_absolute": failure.absolute}
+    table: dict[str, object] = {"wrong": list(failure.wrong)}
+    table |= {key: with_margin(size) for key, size in sizes.items() if 0 < size < 1e300}
+    if (share := with_margin(failure.share)) < 1:
+        table["max_share"] = share
+    return table
+
+
+def with_margin(size: float) -> float:
+    """Rounded up to one digit."""
+    digit, _, exponent = f"{size * _MARGIN:.3e}".partition("e")
+    return float(f"{math.ceil(float(digit))}e{exponent}")
+
+
+def in_words(failure: Failure) -> str:
+    """Short, and the same for failures of one signature but for the size."""
+    if failure.kind != VALUES:
+        return failure.message[:_LONGEST_PATTERN]
+    words = {
+        "value": f"values off by up to {failure.absolute:.2g} and {failure.relative:.2g} relative",
+        "nan": "NaN",
+        "inf": "infinities",
+        "finite": "numbers in place of NaN or infinity",
+        "sign": "wrong signs",
+    }
+    return ", ".join(words[kind] for kind in failure.wrong)
