@@ -1,16 +1,19 @@
 """Turn a run's failures into expectation entries, and remove the entries that it found stale."""
 
 import argparse
-import glob
+import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from opgrid.cli import previous, targets
 from opgrid.cli.display import say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.errors import BadInput
+from opgrid.harness.expectations import describing
+from opgrid.harness.expectations.describing import Seen
 from opgrid.harness.expectations.editing import Table, edit
+from opgrid.harness.expectations.failures import Failure
 from opgrid.harness.expectations.minimize import AXES, Grid, GridResult, Selectors
 from opgrid.reports.run import FAILURES, Run, Test
 from opgrid.reports.text import one_line
@@ -44,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     output = args.output or (used[-1] if used else Path("expectations.toml"))
     output = output / "accepted.toml" if output.is_dir() else output
 
-    tables, left = _entries(past, args.reason.strip())
+    tables, left, proposals = _entries(past, args.reason.strip())
     stale: dict[Path, set[str]] = defaultdict(set)
     for entry in past.stale:
         if not (file := Path(entry["file"])).is_relative_to(targets.SHIPPED):
@@ -57,6 +60,7 @@ def run(args: argparse.Namespace) -> int:
     ]
     if tables and not any(output.resolve().is_relative_to(each.resolve()) for each in used):
         lines.append(f"Use it with: run_tests --expectations {output}")
+    lines += proposals[:_MOST_SHOWN]
     if left:
         lines.append(f"No entry can select just these {len(left)} failures:")
         lines += [f"    {each}" for each in left[:_MOST_SHOWN]]
@@ -64,48 +68,87 @@ def run(args: argparse.Namespace) -> int:
     return ExitCode.FAILURES if left else ExitCode.OK
 
 
-def _entries(past: Run, reason: str) -> tuple[list[Table], list[str]]:
-    """Also the ids of the failures that are no generated test, or share a place with a pass."""
+def _entries(past: Run, reason: str) -> tuple[list[Table], list[str], list[str]]:
+    """Also the ids of the failures that no entry can select, and proposals of tolerances."""
     selection = past.header["selection"]
     scattered = past.header["shard"][1] > 1 or any(key in selection for key in _SCATTERING)
     tests = {suite.id_of(test): test for suite, test in past.entries()}
     generated = {name: t for name, t in tests.items() if "check" in (t.properties or {})}
     left = [name for name, t in tests.items() if t.outcome in FAILURES and name not in generated]
-    names = {_place(test)[0] for test in generated.values()}
+    names = {_coordinates(test)[0] for test in generated.values()}
     with_variants = names & {name[:i] for name in names for i, c in enumerate(name) if c == "."}
 
-    tables: list[Table] = []
+    seen = _seen(past, (test for test in generated.values() if test.outcome == "failed"))
+    tables, proposals = list[Table](), list[str]()
     for outcome in filter({test.outcome for test in generated.values()}.__contains__, _OUTCOMES):
-        cells = {name: _cell(past, test, outcome) for name, test in generated.items()}
-        boxes, apart = Grid(list(cells.values()), complete=not scattered).cover(
+        results = {name: _result(past, test, outcome) for name, test in generated.items()}
+        selections, apart = Grid(list(results.values()), complete=not scattered).cover(
             every_layout=not scattered and "--layout" not in selection
         )
-        left += [name for name, cell in cells.items() if cell in apart] if apart else []
-        tail = {"outcome": _OUTCOMES[outcome], "reason": reason}
-        tables += ({**dict(_selectors(box, with_variants)), **tail} for box in boxes)
-    return tables, left
+        left += [name for name, result in results.items() if result in apart] if apart else []
+        for chosen in selections:
+            table = _selectors(chosen, with_variants) | {"outcome": _OUTCOMES[outcome]}
+            if outcome == "failed":
+                own = _within(chosen, seen)
+                fails = describing.fails_of(own, with_variants)
+                table["fails"] = fails[0] if len(fails) == 1 else fails or "any"
+                if tolerance := describing.proposed_tolerance([each.failure for each in own]):
+                    proposals.append(_proposal(table, tolerance))
+            tables.append(table | {"reason": reason})
+    return tables, left, proposals
 
 
-def _place(test: Test) -> tuple[str, ...]:
+def _proposal(table: Table, tolerance: str) -> str:
+    where = " in ".join(str(table[key]) for key in ("op", "dtype") if key in table)
+    return (
+        f"The errors of {where or 'an entry'} are small. If they are intended, a tolerance makes "
+        f"those samples pass: write {tolerance} in place of outcome and fails."
+    )
+
+
+def _coordinates(test: Test) -> tuple[str, ...]:
     return tuple((test.properties or {}).get(axis, "") for axis in AXES)
 
 
-def _cell(past: Run, test: Test, outcome: str) -> GridResult:
+def _result(past: Run, test: Test, outcome: str) -> GridResult:
     if test.outcome != outcome:
-        return GridResult(_place(test))
+        return GridResult(_coordinates(test))
     found = past.output_of(test.decisive).properties
     failed = frozenset(found.get("failed_samples", ()))
     # After a crash, and under --sample, some samples have not had their turn.
     all_ran = outcome == "failed" and "--sample" not in past.header["selection"]
     if not failed:
-        return GridResult(_place(test), passed=frozenset(), whole=True)
+        return GridResult(_coordinates(test), passed=frozenset(), whole=True)
     return GridResult(
-        _place(test), failed, frozenset(found.get("passed_samples", ())) if all_ran else None
+        _coordinates(test), failed, frozenset(found.get("passed_samples", ())) if all_ran else None
     )
 
 
-def _selectors(box: Selectors, with_variants: set[str]) -> Iterator[tuple[str, str | list[str]]]:
-    for key, values in zip((*AXES, "sample"), (*box.values, box.labels), strict=True):
-        plain = (f"{each}." if key == "op" and each in with_variants else each for each in values)
-        if patterns := sorted(map(glob.escape, plain)):
-            yield key, patterns if len(patterns) > 1 else patterns[0]
+def _selectors(chosen: Selectors, with_variants: set[str]) -> dict[str, object]:
+    pairs = zip((*AXES, "sample"), (*chosen.values, chosen.labels), strict=True)
+    return {key: describing.spelled(key, values, with_variants) for key, values in pairs if values}
+
+
+def _seen(past: Run, tests: Iterable[Test]) -> dict[str, list[Seen]]:
+    """By operator. A run of an earlier release did not record how its samples failed."""
+    found = defaultdict(list)
+    for test in tests:
+        at = _coordinates(test)
+        for way in past.output_of(test.decisive).properties.get("failures", ()):
+            fields = {field.name: way[field.name] for field in dataclasses.fields(Failure)}
+            failure = Failure(**fields | {"wrong": tuple(way["wrong"])})
+            found[at[0]] += (Seen(at, label, failure) for label in way["samples"])
+    return found
+
+
+def _within(chosen: Selectors, seen: Mapping[str, list[Seen]]) -> list[Seen]:
+    def is_selected(each: Seen) -> bool:
+        pairs = zip((*each.coordinates, each.sample), (*chosen.values, chosen.labels), strict=True)
+        return all(not values or value in values for value, values in pairs)
+
+    return [
+        each
+        for op in sorted(chosen.values[0] or seen)
+        for each in seen.get(op, ())
+        if is_selected(each)
+    ]

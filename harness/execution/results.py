@@ -15,7 +15,6 @@ from opgrid.harness.expectations.failures import Failure, combined, in_words
 __tracebackhide__ = True
 
 _OTHER_FAILURES_SHOWN = 5
-_MOST_WAYS = 40
 
 
 @dataclass
@@ -58,7 +57,7 @@ class SampleResults:
             asdict(failure)
             | {"samples": labels}
             | {"tags": sorted(set.intersection(*({*self.tags.get(x, ())} for x in labels)))}
-            for failure, labels in _grouped(self.failures)[:_MOST_WAYS]
+            for failure, labels in _grouped(self.failures)
         ]
 
     def undescribed(self) -> dict[str, dict[str, int]]:

@@ -5,9 +5,10 @@ import shutil
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import tomlkit
-from tomlkit.items import AoT
+from tomlkit.items import AoT, Array, Item
 
 from opgrid.errors import BadInput
 from opgrid.harness.expectations import files
@@ -15,7 +16,7 @@ from opgrid.harness.expectations import files
 _BYTE_ORDER_MARK = "\ufeff"
 _LONGEST_LIST = 88  # characters on one line
 
-Table = Mapping[str, str | Sequence[str]]
+Table = Mapping[str, object]
 
 
 def edit(path: Path, add: Sequence[Table], remove: Collection[str]) -> tuple[int, int]:
@@ -29,7 +30,7 @@ def edit(path: Path, add: Sequence[Table], remove: Collection[str]) -> tuple[int
 
     typed = path.read_bytes().decode() if path.exists() else f"format = {files.FORMAT}\n"
     text, newline = typed.removeprefix(_BYTE_ORDER_MARK), "\r\n" if "\r\n" in typed else "\n"
-    if kept != before:
+    if kept != before or not before:
         text = _without(text, [digest in remove for digest in before])
     if new:
         blank = newline * 2
@@ -43,9 +44,12 @@ def edit(path: Path, add: Sequence[Table], remove: Collection[str]) -> tuple[int
 
 def _without(text: str, stale: Sequence[bool]) -> str:
     """tomlkit says how long each entry is. It would respell the headers, so the text is cut."""
-    tables = tomlkit.parse(text)["expect"]
+    document = tomlkit.parse(text)
+    tables = document.get("expect")
     if not isinstance(tables, AoT):
-        return text
+        if tables == []:  # to which no [[expect]] could be added
+            del document["expect"]
+        return document.as_string()
     pieces, end = [], len(text)
     for table, gone in reversed([*zip(tables, stale, strict=True)]):
         header = text.rfind("\n", 0, end - len(table.as_string()) - 1) + 1
@@ -58,13 +62,32 @@ def _without(text: str, stale: Sequence[bool]) -> str:
 
 
 def _as_toml(entry: Table) -> str:
-    table = tomlkit.table()
-    for key, value in entry.items():
-        item = tomlkit.item(value)
-        if isinstance(item, tomlkit.items.Array):
-            item.multiline(len(item.as_string()) > _LONGEST_LIST)
-        table[key] = item
-    return tomlkit.dumps({"expect": AoT([table])})
+    return "[[expect]]\n" + "".join(key_as_toml(key, value) for key, value in entry.items())
+
+
+def key_as_toml(key: str, value: Any) -> str:
+    """Tables are inline, and a long list has a line for each item."""
+    item = _item(value)
+    if isinstance(item, Array):
+        item.multiline(len(item.as_string()) > _LONGEST_LIST)
+    return f"{key} = {item.as_string()}\n"
+
+
+def _item(value: Any) -> Item:
+    if isinstance(value, dict):
+        table = tomlkit.inline_table()
+        table.update({key: _item(each) for key, each in value.items()})
+        return table
+    if isinstance(value, list):
+        array = tomlkit.array()
+        array.extend(map(_item, value))
+        return array
+    if isinstance(value, str):  # a regular expression reads better without escapes
+        return tomlkit.string(
+            value, literal="\\" in value and "'" not in value and value.isprintable()
+        )
+    item: Item = tomlkit.item(value)
+    return item
 
 
 def _digests(path: Path, text: str) -> list[str] | None:
