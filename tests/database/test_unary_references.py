@@ -155,13 +155,33 @@ def test_complex_reference(name):
     [
         ("digamma", [0.0, -0.0, -3, np.inf], [-np.inf, np.inf, np.nan, np.inf]),
         ("lgamma", [0.0, 1, 2, -3, -np.inf], [np.inf, 0, 0, np.inf, np.inf]),
-        ("special.i1", [np.inf, -np.inf, np.nan], [np.inf, -np.inf, np.nan]),
-        ("special.bessel_y0", [0.0, -1, np.inf], [-np.inf, np.nan, 0]),
+        ("special.i1", [np.inf, -np.inf, np.nan], [np.nan, np.nan, np.nan]),
+        ("special.bessel_y0", [0.0, -1, np.inf], [-np.inf, np.nan, np.nan]),
         ("special.entr", [0.0, -1, np.inf], [0, -np.inf, -np.inf]),
-        ("sinc", [0.0, 3, 2.0**60, np.inf], [1, 0, 0, 0]),
-        ("nn.functional.silu", [-np.inf, np.inf, np.nan], [0, np.inf, np.nan]),
+        ("sinc", [0.0, 3, 2.0**60, np.inf], [1, 0, 0, np.nan]),
+        ("nn.functional.silu", [-np.inf, np.inf, np.nan], [np.nan, np.inf, np.nan]),
+        ("nn.functional.hardswish", [-np.inf, np.inf, np.nan], [0, np.inf, np.nan]),
     ],
 )
 def test_poles_and_limits(name, x, expected):
     sample = SampleInput("poles", to_tensor(x, torch.float64, "cpu"))
     np.testing.assert_array_equal(reference.expected_values(OPS[name], sample)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "lost", "kept"),
+    [
+        ("sigmoid", torch.bfloat16, -89, -88.5),
+        ("sigmoid", torch.float32, -89, -88.5),
+        ("sigmoid", torch.float64, -710, -709.5),
+        ("nn.functional.silu", torch.float32, -89, -88.5),
+        ("special.airy_ai", torch.float64, 104, 103),
+        ("reciprocal", torch.complex64, 2e38 + 2e38j, 3e38 + 0j),
+    ],
+)
+def test_zero_passes_only_where_scipy_or_numpy_underflow(name, dtype, lost, kept):
+    op, sample = OPS[name], SampleInput("tail", to_tensor([lost, kept], dtype, "cpu"))
+    bound, (exact,) = op.bound.at(sample, 0), reference.expected_values(op, sample)
+    scale = reference.evaluate(bound.scale, op, sample)
+    errors = errors_in_ulps(np.zeros_like(exact), exact, dtype, bound, scale)
+    assert errors[0] <= bound.ulps_for(dtype) < errors[1]

@@ -1,6 +1,7 @@
 """The elementwise activations of `torch.nn.functional`.
 
 Thresholds and bounds are multiples of 1/4: every float holds them, and the sweeps hit them.
+silu, mish and softsign are the formulas that torch documents, NaN at an infinity included.
 """
 
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ from opgrid.opinfos.ops.unary.family import (
     unary,
     unary_with,
 )
-from opgrid.opinfos.ops.unary.references import pi_like, sigmoid
+from opgrid.opinfos.ops.unary.references import EarlyUnderflow, lost_sigmoid, pi_like, sigmoid
 from opgrid.opinfos.ops.unary.special import ndtr
 
 # No standard gives these functions a sign of zero.
@@ -103,10 +104,6 @@ def _gelu(x: Array, approximate: str = "none") -> Array:
 
 def _softplus(x: Array, beta: float = 1, threshold: float = 20) -> Array:
     return np.where(x * beta > threshold, x, np.logaddexp(0, x * beta) / beta)
-
-
-def _softsign(x: Array) -> Array:
-    return np.where(np.isinf(x) & np.isrealobj(x), np.sign(x), x / (1 + np.abs(x)))
 
 
 def _fractional_threshold(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -246,18 +243,19 @@ OPS = (
     ),
     _activation(
         "nn.functional.silu",
-        reference=lambda x: _gated(x, sigmoid(x)),
+        reference=lambda x: x * sigmoid(x),
         dtypes=FLOATS | COMPLEX,
         lacks=Lacks.BACKWARD,  # for complex numbers
-        accuracy=Conditioned(
+        accuracy=EarlyUnderflow(
             half_ulps=ONE_KERNEL.half_ulps,
             scale=lambda x: np.iscomplexobj(x) * x * sigmoid(x) * sigmoid(-x),
+            lost=lambda x, largest: x * lost_sigmoid(x, largest),
             measured="1 + exp(-x) cancels next to the poles on the imaginary axis",
         ),
     ),
     _activation(
         "nn.functional.mish",
-        reference=lambda x: _gated(x, np.tanh(np.logaddexp(0, x))),
+        reference=lambda x: x * np.tanh(np.logaddexp(0, x)),
         accuracy=replace(_SMOOTH, ulps=6, measured="3.6 ULPs, from four functions in a row"),
     ),
     _activation(
@@ -277,7 +275,7 @@ OPS = (
     ),
     _activation(
         "nn.functional.softsign",
-        reference=_softsign,
+        reference=lambda x: x / (1 + np.abs(x)),
         family=_COMPOSED,
         dtypes=ALL_TYPES - BOOL,
         result=to_float,

@@ -40,7 +40,7 @@ from opgrid.opinfos.ops.unary.family import (
     unary,
     unary_with,
 )
-from opgrid.opinfos.ops.unary.references import log1p, pi_like
+from opgrid.opinfos.ops.unary.references import EarlyUnderflow, log1p, pi_like
 
 
 def _identity(x: Array) -> Array:
@@ -101,10 +101,16 @@ def _nan_to_num(dtype: torch.dtype) -> Function:
 
 
 def _reciprocal(x: Array) -> Array:
-    """As in C, a complex number with an infinite part is infinite, so its reciprocal is 0."""
+    """As in NumPy, a complex number without a finite part gives NaN, where C has 0."""
     if not np.iscomplexobj(x):
         return np.asarray(1 / x)
-    return np.select([np.isinf(x), x == 0], [0, np.inf], np.reciprocal(x))
+    return np.where(x == 0, np.inf, np.reciprocal(x))
+
+
+def _lost_reciprocal(x: Array, largest: float) -> Array:
+    """A complex quotient is scaled by the larger part, which leaves this denominator."""
+    denominator = np.abs(x) * (np.abs(x) / np.maximum(np.abs(x.real), np.abs(x.imag)))
+    return np.where(denominator > largest, 1 / x, 0)
 
 
 def _acosh(x: Array) -> Array:
@@ -351,7 +357,18 @@ OPS = (
             measured="1.33 ULPs: scalar code rounds the root to 16 bits first",
         ),
     ),
-    _floating("reciprocal", reference=_reciprocal, accuracy=ROUNDED),
+    _floating(
+        "reciprocal",
+        reference=_reciprocal,
+        accuracy=EarlyUnderflow(
+            ulps=ROUNDED.ulps,
+            half_ulps=ROUNDED.half_ulps,
+            complex_ulps=ROUNDED.complex_ulps,
+            signed_zeros=True,
+            lost=_lost_reciprocal,
+            measured="1 / (2e38+2e38j) is subnormal in complex64, and 0 in NumPy too",
+        ),
+    ),
     _c99("exp", reference=np.exp),
     _floating(
         "exp2",

@@ -1,12 +1,37 @@
-"""Building blocks for references."""
+"""Building blocks for references and their bounds."""
 
 import importlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 
-from opgrid.opinfos.core.numerics import Array, as_complex
+from opgrid.opinfos.core.accuracy import Accuracy, Conditioned
+from opgrid.opinfos.core.numerics import Array, as_complex, float_format
 from opgrid.opinfos.core.opinfo import Function
+from opgrid.opinfos.core.promotion import to_float
+from opgrid.opinfos.core.samples import SampleInput
+
+
+@dataclass(frozen=True, kw_only=True)
+class EarlyUnderflow(Conditioned):
+    """A bound that admits 0 for the tiny results that NumPy or SciPy give up on as well."""
+
+    # Takes the argument and the largest number of the format that the kernel computes in.
+    # Returns the true result where it may be lost, and 0 elsewhere.
+    lost: Callable[[Array, float], Array]
+
+    def at(self, sample: SampleInput, output: int) -> Accuracy:
+        dtype = to_float(sample.tensors[0].dtype).to_real()
+        form = float_format(torch.float64 if dtype == torch.float64 else torch.float32)
+
+        def scale(x: Array) -> Any:
+            usual = self.scale(x) if self.scale else 0
+            return np.fmax(np.abs(usual), np.abs(self.lost(x, form.largest)) / form.eps)
+
+        return Conditioned.at(replace(self, scale=scale), sample, output)
 
 
 def scipy_special(name: str) -> Function:
@@ -50,6 +75,6 @@ def sigmoid(x: Array) -> Array:
     return np.asarray(np.where(negative, small, 1) / (1 + small))
 
 
-def with_limits(function: Function, below: float, above: float) -> Function:
-    """`function`, with its limits at the two infinities in place of whatever it gives there."""
-    return lambda x: np.select([x == -np.inf, x == np.inf], [below, above], function(x))
+def lost_sigmoid(x: Array, largest: float) -> Array:
+    """Where `exp(-x)` overflows, `scipy.special.expit` is 0."""
+    return np.where(x.real < -np.log(largest), sigmoid(x), 0)

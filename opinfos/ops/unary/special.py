@@ -2,7 +2,8 @@
 
 The references are right in the tails and at the poles. SciPy works in float64, so it supplies only
 parts that vary slowly and that it has right to a few ULPs. The rest is computed here in the
-argument's own precision, which is above the result's.
+argument's own precision, which is above the result's. At an infinite argument they follow SciPy,
+which has NaN there for sinc, Airy's function and most Bessel functions, though these have limits.
 """
 
 import math
@@ -25,12 +26,13 @@ from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import listed, raises
 from opgrid.opinfos.ops.unary.family import NO_SPARSE_GRADIENT, rejects, unary, unary_with
 from opgrid.opinfos.ops.unary.references import (
+    EarlyUnderflow,
     cos_pi,
+    lost_sigmoid,
     pi_like,
     scipy_special,
     sigmoid,
     sin_pi,
-    with_limits,
 )
 
 
@@ -98,7 +100,7 @@ def sinc(x: Array) -> Array:
         height = pi_like(x) * x.imag
         sine = as_complex(sin_pi(x.real) * np.cosh(height), cos_pi(x.real) * np.sinh(height))
     else:
-        sine = np.where(np.isinf(x), 0, sin_pi(x))
+        sine = sin_pi(x)
     return np.where(x == 0, 1, sine / x / pi_like(x))
 
 
@@ -168,9 +170,7 @@ def _hurwitz_zeta(s: int, q: Array) -> Array:
 
 def bessel_i(order: int) -> Function:
     function = scipy_special(f"i{order}e")
-    return lambda x: np.where(
-        np.isinf(x), np.copysign(x, function(x)), function(x) * np.exp(np.abs(x))
-    )
+    return lambda x: function(x) * np.exp(np.abs(x))
 
 
 def scaled_k(order: int) -> Function:
@@ -189,12 +189,12 @@ def bessel_k(order: int) -> Function:
 
 def bessel_j(order: int) -> Function:
     """SciPy's intermediate products underflow next to 0, where the first term is enough."""
-    function = with_limits(scipy_special(f"j{order}"), 0, 0)
+    function = scipy_special(f"j{order}")
     return lambda x: np.where(np.abs(x) < 1e-30, (x / 2) ** order, function(x))
 
 
 def bessel_y(order: int) -> Function:
-    function = with_limits(scipy_special(f"y{order}"), np.nan, 0)
+    function = scipy_special(f"y{order}")
     return lambda x: np.where(
         (order == 1) & (x > 0) & (x < 1e-30), -2 / pi_like(x) / x, function(x)
     )
@@ -211,7 +211,7 @@ def airy_ai(x: Array) -> Array:
     wave = np.exp(1j * (phase - pi_like(x) / 4)) * polynomial.polyval(-1j / phase, terms)
     near = scipy_special("airy")(np.clip(x, -10, 10))[0]
     return np.select(
-        [np.isinf(x), x > 10, x < -10], [0, envelope * decaying, envelope * wave.real], near
+        [np.isinf(x), x > 10, x < -10], [np.nan, envelope * decaying, envelope * wave.real], near
     )
 
 
@@ -374,9 +374,10 @@ OPS = (
         dtypes=_REAL_NUMBERS | COMPLEX,
         reference=sigmoid,
         aliases=("special.expit", "nn.functional.sigmoid"),
-        accuracy=Conditioned(
+        accuracy=EarlyUnderflow(
             half_ulps=ONE_KERNEL.half_ulps,
             scale=lambda x: np.iscomplexobj(x) * sigmoid(x) * sigmoid(-x),
+            lost=lost_sigmoid,
             measured="1 + exp(-x) cancels next to the poles on the imaginary axis",
         ),
     ),
@@ -448,7 +449,13 @@ OPS = (
     _bessel(
         "special.airy_ai",
         reference=airy_ai,
-        accuracy=_rounded_argument(_airy_derivative, ulps=24, seen=12.7),
+        accuracy=EarlyUnderflow(
+            ulps=24,
+            scale=lambda x: x * _airy_derivative(x),
+            lost=lambda x, largest: np.where(x > 103.89, airy_ai(x), 0),
+            measured="12.7 ULPs of x * f'(x), since a power of x is rounded. "
+            "The subnormal results from 103.89 on are 0 in SciPy too.",
+        ),
     ),
     _bessel("special.spherical_bessel_j0", reference=spherical_j0, accuracy=ONE_KERNEL),
     _special(
