@@ -76,7 +76,7 @@ def _sparse_selections(
             yield SampleInput((name, "rows", "one"), x, 0, index([4]))
             yield SampleInput((name, "columns", "long"), x, 1, index([7, 2, 2, 0] * 150))
             yield SampleInput((name, "columns", "gapped"), x, 1, index([3, 1, 2]).then(gapped))
-            yield SampleInput((name, "columns", "int32"), x, 1, index([3, 1, 2]))
+            yield SampleInput((name, "columns", "int32"), x, 1, index([3, 1, 2]).of(torch.int32))
 
 
 def _alphas(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:

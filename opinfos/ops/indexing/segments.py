@@ -56,7 +56,7 @@ def segment_reduce(
 def _ordinary(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     x = partial(rand, domain=op.domain())
     yield SampleInput("vector", x(6), lengths=index([2, 1, 3]))
-    yield SampleInput("rows", x(5, 2), offsets=index([0, 3, 5]))
+    yield SampleInput("rows", x(5, 2), offsets=index([0, 3, 5]).of(torch.int32))
     yield SampleInput("batch", x(2, 4, 2), lengths=index([[1, 3], [2, 2]]), axis=1)
     offsets = index([[0, 0, 3, 4], [0, 2, 4, 4]])
     yield SampleInput("initial", x(2, 4), offsets=offsets, axis=-1, initial=1.5)
@@ -66,7 +66,7 @@ def _ordinary(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
 def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     x = partial(rand, domain=op.domain())
     yield SampleInput("empty", x(0, 3), lengths=index([0, 0]), initial=2)
-    yield SampleInput("empty-segments", x(3), lengths=index([0, 3, 0]))
+    yield SampleInput("empty-segments", x(3), lengths=index([0, 3, 0]).of(torch.int32))
     yield SampleInput("inner-offsets", x(7), offsets=index([1, 3, 6]))
     yield SampleInput("unsafe", x(5), lengths=index([2, 3]), unsafe=True)
     yield SampleInput("long-rows", x(7, LONG), lengths=index([3, 1, 3]))

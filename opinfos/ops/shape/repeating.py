@@ -63,7 +63,7 @@ def _interleavings(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("counts/one-for-all", MATRIX, index([2]), 0)
     yield SampleInput("counts/0-d", MATRIX, index(3))
     yield SampleInput("counts/zeros", rand(2, 2), index([0, 0]), 1)
-    yield SampleInput("counts/past-a-byte", rand(2), index([300, 1]))
+    yield SampleInput("counts/past-a-byte", rand(2), index([300, 1]).of(torch.int32))
 
 
 def _diagonals(shape: Shape) -> Iterator[Arguments]:
