@@ -72,7 +72,7 @@ def _unusual_targets(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
             ignored = index(np.full(shape[:1] + shape[2:], -100))
             label = f"all-ignored/{len(shape)}-d/{reduction}"
             yield SampleInput(label, rand(*shape), ignored, reduction=reduction)
-    yield SampleInput("uint8-target", rand(3, 200), index([199, 0, 156]))
+    yield SampleInput("uint8-target", rand(3, 200), index([199, 0, 156]).of(torch.uint8))
 
 
 def _along_classes(vector: Array, x: Array) -> Array:

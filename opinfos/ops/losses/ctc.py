@@ -78,7 +78,7 @@ def _samples(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     for reduction in REDUCTIONS:
         lengths = (7, 5, 6), (3, 3, 1)
         yield SampleInput(f"padded/{reduction}", log_p, repeats, *lengths, reduction=reduction)
-    joined = index([0, 1, 1, 3, 0])
+    joined = index([0, 1, 1, 3, 0]).of(torch.int32)
     yield SampleInput("concatenated", log_p, joined, index([7, 4, 6]), index([3, 0, 2]), blank=2)
     yield SampleInput("too-short", log_p, repeats, (3, 3, 7), (3, 3, 2), zero_infinity=True)
     yield SampleInput("unbatched", _log_probabilities(5, 3), index([2, 1]), index(5), index(2))
