@@ -27,6 +27,7 @@ from opgrid.opinfos.core.promotion import accumulated, to_real
 from opgrid.opinfos.core.recipes import Dense, Domain, Recipe, Shape, rand, values
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import joined, listed, raises
+from opgrid.opinfos.inputs.unscaled_norms import overflowed, underflow_scale
 from opgrid.opinfos.ops.linalg import algebra
 from opgrid.opinfos.ops.linalg.algebra import condition, double, max_abs, singular_values
 from opgrid.opinfos.ops.linalg.family import (
@@ -72,8 +73,16 @@ def matrix_norm(a: Array, ord: Any = "fro", dim: Any = (-2, -1), keepdim: bool =
     return np.moveaxis(norms, (-2, -1), dim) if keepdim else norms[..., 0, 0]
 
 
+def unscaled_matrix_norm(a: Array, ord: Any = "fro", **where: Any) -> Array:
+    norms = matrix_norm(a, ord, **where)
+    return overflowed(norms, a, 2) if ord == "fro" else norms
+
+
 def matrix_norm_scale(a: Array, ord: Any = "fro", **where: Any) -> Array:
-    return matrix_norm(a, 2 if ord == -2 else ord, **where)
+    norms = matrix_norm(a, 2 if ord == -2 else ord, **where)
+    if ord != "fro":
+        return norms
+    return np.maximum(norms, underflow_scale(norms, a, 2, terms=a.size // max(norms.size, 1)))
 
 
 def cond(a: Array, p: Any = None) -> Array:
@@ -189,7 +198,7 @@ def _matrix_norm(
         family=replace(calls.family(), errors=None),
         kwargs={keyword: first, "dim": (-2, -1)} if needs_dim else {keyword: first},
         dtypes=LAPACK_TYPES if first == "nuc" else FLOATS | COMPLEX | COMPLEX32,
-        reference=with_order(matrix_norm),
+        reference=with_order(unscaled_matrix_norm),
         result=to_real,
         accuracy=scaled_by(with_order(matrix_norm_scale), ITERATED if first == "nuc" else STABLE),
         samples=listed(SampleInput("first-dims", rand(3, 4, 2), dim=(1, 0), keepdim=True)),

@@ -17,6 +17,7 @@ from opgrid.opinfos.core.promotion import to_real_float
 from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Recipe, Shape, rand, values
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import listed, no_such_dim, raises
+from opgrid.opinfos.inputs.unscaled_norms import accumulator, overflowed, underflow_scale
 
 Samples = Iterator[SampleInput]
 
@@ -43,22 +44,32 @@ def _root_scale(distances: Array, p: float) -> Array:
     return distances * (1 + np.abs(np.log(distances)) / 4) if p in (1.5, 3) else distances
 
 
-def cdist(a: Array, b: Array, p: float = 2, compute_mode: str = "") -> Array:
+def _distances(a: Array, b: Array, p: float = 2) -> Array:
     return _norm(a[..., :, None, :] - b[..., None, :, :], p)
+
+
+def cdist(a: Array, b: Array, p: float = 2, compute_mode: str = "") -> Array:
+    return overflowed(_distances(a, b, p), a, p)
 
 
 def _cdist_scale(a: Array, b: Array, p: float = 2, compute_mode: str = "") -> Array:
     """A matrix product gives the square as |a|² - 2ab + |b|², and these terms may cancel."""
     many = compute_mode != _DIRECT and max(a.shape[-2], b.shape[-2]) > _MM_THRESHOLD
+    distances = _distances(a, b, p)
+    underflow = underflow_scale(distances, a, p, a.shape[-1])
     if p != 2 or not (many or compute_mode == _BY_PRODUCT):
-        return _root_scale(cdist(a, b, p), p)
-    terms = cdist(np.abs(a), -np.abs(b)) ** 2
-    eps = float_format(torch.float64 if a.dtype.char == "g" else torch.float32).eps
-    return np.asarray(terms / (cdist(a, b) + np.sqrt(eps * terms)))
+        return np.fmax(_root_scale(distances, p), underflow)
+    terms = _distances(np.abs(a), -np.abs(b)) ** 2
+    cancellation: Array = terms / (distances + np.sqrt(accumulator(a).eps * terms))
+    return np.fmax(cancellation, underflow)
 
 
 def pdist(x: Array, p: float = 2) -> Array:
     return np.asarray(cdist(x, x, p)[np.triu_indices(len(x), 1)])
+
+
+def _pdist_scale(x: Array, p: float = 2) -> Array:
+    return np.asarray(_cdist_scale(x, x, p, _DIRECT)[np.triu_indices(len(x), 1)])
 
 
 def _pairwise(a: Array, b: Array, p: float = 2, eps: float = 1e-6, keepdim: bool = False) -> Array:
@@ -212,7 +223,7 @@ OPS = (
         ),
         dtypes=FLOATS - HALVES,
         reference=pdist,
-        accuracy=replace(_DISTANCE.accuracy, scale=lambda x, p=2: _root_scale(pdist(x, p), p)),
+        accuracy=replace(_DISTANCE.accuracy, scale=_pdist_scale),
         lacks=Lacks.FORWARD_AD | Lacks.DOUBLE_BACKWARD,
         edge_cases=lambda op, dtype: _edge_cases(dtype, 1),
         errors=listed(
