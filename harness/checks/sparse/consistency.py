@@ -232,7 +232,7 @@ def unlisted_layout_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Itera
             described = op.sparse_sampler(op, dtype, layout)
             for sample in itertools.takewhile(lambda x: x.tags[0] == Tag.PLAIN, described):
                 labelled = sample.labelled(f"{layout_name(layout)}/{sample.label}")
-                yield labelled.build(op.full_name, device, dtype)
+                yield op.build(labelled, device, dtype)
 
 
 def _sparse_pairs(
