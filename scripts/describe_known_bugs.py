@@ -93,18 +93,18 @@ def descriptions(entry: Expectation, seen: Observed) -> Iterator[dict[str, objec
         if any(each.failure.kind == VALUES for each in seen.failed):
             yield {"wrong": list(ELEMENT_KINDS)}
         return
-    failing = {(each.coordinates, each.sample) for each in seen.failed}
-    passed = defaultdict(set)
-    for where, label in seen.passed - failing:
-        passed[where].add(label)
+    samples = seen.passed | {(each.coordinates, each.sample) for each in seen.failed}
     for cluster in describing.clusters(seen.failed):
-        yield from _covering(cluster, passed, {where for where, _ in failing} | set(passed))
+        others = defaultdict(set)
+        for where, label in samples - {(each.coordinates, each.sample) for each in cluster}:
+            others[where].add(label)
+        yield from _covering(cluster, others, {where for where, _ in samples})
 
 
 def _covering(
     cluster: Sequence[Seen], passed: dict[Coordinates, set[str]], tests: set[Coordinates]
 ) -> Iterator[dict[str, object]]:
-    """Descriptions that select the cluster's samples, and none that passes."""
+    """Descriptions that select the cluster's samples, and none of the others, which count as passing."""
     failed = defaultdict(set)
     for each in cluster:
         failed[each.coordinates].add(each.sample)

@@ -8,10 +8,8 @@ import numpy as np
 import torch
 
 from opgrid.harness.expectations.entries import Tolerance
-from opgrid.harness.expectations.failures import ELEMENT_KINDS, VALUES, Failure
+from opgrid.harness.expectations.failures import ELEMENT_KINDS, UNBOUNDED, VALUES, Failure
 from opgrid.opinfos.core.numerics import Array, float_format
-
-_LARGEST = 1e300  # stands for any larger error, since JSON has no infinity
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +75,7 @@ class Mismatch:
         present = set(kinds[self.wrong])
         numbers, errors = self.wrong & (kinds == "value"), self._errors()
         relative, absolute, ulps = (
-            float(np.fmin(sizes[numbers].max(initial=0), _LARGEST))
+            float(np.fmin(sizes[numbers].max(initial=0), UNBOUNDED))
             for sizes in (errors / self.magnitude, errors, self.ulps)
         )
         wrong = tuple(kind for kind in ELEMENT_KINDS if kind in present)

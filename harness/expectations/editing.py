@@ -86,8 +86,7 @@ def _item(value: Any) -> Item:
         return tomlkit.string(
             value, literal="\\" in value and "'" not in value and value.isprintable()
         )
-    item: Item = tomlkit.item(value)
-    return item
+    return tomlkit.value(f"{value:g}")
 
 
 def _digests(path: Path, text: str) -> list[str] | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 ELEMENT_KINDS = ("value", "nan", "inf", "finite", "sign")
 VALUES = "values"  # the kind of a failure that has elements
 
+UNBOUNDED = 1e300  # stands for any larger error, since JSON has no infinity
 _GROSS = 0.25  # a relative error
 _MARGIN = 2  # for what another build of one release may change in an error's size
 _VARYING = re.compile(
@@ -108,9 +109,16 @@ def description_of(failure: Failure) -> dict[str, object]:
     """The keys of a table that fits the failure, with a margin."""
     if failure.kind != VALUES:
         return {"error": pattern_of(failure.message)}
-    sizes = {"max_relative": failure.relative, "max_absolute": failure.absolute}
-    table: dict[str, object] = {"wrong": list(failure.wrong)}
-    table |= {key: with_margin(size) for key, size in sizes.items() if 0 < size < 1e300}
+    table: dict[str, object] = {}
+    if 0 < failure.relative < UNBOUNDED:  # below 1, a result of 0 must still fail
+        halfway = (
+            round((1 + failure.relative) / 2 + 0.005, 2) if failure.relative < 0.98 else math.inf
+        )
+        table["max_relative"] = min(with_margin(failure.relative), halfway)
+    if 0 < failure.absolute < UNBOUNDED:
+        table["max_absolute"] = with_margin(failure.absolute)
+    if kinds := [kind for kind in failure.wrong if not (kind == "value" and table)]:
+        table = {"wrong": kinds if len(kinds) > 1 else kinds[0], **table}
     if (share := with_margin(failure.share)) < 1:
         table["max_share"] = share
     return table
