@@ -27,7 +27,7 @@ lint: .venv/developing build/stage/opgrid
 
 pages: .venv/developing
 	.venv/bin/opgrid ops --markdown > docs/operators.md
-	.venv/bin/opgrid bugs --markdown > docs/known-bugs.md
+	.venv/bin/opgrid bugs --index > docs/known-bugs.md
 	.venv/bin/python scripts/sparse_table.py
 
 benchmark: .venv/developing

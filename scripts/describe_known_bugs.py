@@ -4,7 +4,8 @@
     python scripts/describe_known_bugs.py write FILE ...
 
 Observe once for each set of kernels that `builds.is_measured` admits, and give `write` them all.
-docs/known-failures.md has the commands. An entry that no observation reached is left as it is.
+docs/known-failures.md has the commands. An entry is left as it is if no observation reached it,
+or if it has `{wrong = "any"}`, as a bug must that reads memory which nobody has written.
 """
 
 import glob
@@ -25,15 +26,18 @@ from opgrid.harness.expectations import describing, files
 from opgrid.harness.expectations.describing import Seen
 from opgrid.harness.expectations.editing import key_as_toml
 from opgrid.harness.expectations.entries import Expectation
-from opgrid.harness.expectations.failures import ELEMENT_KINDS, VALUES, combined, description_of
+from opgrid.harness.expectations.failures import (
+    ELEMENT_KINDS,
+    Description,
+    combined,
+    description_of,
+)
 from opgrid.harness.expectations.minimize import AXES, Grid, GridResult
 from opgrid.harness.parsing.patterns import matches
 from opgrid.harness.plugin.entry_point import generated_tests_plugin
 from opgrid.harness.plugin.generated_tests import CASE, RUNNER
 
 FOLDER = Path(suites.__file__).with_name("expectations")
-# Such a bug gives other numbers in each run, and now and then the right ones.
-_UNSTEADY = re.compile(r"uninitiali[sz]ed|never written|unwritten|out of bounds")
 _WITH_VARIANTS = {op.name for op in op_db if op.variant}
 _FAILS = re.compile(r"^fails = (\[\n.*?\n\]|[^\n]*)\n", re.MULTILINE | re.DOTALL)
 
@@ -73,7 +77,8 @@ class Observer:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
         self._runner = item.stash[RUNNER]
-        self._runner.entries = dict.fromkeys(self._runner.entries)
+        held = self._runner.entries
+        self._runner.entries = {e: None if e.outcome == "xfail" else held[e] for e in held}
 
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
         at, results = item.stash[CASE].coordinates, self._runner.results
@@ -86,13 +91,7 @@ class Observer:
         self._runner = SampleRunner()
 
 
-def descriptions(entry: Expectation, seen: Observed) -> Iterator[dict[str, object]]:
-    if _UNSTEADY.search(entry.reason):
-        errors = (each.failure for each in seen.failed if each.failure.kind != VALUES)
-        yield from {str(table): table for table in map(description_of, errors)}.values()
-        if any(each.failure.kind == VALUES for each in seen.failed):
-            yield {"wrong": list(ELEMENT_KINDS)}
-        return
+def descriptions(seen: Observed) -> Iterator[dict[str, object]]:
     samples = seen.passed | {(each.coordinates, each.sample) for each in seen.failed}
     for cluster in describing.clusters(seen.failed):
         others = defaultdict(set)
@@ -169,8 +168,9 @@ def write(observations: Sequence[dict[tuple[object, ...], Observed]]) -> None:
             for each in filter(None, (found.get(key_of(entry)) for found in observations)):
                 seen.failed += each.failed
                 seen.passed |= each.passed
-            if entry.outcome == "xfail" and (seen.failed or not entry.fails):
-                tables = list(descriptions(entry, seen)) if seen.failed else []
+            unsteady = any(each == Description(wrong=ELEMENT_KINDS) for each in entry.fails)
+            if entry.outcome == "xfail" and not unsteady and (seen.failed or not entry.fails):
+                tables = list(descriptions(seen)) if seen.failed else []
                 line = key_as_toml("fails", tables[0] if len(tables) == 1 else tables or "any")
                 before, outcome, after = _FAILS.sub("", texts[position]).partition('"xfail"\n')
                 texts[position] = before + outcome + line + after

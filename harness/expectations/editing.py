@@ -86,7 +86,7 @@ def _item(value: Any) -> Item:
         return tomlkit.string(
             value, literal="\\" in value and "'" not in value and value.isprintable()
         )
-    return tomlkit.value(f"{value:g}")
+    return tomlkit.value(str(value).lower() if isinstance(value, bool) else f"{value:g}")
 
 
 def _digests(path: Path, text: str) -> list[str] | None:

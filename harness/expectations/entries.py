@@ -57,7 +57,7 @@ class Expectation:
     repro: str = ""  # plain torch that shows the bug
     severity: str = ""
     upstream: tuple[str, ...] = ()  # links
-    fails: tuple[Description, ...] = ()  # of an xfail; without any, it accepts every failure
+    fails: tuple[Description, ...] = ()  # without any, an xfail accepts every failure
     tolerance: Tolerance | None = None
     torch: SpecifierSet | None = None
     op: tuple[str, ...] = ()

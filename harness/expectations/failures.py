@@ -65,13 +65,14 @@ def pattern_of(message: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Description:
-    """One table of an entry's `fails`: wrong elements up to a size, or an error."""
+    """One table of an entry's `fails`: wrong elements up to a size, an error, or a crash."""
 
     wrong: tuple[str, ...] = ()
     max_relative: float = math.inf
     max_absolute: float = math.inf
     max_share: float = 1
     error: re.Pattern[str] | None = None
+    crash: bool = False
     # It may hold for only a part of what the entry selects.
     op: tuple[str, ...] = ()
     check: tuple[str, ...] = ()

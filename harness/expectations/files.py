@@ -84,8 +84,9 @@ def parse_entry(table: Mapping[str, Any], path: Path, number: int) -> Expectatio
         raise BadInput(
             "give either an outcome (xfail, crash, skip) or a tolerance (ulps, rtol, atol)"
         )
-    if "fails" in fields and fields["outcome"] != "xfail":
-        raise BadInput('fails goes with outcome = "xfail"')
+    for described in fields.get("fails", ()):
+        if fields["outcome"] != (fitting := "crash" if described.crash else "xfail"):
+            raise BadInput(f'this kind of fails goes with outcome = "{fitting}"')
     tolerance = Tolerance(**bounds) if bounds else None
     return Expectation(path=path, number=number, tolerance=tolerance, **fields)
 
@@ -125,6 +126,8 @@ def _one_of(words: tuple[str, ...]) -> schema.Reader:
 
 
 def _element_kinds(key: str, value: object) -> tuple[str, ...]:
+    if value == "any":
+        return ELEMENT_KINDS
     return tuple(_one_of(ELEMENT_KINDS)("kind", each) for each in schema.strings(key, value))
 
 
@@ -144,8 +147,8 @@ def _descriptions(key: str, value: object) -> tuple[Description, ...]:
             fields = schema.read_fields(_DESCRIPTION, schema.table("it", table))
             if "max_relative" in fields or "max_absolute" in fields:
                 fields["wrong"] = tuple(dict.fromkeys(("value", *fields.get("wrong", ()))))
-            if not (fields.get("wrong") or "error" in fields):
-                raise BadInput("give wrong, max_relative, max_absolute or error")
+            if not (fields.get("wrong") or "error" in fields or fields.get("crash")):
+                raise BadInput("give wrong, max_relative, max_absolute, error or crash")
             found.append(Description(**fields))
     return tuple(found)
 
@@ -176,6 +179,7 @@ _DESCRIPTION: dict[str, schema.Reader] = {
     "wrong": _element_kinds,
     **dict.fromkeys(("max_relative", "max_absolute", "max_share"), _bound),
     "error": _regex,
+    "crash": schema.switch,
 }
 _ENTRY: dict[str, schema.Reader] = {
     **_AXES,

@@ -53,3 +53,28 @@ def test_crashes_variants_and_plain_tests(project):
     ]
     again = project.run_tests(".", "-j1", "--reruns=0", "--expectations=expectations.toml")
     assert list(again.reports(1).outcomes.values()) == ["xfailed", "passed", "passed", "failed"]
+
+
+def test_an_accepted_failure_does_not_excuse_a_worse_one(project):
+    source = """
+        import numpy as np, torch
+        from opgrid import OpInfo, unary
+        OPS = [OpInfo("f", function=lambda x: {}, family=unary, dtypes={{torch.float32}}, reference=np.negative)]
+    """
+    command = (
+        "--ops-from=mine",
+        "-j1",
+        "-k",
+        "test_reference",
+        "-i",
+        "test_ops",
+        "--sample=vector",
+    )
+    project.write("mine.py", source.format("-x * 1.00001"))
+    project.run_tests(*command).reports(1)
+    accepted = project.run("opgrid", "accept", "test-reports", "--reason=rough")
+    assert re.search(r"write ulps = \d+ in place of outcome and fails", accepted.out)
+    command += ("--expectations=expectations.toml",)
+    assert project.run_tests(*command).reports(0).counts == {"xfailed": 1}
+    project.write("mine.py", source.format("-x * 1.1"))
+    assert "is not the failure that" in project.run_tests(*command).out

@@ -71,7 +71,7 @@ def test_each_expected_failure_has_a_repro():
 
 def test_the_page_is_current(capsys):
     page = (TESTS.parent / "docs" / "known-bugs.md").read_text()
-    assert page == printed(capsys, "--markdown"), "run: make pages"
+    assert page == printed(capsys, "--index"), "run: make pages"
 
 
 def test_each_form_lists_every_bug(capsys):
@@ -82,13 +82,23 @@ def test_each_form_lists_every_bug(capsys):
     assert all("".join(bug.reason.split()) in text for bug in known)
 
 
+def test_the_silent_bugs_come_first_and_the_readme_counts_the_clear_ones(capsys):
+    assert printed(capsys).startswith("SILENT")
+    clear = json.loads(printed(capsys, "--json", "--severity=silent", "--severity=loud"))
+    assert {record["severity"] for record in clear} == {"silent", "loud"}
+    count = sum(x.severity in ("silent", "loud") and bugs.is_current(x) for x in bugs.known_bugs())
+    assert f"**{count} clear [bugs" in (TESTS.parent / "README.md").read_text()
+
+
 def test_a_reason_stays_text_in_markdown(tmp_path):
     file = tmp_path / "mine.toml"
-    file.write_text('[[expect]]\noutcome = "crash"\nreason = "2**53 <b> `a*b`"\nrepro = "f(2*3)"')
+    file.write_text(
+        '[[expect]]\noutcome = "crash"\nseverity = "loud"\nreason = "2**53 <b> `a*b`"\nrepro = "f(2*3)"'
+    )
     page = bugs.as_markdown(expectations.load(file))
     assert r"2\*\*53 \<b> `a*b`" in page
     assert "```python\nf(2*3)\n```" in page
-    assert "| [mine](#mine) | 1 | 1 |" in page
+    assert "on a valid call | 1 | 0 |" in page
 
 
 def test_listing_imports_no_torch():

@@ -67,6 +67,15 @@ def test_any_usual_spelling_means_the_same(tmp_path, seed):
         (entries('atol = "1e-3"'), "atol must be a number"),
         ('[[expect]]\noutcome = "skip"\nreason = " "', "a reason is required"),
         ('[expect]\noutcome = "skip"', "in double brackets"),
+        ('format = 2\n[[expect]]\noutcome = "xfail"\nreason = "x"', "say how its samples fail"),
+        (
+            entries('outcome = "skip"; fails = { wrong = "nan" }'),
+            'fails goes with outcome = "xfail"',
+        ),
+        (entries('outcome = "xfail"; fails = { wrong = "nans" }'), "did you mean 'nan'"),
+        (entries('outcome = "xfail"; fails = { error = "(" }'), "not a regular expression"),
+        (entries('outcome = "xfail"; fails = { max_share = 0.5 }'), "fails: give wrong"),
+        (entries('outcome = "xfail"; fails = "nan"'), "fails: it must be a table"),
         ("[[expects]]", "did you mean 'expect'"),
         ("\nformat =\xa01", r"at line 2.*'format =\\xa01'"),
         ("format = 3", "this opgrid reads format = 1 or 2"),
@@ -142,7 +151,7 @@ reason = """
 op    = 'b'   # aligned
 outcome = "skip"
 reason = "kept"'''.replace("\n", "\r\n")
-NEW = {"op": ["c", 'q"\\é\x7f'], "outcome": "xfail", "reason": "two\nlines"}
+NEW = {"op": ["c", 'q"\\é\x7f'], "outcome": "xfail", "fails": "any", "reason": "two\nlines"}
 
 
 def test_an_edit_leaves_all_else_as_it_was_typed(tmp_path):
@@ -167,6 +176,12 @@ def test_a_file_that_cannot_be_edited_is_left_alone(tmp_path, text):
     with pytest.raises(BadInput, match=r"known\.toml"):
         edit(tmp_path / "known.toml", [NEW], ())
     assert (tmp_path / "known.toml").read_text() == text
+
+
+def test_an_empty_list_of_entries_can_be_added_to(tmp_path):
+    (tmp_path / "known.toml").write_text("# None yet.\nexpect = []\n")
+    assert edit(tmp_path / "known.toml", [NEW], ()) == (1, 0)
+    assert (tmp_path / "known.toml").read_text().startswith("# None yet.\n")
 
 
 PIECES = (
