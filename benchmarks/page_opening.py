@@ -12,6 +12,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from opgrid.reports.folder import ReportsFolder
+from opgrid.reports.summary import Summary
 
 TESTS, SUITES, WORKERS = 300_000, 300, 16
 DTYPES = ("bool", "int8", "int32", "int64", "bfloat16", "float16", "float32", "float64")
@@ -48,7 +49,7 @@ def write(folder: ReportsFolder) -> None:
                 "details": "a line\n" * 200,
             }
         run.record({"event": "attempt", **test, **end})
-    folder.write_page(run, "", good=False)
+    folder.write_page(run, "", Summary.of(run), good=False)
 
 
 def main() -> None:

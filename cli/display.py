@@ -13,10 +13,12 @@ from datetime import datetime
 from opgrid.reports import log
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.run import FAILURES, OUTCOMES, Run, Suite, Test
+from opgrid.reports.symptoms import likeness_of
 from opgrid.reports.text import one_line, visible
 from opgrid.sharding.recorder import Watcher
 
 _REDRAW_SECONDS = 0.1
+_ALWAYS_IN_FULL = 10  # the first failures of a run
 
 
 def say(lines: Iterable[str]) -> None:
@@ -43,6 +45,17 @@ class Reporting(Watcher):
 
     def __init__(self, run: Run, folder: ReportsFolder, style: Style) -> None:
         self._run, self._folder, self._style = run, folder, style
+        self._shown: Counter[object] = Counter()
+        self._failures = 0
+
+    def _is_repeat(self, suite: Suite, test: Test) -> bool:
+        """Whether a line will do for a failure: one like it was shown, and its log file is kept."""
+        if self._run.home is None or test.outcome not in FAILURES:
+            return False
+        likeness = likeness_of(self._run, suite, test)
+        self._shown[likeness] += 1
+        self._failures += 1
+        return self._failures > _ALWAYS_IN_FULL and self._shown[likeness] > 1
 
     def _print(self, lines: Iterable[str]) -> None:
         say(lines)
@@ -92,7 +105,7 @@ class BuildLog(Reporting):
             verdict += f", full logs can be found in artifacts with path {path}"
         tests = log.test_lines(run, suite) if verbosity > 0 else ()
         ending += [f"{title} {verdict}", ""]
-        say(itertools.chain(tests, log.problem_lines(run, suite), ending))
+        say(itertools.chain(tests, log.problem_lines(run, suite, self._is_repeat), ending))
 
 
 class ProgressBar(Reporting):
@@ -121,7 +134,9 @@ class ProgressBar(Reporting):
     def test_ended(self, suite: Suite, test: Test) -> None:
         super().test_ended(suite, test)
         self._counts[test.outcome] += 1
-        if test.outcome in {*FAILURES, "flaky"}:
+        if self._is_repeat(suite, test):
+            self._print([log.failed_line(self._run, suite, test)])
+        elif test.outcome in {*FAILURES, "flaky"}:
             self._print(log.failure_lines(self._run, suite, test))
 
     def suite_closed(self, suite: Suite) -> None:

@@ -14,6 +14,7 @@ from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.log import sanitize
 from opgrid.reports.run import FAILURES, MAXFAIL, Run
 from opgrid.reports.step_summary import step_summary
+from opgrid.reports.summary import Summary
 from opgrid.reports.text import one_line, visible
 
 _MOST_SHOWN = 100  # of the stale entries; results.json has them all
@@ -32,23 +33,25 @@ def conclude(run: Run, folder: ReportsFolder, display: Reporting) -> ExitCode:
     verdict = (
         f"{describe_counts(run.counts()) or 'No tests'} ({run.seconds:.1f} s). {reason}".strip()
     )
+    new_ids = [change.id for change in new]
+    summary = Summary.of(run, set(new_ids))
     where = f"The reports are in {folder.path}"
     if code == ExitCode.NOTHING_SELECTED and folder.journal.exists() and folder.keep_previous():
         where = f"The previous reports are still in {folder.path}"
     else:
         folder.replace_previous()
-        folder.write_results(
-            run,
-            {"exit_code": code, "stale_expectations": stale, "new_failures": [x.id for x in new]},
-        )
+        extra = {"exit_code": code, "stale_expectations": stale, "new_failures": new_ids}
+        folder.write_results(run, extra | summary.to_json())
         if run.home:
-            folder.write_page(run, verdict, good=code == ExitCode.OK)
-    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with contextlib.suppress(OSError), open(summary, "a", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line in step_summary(run, verdict))
+            folder.write_page(run, verdict, summary, good=code == ExitCode.OK)
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with contextlib.suppress(OSError), open(path, "a", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in step_summary(run, verdict, summary))
 
     more = [f"… and {len(stale) - _MOST_SHOWN} more"] * (len(stale) > _MOST_SHOWN)
-    lines = [*stale[:_MOST_SHOWN], *more, *map(_describe, new[:_MOST_SHOWN])]
+    lines = [*stale[:_MOST_SHOWN], *more, *summary.absorbed.lines(), *summary.unchecked.lines()]
+    lines += map(_describe, new[:_MOST_SHOWN])
+    lines += summary.cause_lines() if code != ExitCode.OK else ()
     lines += [*run.header.get("problems", ()), verdict]
     lines += [where] if run.home else []
     say(sanitize(visible(notice)) for notice in run.notices)

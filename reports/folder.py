@@ -17,6 +17,7 @@ from opgrid.reports.events import Header
 from opgrid.reports.page import write_page
 from opgrid.reports.results import write_results
 from opgrid.reports.run import Run, Suite
+from opgrid.reports.summary import Summary
 from opgrid.reports.text import first_few, one_line
 
 _OUR_NAMES = re.compile(r"(.*?)(?:-|_\d+\.\d+_)([0-9a-f]{16})(?:\.xml|_\.log)", re.DOTALL)
@@ -141,9 +142,9 @@ class ReportsFolder:
         with self._replacing(self.path / durations.NAME) as file:
             durations.write(file, run, earlier)
 
-    def write_page(self, run: Run, verdict: str, *, good: bool) -> None:
+    def write_page(self, run: Run, verdict: str, summary: Summary, *, good: bool) -> None:
         with self._replacing(self.path / "index.html") as file:
-            write_page(file, run, verdict, good)
+            write_page(file, run, verdict, summary, good)
 
     @contextlib.contextmanager
     def _replacing(self, path: Path) -> Iterator[IO[str]]:

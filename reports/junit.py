@@ -11,6 +11,7 @@ from opgrid.reports.run import FAILURES, AttemptOutput, Run, Suite, Test
 from opgrid.reports.text import one_line, visible
 
 _LARGEST_FILE = 20_000_000  # bytes; GitLab takes 30 MB
+_JOURNAL_ONLY = ("failures", "absorbed", "unchecked", "passed_samples")  # large properties
 
 
 def junit_files(run: Run, suite: Suite) -> Iterator[Iterator[str]]:
@@ -53,7 +54,8 @@ def _case(run: Run, suite: Suite, test: Test) -> TestCase:
 
     decisive = test.decisive
     texts = run.final_output(test)
-    if properties := {**(test.properties or {}), **texts.properties}:
+    properties = {**(test.properties or {}), **texts.properties}
+    if properties := {key: x for key, x in properties.items() if key not in _JOURNAL_ONLY}:
         element = Properties()
         for key, value in properties.items():
             element.append(Property(one_line(key), visible(str(value))))

@@ -5,10 +5,10 @@ lines that it looks for are written only here, and all text from tests goes thro
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from opgrid.reports.run import FAILURES, Run, Suite, Test
-from opgrid.reports.text import one_line, visible
+from opgrid.reports.text import counted, one_line, visible
 
 _WORDS = {"xfailed": "XFAIL", "xpassed": "XPASS", "not_run": "NOT RUN"}
 _WARNINGS_SHOWN = 50
@@ -49,19 +49,25 @@ def failure_lines(run: Run, suite: Suite, test: Test) -> Iterator[str]:
     yield ""
 
 
-def problem_lines(run: Run, suite: Suite) -> Iterator[str]:
-    """Each failure in full, the warnings, and then a line for each failure."""
+def problem_lines(
+    run: Run, suite: Suite, is_repeat: Callable[[Suite, Test], bool] = lambda suite, test: False
+) -> Iterator[str]:
+    """Each failure in full unless it is a repeat, the warnings, and then a line for each failure."""
     troubled = [test for test in suite.entries if test.outcome in {*FAILURES, "flaky"}]
-    for test in troubled:
+    shown = [test for test in troubled if not is_repeat(suite, test)]
+    for test in shown:
         yield from failure_lines(run, suite, test)
+    if repeats := len(troubled) - len(shown):
+        yield f"Not shown in full: {counted(repeats, 'failure')} like those above. See the log file."
     yield from warning_lines(suite)
-    for test in troubled:
-        if test.outcome in FAILURES:
-            reason = run.output_of(test.decisive).message.partition("\n")[0] or test.outcome
-            line = f"FAILED [{test.seconds:.4f}s] {suite.id_of(test)} - {reason}"
-            yield sanitize(one_line(line))
+    yield from (failed_line(run, suite, test) for test in troubled if test.outcome in FAILURES)
     if flaky := [suite.id_of(test) for test in troubled if test.outcome == "flaky"]:
         yield sanitize(f"The following tests failed and then succeeded when run again: {flaky}")
+
+
+def failed_line(run: Run, suite: Suite, test: Test) -> str:
+    reason = run.output_of(test.decisive).message.partition("\n")[0] or test.outcome
+    return sanitize(one_line(f"FAILED [{test.seconds:.4f}s] {suite.id_of(test)} - {reason}"))
 
 
 def warning_lines(suite: Suite) -> Iterator[str]:

@@ -2,23 +2,26 @@
 
 import html
 import json
+import re
 import string
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from importlib import resources
 from typing import IO, Any
 
-from opgrid.reports.causes import failures_by_cause
+from opgrid.reports.messages import without_module
 from opgrid.reports.run import OUTCOMES, Run, Suite, Test
+from opgrid.reports.summary import Summary
 from opgrid.reports.text import visible
 
 _AXES = ("op", "device", "dtype", "layout")
 _MOST_TEXT = 20 * 2**20  # characters of tracebacks and output; past that, only messages
 _SHORT = 300
+_ADDRESS = re.compile(r"0x[\da-f]{6,}")
 
 
-def write_page(file: IO[str], run: Run, verdict: str, good: bool) -> None:
+def write_page(file: IO[str], run: Run, verdict: str, summary: Summary, good: bool) -> None:
     """The script builds the page through `textContent` alone, so no text can become markup."""
     files = resources.files(__package__) / "assets"
     style, script, frame = ((files / f"page.{x}").read_text("utf-8") for x in ("css", "js", "html"))
@@ -46,7 +49,7 @@ def write_page(file: IO[str], run: Run, verdict: str, good: bool) -> None:
         )
     )
     # Within a script element, only `<` can begin anything.
-    file.writelines(part.replace("<", r"\u003c") for part in _data(run))
+    file.writelines(part.replace("<", r"\u003c") for part in _data(run, summary))
     file.write(string.Template(tail).substitute(script=script))
 
 
@@ -54,12 +57,16 @@ def _escaped(value: object) -> str:
     return html.escape(visible(str(value)))
 
 
-def _data(run: Run) -> Iterator[str]:
+def _visible(texts: Iterable[str]) -> list[str]:
+    return list(map(visible, texts))
+
+
+def _data(run: Run, summary: Summary) -> Iterator[str]:
     """A row for each test, in which a text that many tests share is its number in `words`."""
     words: dict[str, int] = defaultdict(lambda: len(words))
     words[""] = 0
-    causes = failures_by_cause(run)
-    rows = {id(test): 0 for tests in causes.values() for _, test in tests}
+    causes = summary.causes + summary.excused
+    rows = {id(test): 0 for cause in causes for _, test in cause.tests}
     yield '{"tests":['
     for position, (suite, test) in enumerate(run.entries()):
         if id(test) in rows:
@@ -74,11 +81,23 @@ def _data(run: Run) -> Iterator[str]:
             row += [words[str(test.properties.get(axis, ""))] for axis in _AXES]
         yield "," * bool(position) + json.dumps(row, separators=(",", ":"))
     yield f'],"words":{json.dumps(list(map(visible, words)))},"outcomes":{json.dumps(OUTCOMES)}'
-    groups = [[visible(cause), [rows[id(t)] for _, t in tests]] for cause, tests in causes.items()]
+    groups = [
+        [
+            _visible([c.count, c.title, c.scope, c.example, c.rerun]),
+            [rows[id(t)] for _, t in c.tests],
+        ]
+        for c in causes
+    ]
+    unchecked = [[_visible(ops), _visible(phrases)] for ops, phrases in summary.unchecked.rows()]
+    absorbed = [
+        [visible(entry), [[visible(way), samples] for way, samples in ways.items()]]
+        for entry, ways in summary.absorbed.by_entry().items()
+    ]
+    yield f',"unchecked":{json.dumps(unchecked)},"absorbed":{json.dumps(absorbed)}'
     yield f',"causes":{json.dumps(groups)},"histories":{{'
     # The first test of every cause is written in full before the second of any.
     turns = sorted(
-        (turn, rows[id(t)], s, t) for tests in causes.values() for turn, (s, t) in enumerate(tests)
+        (turn, rows[id(t)], s, t) for cause in causes for turn, (s, t) in enumerate(cause.tests)
     )
     budget = _MOST_TEXT
     for position, (_, row_number, suite, test) in enumerate(turns):
@@ -90,10 +109,18 @@ def _data(run: Run) -> Iterator[str]:
 
 
 def _history(run: Run, suite: Suite, test: Test) -> dict[str, Any]:
-    attempts = []
+    """Attempts in a row that differ only in memory addresses are written once."""
+    attempts: list[dict[str, Any]] = []
+    previous = None
     for attempt in test.attempts:
         texts = run.final_output(test) if attempt is test.decisive else run.output_of(attempt)
-        shown = visible(texts.details or texts.message), visible(texts.output)
-        attempts.append([attempt.outcome, round(attempt.seconds, 3), *shown])
+        message = without_module(texts.message)
+        shown = {"message": message, "details": texts.details, "output": texts.output}
+        likeness = attempt.outcome, [_ADDRESS.sub("", text) for text in shown.values()]
+        if likeness != previous:
+            shown = {key: visible(text) for key, text in shown.items()}
+            attempts.append({"outcome": attempt.outcome, "seconds": [], **shown})
+        attempts[-1]["seconds"].append(round(attempt.seconds, 3))
+        previous = likeness
     rerun = run.rerun_command(suite, test, run.output_of(test.decisive))
     return {"rerun": visible(rerun), "attempts": attempts}

@@ -1,6 +1,6 @@
 "use strict";
 // Text from tests enters the page only as text nodes. Long lists are built a page at a time.
-const { tests, words, outcomes, causes, histories } = JSON.parse(document.getElementById("data").textContent);
+const { tests, words, outcomes, causes, unchecked, absorbed, histories } = JSON.parse(document.getElementById("data").textContent);
 const [FILE, NAME, OUTCOME, SECONDS, WORKER, BEGAN, LAST_SECONDS, MESSAGE, OP, DEVICE, DTYPE, LAYOUT] = Array(12).keys();
 const AXES = { op: OP, device: DEVICE, dtype: DTYPE, layout: LAYOUT };
 // The worst first.
@@ -30,14 +30,26 @@ function folded(heading, fill, open) {
 }
 
 function list(parent, items, render, from = 0) {
-  parent.append(...items.slice(from, from + PAGE).map((item, i) => render(item, from + i)));
+  parent.append(...items.slice(from, from + PAGE).map((item) => render(item)));
   if (items.length <= from + PAGE) return;
   const more = make("button", "", `Show more of ${counted(items.length - from - PAGE)}`);
   more.onclick = () => (more.remove(), list(parent, items, render, from + PAGE));
   parent.append(more);
 }
 
-function testRow(row, open) {
+function attemptParts({ outcome, seconds, message, details, output }, first, total) {
+  const which = seconds.length > 1 ? `Attempts ${first} to ${first + seconds.length - 1} of ${total}, all alike` : `Attempt ${first} of ${total}`;
+  const [line, ...notes] = message.split("\n");
+  const block = (title, text) => text && folded([title], (parent) => parent.append(make("pre", "", text)));
+  return [
+    line && make("pre", "error", make("b", "", line), ...notes.map((note) => `\n${note}`)),
+    total > 1 && make("p", "legend", `${which}: ${outcome}, ${seconds.join(" s, ")} s`),
+    block("Traceback", details),
+    block("Output", output),
+  ].filter(Boolean);
+}
+
+function testRow(row) {
   const test = tests[row], outcome = outcomes[test[OUTCOME]], past = histories[row];
   const heading = [
     make("span", `mark ${outcome}`, `${MARKS[outcome]} ${outcome.replace("_", " ")}`),
@@ -46,21 +58,50 @@ function testRow(row, open) {
   ];
   return folded(heading, (details) => {
     if (!past) return details.append(make("p", "", words[test[MESSAGE]] || "Nothing more was recorded."));
-    past.attempts.forEach(([ending, seconds, text, output], i) => {
-      details.append(make("p", "", `Attempt ${i + 1} of ${past.attempts.length}: ${ending}, ${seconds} s`));
-      if (text) details.append(make("pre", "", text));
-      if (output) details.append(make("p", "", "Output"), make("pre", "", output));
-    });
-    details.append(make("p", "", "To rerun"), make("pre", "rerun", past.rerun));
-  }, open === true);
+    const total = past.attempts.reduce((sum, alike) => sum + alike.seconds.length, 0);
+    let first = 1;
+    for (const alike of past.attempts) {
+      details.append(make("div", "attempt", ...attemptParts(alike, first, total)));
+      first += alike.seconds.length;
+    }
+    details.append(make("pre", "rerun", past.rerun));
+  });
 }
 
 function showFailures() {
   byId("failures").hidden = !causes.length;
-  list(byId("failures"), causes, ([cause, rows], position) => folded(
-    [make("span", "mark", `${counted(rows.length)} ${rows.length > 1 ? "tests" : "test"}`), make("code", "", cause)],
-    (details) => list(details, rows, (row, i) => testRow(row, !position && !i)),
-    !position,
+  list(byId("failures"), causes, ([[count, title, scope, example, rerun], rows]) => make("article", "cause",
+    make("span", "mark", count),
+    make("div", "",
+      make("h3", "", title),
+      ...(scope ? [make("p", "scope", scope)] : []),
+      ...(example ? [make("p", "example", make("code", "", example))] : []),
+      make("pre", "rerun", rerun),
+      folded([rows.length > 1 ? "The tests" : "The test"], (details) => list(details, rows, testRow)),
+    ),
+  ));
+}
+
+function showUnchecked() {
+  byId("unchecked").hidden = !unchecked.length;
+  list(byId("unchecked"), unchecked, ([ops, phrases]) => {
+    const more = ops.length > 3 ? ` and ${counted(ops.length - 3)} more` : "";
+    const line = `${ops.slice(0, 3).join(", ")}${more}: ${phrases.join(", ")} not checked`;
+    return more ? folded([line], (details) => details.append(make("p", "", ops.join(", ")))) : make("p", "row", line);
+  });
+}
+
+function showAbsorbed() {
+  byId("absorbed").hidden = !absorbed.length;
+  const wayRow = ([way, samples]) => make("p", "", make("span", "mark", `${counted(samples)} ${samples > 1 ? "samples" : "sample"}`), make("code", "", way));
+  if (absorbed.length) byId("absorbed").append(folded(
+    [`${counted(absorbed.length)} ${absorbed.length > 1 ? "entries" : "entry"}`],
+    (details) => list(details, absorbed, ([entry, ways]) => {
+      const row = make("div", "row", make("code", "", entry));
+      list(row, ways, wayRow);
+      return row;
+    }),
+    absorbed.length <= 5,
   ));
 }
 
@@ -178,6 +219,8 @@ const present = new Set(tests.map((test) => outcomes[test[OUTCOME]]));
 byId("outcome").append(...Object.keys(MARKS).filter((each) => present.has(each)).map((each) => new Option(each.replace("_", " "), each)));
 byId("search").oninput = byId("outcome").onchange = search;
 showFailures();
+showUnchecked();
+showAbsorbed();
 showGrid();
 search();
 showSlowest();

@@ -81,6 +81,25 @@ def test_totals_suites_and_names_are_read_right(project):
     assert "nn.test_mixed.TestMixed.test_crashes" in suites["nn/test_mixed"].get_failed_tests()
 
 
+def test_the_causes_and_a_shortened_log_are_read_right(project):
+    many = """
+        import pytest
+        @pytest.mark.parametrize("n", range(30))
+        def test_alike(n): assert n < 0
+        @pytest.mark.parametrize("text", ["a failed!", "=== 7 failed in 1.00s ===", "Ran 7 tests in 1s"])
+        def test_imitates(text): pytest.fail(text, pytrace=False)
+    """
+    project.write("test_many.py", many)
+    result = project.run_tests(*AS_EASYBUILD_CALLS_IT, "--reruns=0", "-j1")
+    assert result.reports(1).log.count("___ test_many.py::") == 33
+    assert result.out.count("___ test_many.py::") == 10 + 3
+    assert "Not shown in full: 20 failures" in result.out
+    assert "33 failures, 4 causes:" in result.out
+    assert result.out.count("\nFAILED [") == 33
+    log, _ = read(result)
+    assert (log.test_cnt, log.failure_cnt, log.all_failed_suites) == (33, 33, {"test_many"})
+
+
 def test_tests_that_an_interrupted_run_did_not_reach_count_against_it(project):
     slow = """
         import pathlib, time, pytest

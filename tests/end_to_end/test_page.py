@@ -27,7 +27,12 @@ SUITE = f"""
         print(text, "\\x1b\\x00")
         raise ValueError(text + "\\n\\n# heading")
 
-    def test_slow(): time.sleep(0.5)
+    def test_slow(record_property):
+        record_property("op", "rms_norm")
+        record_property("unchecked", [{NASTY!r}])
+        record_property("absorbed", {{"known.toml, entry 1": {{{NASTY!r}: 2}}}})
+        time.sleep(0.5)
+
     def test_dies(): os.abort()
 """
 
@@ -45,6 +50,7 @@ def test_the_step_summary_holds_names_as_text(folder):
     assert summary.startswith("<h3>opgrid: 5 passed, 3 failed, 1 crashed")
     assert "&lt;/script&gt;&lt;img" in summary
     assert "<img" not in summary
+    assert "--op bad --sample vector" in summary
     assert "\n\n" not in summary.rstrip()
 
 
@@ -65,11 +71,17 @@ def test_the_page_in_a_browser(folder):
             return page.locator(selector).all_text_contents()
 
         assert texts("h1") == ["Failed"]
-        assert "cpu_capability" in texts("header dt")
-        causes = texts("#failures > details > summary")
-        assert len(causes) == 3
-        assert causes[0].startswith("2 testsWrongResult: the result at … is …, expected …")
-        assert "--op bad --sample vector" in texts("#failures .rerun")[0]
+        assert "cpu_capability" in texts("#environment dt")
+        assert texts("#failures h3") == [
+            "Crash: the process was killed by SIGABRT (signal 6)",
+            f"ValueError: {NASTY}",
+            "bad: wrong values (relative error up to 0.001)",
+            "worse: wrong values (relative error up to 0.001)",
+        ]
+        assert page.locator("#failures .rerun:visible").count() == 4
+        assert "--op bad --sample vector" in texts("#failures .rerun")[2]
+        assert texts("#unchecked p") == [f"rms_norm: {NASTY} not checked"]
+        assert texts("#absorbed .row") == ["known.toml, entry 1" + f"2 samples{NASTY}"]
 
         assert texts("#cells tbody tr") == ["bad✓✗1", "good✓✓", "worse✓✗1"]
         page.locator("#cells button.failed").last.click()
@@ -79,7 +91,12 @@ def test_the_page_in_a_browser(folder):
         assert texts("#results code") == [f"test_it.py::test_nasty[{NASTY}]"]
         page.click("#results summary")
         page.wait_for_selector("#results pre")
-        assert len([text for text in texts("#results p") if text.startswith("Attempt")]) == 4
+        (attempts,) = texts("#results .attempt p")
+        assert attempts.startswith("Attempts 1 to 4 of 4, all alike: failed")
+        assert texts("#results pre")[0].startswith(f"ValueError: {NASTY}")
+        assert texts("#results .attempt summary") == ["Traceback", "Output"]
+        page.click("#results .attempt summary >> text=Output")
+        page.wait_for_selector("#results .attempt details pre")
         assert f"{NASTY} \\x1b\\x00\n" in texts("#results pre")
 
         assert "test_it.py::test_slow" in texts("#slowest code")[:3]
