@@ -24,7 +24,7 @@ class Absorbed:
         found = properties.get("absorbed")
         for entry, ways in found.items() if isinstance(found, Mapping) else ():
             for text, samples in ways.items() if isinstance(ways, Mapping) else ():
-                if isinstance(samples, int):
+                if isinstance(text, str) and isinstance(samples, int):
                     way = pattern_of(text)
                     self._samples[entry][way] += samples
                     self._wording[entry, way] = _larger(self._wording.get((entry, way), text), text)

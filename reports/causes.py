@@ -81,8 +81,9 @@ def find_causes(run: Run, new_failures: Container[str] = ()) -> list[Cause]:
             tested[op].add(dtype)
         if outcome in FAILURES:
             symptom, name = symptom_of(run, test), suite.id_of(test)
-            plainness = at.get("check") != "reference", dtype != "float32"
-            rank = name not in new_failures, symptom.way.detail == SLIGHT, *plainness, name
+            plainness = at.get("check") != "reference", len(op), dtype != "float32", len(dtype)
+            mildness = symptom.way.kind != VALUES, symptom.way.detail == SLIGHT
+            rank = name not in new_failures, *mildness, *plainness, name
             group = cells[_Cell(op, dtype, symptom.way)] if op else by_message[symptom.way]
             group.add(suite, test, symptom, rank)
 
@@ -209,7 +210,7 @@ def _may_be_one_bug(one: Evidence, other: Evidence) -> bool:
 
 def _joined_by_name(causes: list[Evidence]) -> list[Evidence]:
     """`tanhshrink` joins `tanh`, and `div.floor` joins `div`, if it fails only as that one does."""
-    by_name = _grouped(causes, lambda cause: cause.along("op")[0].rpartition(".")[2])
+    by_name = _grouped(causes, lambda cause: cause.along("op")[0])
     heads: dict[int, Evidence] = {}
     for cause in sorted(causes, key=lambda cause: (len(op := cause.along("op")[0]), op)):
         kin = (x for name in _names_in(cause.along("op")[0]) for x in by_name.get(name, ()))
@@ -220,6 +221,7 @@ def _joined_by_name(causes: list[Evidence]) -> list[Evidence]:
 
 def _names_in(op: str) -> Iterator[str]:
     """Not `sinh` in `asinh` or `exp` in `expm1`, which are other kernels."""
+    yield from (op.rpartition(".")[0], op.rpartition("_")[0])
     for part in op.split("."):
         yield from (part, *part.split("_"))
         for length in range(_SHORTEST_NAME, len(part) - 1):
@@ -262,7 +264,8 @@ def _joined_by_signature(causes: list[Evidence], tested: Mapping[str, set[str]])
     for needed, signature in signatures:
         groups: dict[tuple[Hashable, Hashable], list[Evidence]] = defaultdict(list)
         for cause in causes:
-            groups[signature(cause), cause.kinds].append(cause)
+            ways = frozenset(way if way.kind == ERROR else way.kind for way in cause.ways)
+            groups[signature(cause), ways].append(cause)
         causes = []
         for (key, _), group in groups.items():
             if key and len(group) >= needed:

@@ -7,15 +7,15 @@ from typing import NamedTuple, Self
 
 from opgrid.reports.messages import raised_in
 from opgrid.reports.run import Suite, Test
-from opgrid.reports.symptoms import SLIGHT, SUBNORMAL, VALUES, Symptom, Way
+from opgrid.reports.symptoms import ERROR, SLIGHT, SUBNORMAL, VALUES, Symptom, Way
 from opgrid.reports.text import first_few, shortened
 
 AXES = ("op", "dtype", "check", "layout", "device")
 
 _ELEMENTS = {
     "value": "wrong values",
-    "nan": "NaN",
-    "inf": "infinities",
+    "nan": "unexpected NaN",
+    "inf": "unexpected infinities",
     "finite": "numbers in place of NaN or infinity",
     "sign": "wrong signs",
 }
@@ -25,7 +25,7 @@ _LABELS_KEPT = 3  # of each test
 
 
 class Example(NamedTuple):
-    rank: tuple[bool | str, ...]  # the least is the best to show
+    rank: tuple[int | str, ...]  # the least is the best to show
     message: str
     sample: str
     suite: Suite
@@ -46,10 +46,10 @@ class Evidence:
     relative: float = 0
     absolute: float = 0
     ulps: float = 0
-    wording: dict[Way, str | None] = field(default_factory=dict)  # if all its messages agree
+    wording: dict[Way, str | None] = field(default_factory=dict)  # None if exceptions differ
     example: Example | None = None
 
-    def add(self, suite: Suite, test: Test, symptom: Symptom, rank: tuple[bool | str, ...]) -> None:
+    def add(self, suite: Suite, test: Test, symptom: Symptom, rank: tuple[int | str, ...]) -> None:
         at = test.properties or {}
         self.tests.append((suite, test))
         self.ways[symptom.way] += 1
@@ -76,7 +76,11 @@ class Evidence:
         return whole
 
     def _word(self, way: Way, text: str | None) -> None:
-        self.wording[way] = text if self.wording.get(way, text) == text else None
+        kept = self.wording.get(way, text)
+        # A check's finding says little once its shapes and dtypes are blanked, so one stands for all.
+        if way.kind != ERROR and kept and text:
+            kept = text = min(kept, text)
+        self.wording[way] = text if kept == text else None
 
     def _widen(self, by: "Symptom | Evidence", example: Example | None) -> None:
         self.wrong |= by.wrong
@@ -107,7 +111,7 @@ class Evidence:
         said, ops = [*dict.fromkeys(texts)], self.along("op")
         if not ops:
             return said[0]
-        what = "; ".join(shortened(text, _LONGEST_WAY) for text in said[:_MOST_WAYS])
+        what = "; ".join(_brief(text) for text in said[:_MOST_WAYS])
         return f"{first_few(ops, 4)}: {what}{'; and more' * (len(said) > _MOST_WAYS)}"
 
     def _values(self) -> str:
@@ -144,7 +148,7 @@ class Evidence:
                 f"{'' if often == 1 else 'mostly ' if often > 0.5 else 'often '}{trait!r} samples"
             )
         if self.every_sample > len(self.tests) / 2:
-            return f"{'mostly ' * (self.every_sample < len(self.tests))}every sample"
+            return "every sample" + " of most tests" * (self.every_sample < len(self.tests))
         labels = ", ".join(map(repr, _ranked(self.labels)[:2]))
         return labels and f"{'sample' if len(self.labels) == 1 else 'samples such as'} {labels}"
 
@@ -154,6 +158,12 @@ class Evidence:
         self.ways = Counter({way: len(self.tests)})
         for text in texts:
             self._word(way, text)
+
+
+def _brief(message: str) -> str:
+    """A long message is cut after a sentence, if it can be."""
+    sentences = message[:_LONGEST_WAY].rpartition(". ")[0] if len(message) > _LONGEST_WAY else ""
+    return sentences or shortened(message, _LONGEST_WAY)
 
 
 def _ranked(counts: Mapping[str, int]) -> list[str]:

@@ -1,13 +1,12 @@
 """Messages without the parts that vary from one failure to the next."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 BLANK = "…"
 
 _LONGEST = 300
-_MOST_WORDS = 40
 _DECORATION = re.compile(
     r"(?<=: )\S+, sample '.*?': "  # a generated test's op and sample
     r"|, for input .*|; \d+ of \d+ .*"
@@ -55,25 +54,20 @@ def without_names(patterns: Iterable[tuple[str, str]]) -> dict[tuple[str, str], 
     A message may name the operator, or a kernel that it calls. So a word is blanked if it is the
     operator's own name, or if it is all that sets the message apart from one in which it is.
     """
-    pairs = {(op, pattern): _blankings(pattern) for op, pattern in patterns}
-    ops_named = defaultdict(set)
-    for (op, _), blankings in pairs.items():
-        names = {name.strip("_") for name in op.split(".")}
-        for blanked, word in blankings.items():
-            if word.strip("_") in names:
-                ops_named[blanked].add(op)
-    return {
-        pair: max(
-            filter(ops_named.__contains__, blankings),
-            key=lambda blanked: len(ops_named[blanked]),
-            default=pair[1],
-        )
-        for pair, blankings in pairs.items()
-    }
+    split = {(op, pattern): re.split(r"(\w+)", pattern) for op, pattern in patterns}
+    named: Counter[str] = Counter()
+    places: dict[int, set[tuple[int, ...]]] = defaultdict(set)  # of names, by the message's length
+    for (op, _), parts in split.items():
+        names = {name.strip("_") for name in op.split(".")} - {""}
+        if place := tuple(i for i, part in enumerate(parts) if part.strip("_") in names):
+            named[_blanked(parts, place)] += 1
+            places[len(parts)].add(place)
+    shared = {}
+    for (op, pattern), parts in split.items():
+        blanked = sorted(_blanked(parts, place) for place in places[len(parts)])
+        shared[op, pattern] = max([pattern, *blanked], key=named.__getitem__)
+    return shared
 
 
-def _blankings(pattern: str) -> dict[str, str]:
-    """The pattern with each of its words blanked in turn, and that word."""
-    words = list(dict.fromkeys(re.findall(r"\w+", pattern)))[:_MOST_WORDS]
-    parts = re.split(r"(\w+)", pattern)
-    return {"".join(BLANK if part == word else part for part in parts): word for word in words}
+def _blanked(parts: list[str], place: tuple[int, ...]) -> str:
+    return "".join(BLANK if i in place else part for i, part in enumerate(parts))

@@ -7,7 +7,7 @@ from typing import Any
 from opgrid.reports.absorbed import Absorbed
 from opgrid.reports.causes import Cause, find_causes, flaky_cause
 from opgrid.reports.run import Run
-from opgrid.reports.text import counted, shortened
+from opgrid.reports.text import counted, first_few, shortened
 from opgrid.reports.unchecked import Unchecked
 
 _MOST_CAUSES = 10  # in the terminal
@@ -56,7 +56,9 @@ class Summary:
             yield f"     To rerun one: {command_of(cause)}"
         if rest := self.causes[_MOST_CAUSES:]:
             tests = counted(sum(len(cause.tests) for cause in rest), "test")
-            yield f"  … and {counted(len(rest), 'more cause')} of {tests}"
+            ops = [*dict.fromkeys(op for cause in rest for op in cause.evidence.along("op")[:1])]
+            line = f"  … and {counted(len(rest), 'more cause')} of {tests}"
+            yield shortened(line + f", in {first_few(ops, 8)}" * bool(ops), _LONGEST_LINE)
 
 
 def command_of(cause: Cause) -> str:

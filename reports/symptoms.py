@@ -1,5 +1,6 @@
 """How one test failed, in terms that can be compared with another's."""
 
+import functools
 import math
 import re
 from collections import Counter
@@ -18,7 +19,7 @@ _EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float64": 2.0**-52, "com
 _EPSILONS["complex32"] = _EPSILONS["float16"]
 _SMALLEST_NORMAL = {"float16": 2.0**-14, "float64": 2.0**-1022, "complex128": 2.0**-1022}
 _NUMBER = re.compile(r"(?<![\d.])(?<!± )\d(?:\.\d+)?e-\d+")
-_WORD = re.compile(r"[a-z]{3,}(?:-[a-z]{3,})*")
+_WORD = re.compile(r"[a-z]{3,}\d*(?:-[a-z]{3,}\d*)*")
 _MOST_LABELS = 50  # that are searched for a word in common
 
 _Failure = Mapping[str, Any]  # an item of a test's `failures`
@@ -73,7 +74,9 @@ def symptom_of(run: Run, test: Test) -> Symptom:
         way,
         first_line(shown["message"]),
         frozenset(kind for each in chosen for kind in _strings(each.get("wrong"))),
-        *(max(_size(each, key) for each in chosen) for key in ("relative", "absolute", "ulps")),
+        relative=max(_size(each, "relative") for each in chosen),
+        absolute=max(_size(each, "absolute") for each in chosen),
+        ulps=max(_size(each, "ulps") for each in chosen),
         samples=samples,
         traits=tags | _telling_words(samples, passed) if passed else frozenset(),
         every_sample=len(samples) > 1 and not passed,
@@ -148,10 +151,15 @@ def _operands_shown(failure: _Failure) -> int:
     return operands.count(", ") + 1 if operands else 0
 
 
+@functools.lru_cache(maxsize=2**14)
+def _words_in(label: str) -> frozenset[str]:
+    return frozenset(_WORD.findall(label))
+
+
 def _telling_words(failed: Sequence[str], passed: Sequence[str]) -> frozenset[str]:
     """Words in the labels of nearly all samples that failed, and of few that passed."""
     failed = failed[:: math.ceil(len(failed) / _MOST_LABELS) or 1]
-    counts = Counter(word for label in failed for word in set(_WORD.findall(label)))
+    counts = Counter(word for label in failed for word in _words_in(label))
     common = [word for word, count in counts.items() if count >= 0.8 * len(failed)]
     text = "\n".join(passed) if common else ""
     return frozenset(word for word in common if text.count(word) < len(passed) / 3)
