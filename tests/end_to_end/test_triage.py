@@ -9,7 +9,7 @@ OPS = """
     def flushing(f): return lambda x: f(torch.where(x.abs() < 2.0**-126, x * 0, x))
     def missing(x): raise NotImplementedError("no kernel")
     functions = {
-        "sin": flushing(torch.sin), "tan": flushing(torch.tan), "sinh": flushing(torch.sinh),
+        "sin": flushing(torch.sin), "tan": flushing(torch.tan), "tanh": flushing(torch.tanh),
         "abs": lambda x: 2 * x.abs(), "negative": lambda x: 1 - x, "cos": missing, "exp": missing,
     }
     OPS = [OpInfo(name, function=f, family=unary, dtypes={torch.float32}, reference=getattr(np, name))
@@ -23,7 +23,7 @@ def test_a_red_run_ends_with_its_causes_and_a_command_for_each(project):
     done = project.run_tests(*REFERENCE)
     causes = done.reports(1).results["causes"]
     assert [cause["ops"] for cause in causes] == [
-        ["sin", "sinh", "tan"],
+        ["sin", "tan", "tanh"],
         ["cos", "exp"],
         ["abs"],
         ["negative"],

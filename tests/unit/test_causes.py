@@ -88,7 +88,7 @@ def test_one_bug_in_many_checks_dtypes_and_guises_is_one_cause(run):
         found("AssertionError: Tensor-likes are not close!"),
     ],
 )
-@pytest.mark.parametrize("ops", [["exp", "expm1"], ["asinh", "sinh"]])
+@pytest.mark.parametrize("ops", [["exp", "expm1"], ["asinh", "sinh"], ["max.dim", "min.dim"]])
 def test_two_operators_that_a_check_describes_alike_are_two_causes(run, failure, ops):
     for op in ops:
         run.fail(op, failure)
@@ -125,6 +125,12 @@ def test_many_operators_that_fail_in_one_dtype_or_on_one_kind_of_sample(run):
         run.fail(op, values(10.0**number, samples=["batch/offset"]), dtype=FLOATS[number % 4])
     run.fail("sin", values())
     assert run.ops() == [OPS[:6], sorted(OPS[6:12]), ["sin"]]
+
+
+def test_different_exceptions_stay_apart_however_many_operators_raise_them(run):
+    for op, letter in zip(OPS, "ABCDEFGHIJKL", strict=False):
+        run.fail(op, found(f"{letter}Error: no"))
+    assert len(run.causes()) == 12
 
 
 def test_a_caller_joins_an_operator_only_if_that_explains_it(run):
