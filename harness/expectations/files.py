@@ -177,7 +177,9 @@ _AXES = {
 _DESCRIPTION: dict[str, schema.Reader] = {
     **_AXES,
     "wrong": _element_kinds,
-    **dict.fromkeys(("max_relative", "max_absolute", "max_share"), _bound),
+    **dict.fromkeys(
+        ("max_relative", "max_absolute", "max_share"), lambda k, v: float(_bound(k, v))
+    ),
     "error": _regex,
     "crash": schema.switch,
 }
