@@ -1,5 +1,6 @@
 """A few faults of the benchmark, and that its verdicts can be trusted."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -47,3 +48,55 @@ def test_a_fault_that_spoils_no_result_is_not_counted():
     assert done.stdout.count("wrong in 0 of") == 2
     assert "no test calls the kernel" in done.stdout
     assert "Caught 0 of 3" in done.stdout
+
+
+def scores(output, reading):
+    """For each fault, how many were caught and how many were valid in absorbed samples."""
+    table = output.partition(f"\nfails {reading}")[2].partition("\n\n")[0]
+    rows = re.findall(r"(?m)^(\S.*?) +(\d+) of (\d+) ", table)
+    return {fault: (int(caught), int(valid)) for fault, caught, valid in rows}
+
+
+def test_descriptions_expose_the_faults_that_bare_entries_hide():
+    ops = "--op=nn.functional.binary_cross_entropy*", "--op=gather", "--op=nn.functional.silu"
+    done = run_python("hidden_faults.py", *ops, "--fails", "shipped", "ignored")
+    assert done.returncode == 0, done.stdout + done.stderr
+    shipped, ignored = scores(done.stdout, "shipped"), scores(done.stdout, "ignored")
+    assert len(shipped) == 11
+    assert all(valid > 0 for _, valid in shipped.values())
+    assert ignored == {fault: (0, valid) for fault, (_, valid) in shipped.items()}
+    for fault in ("result: assertion", "derivative: assertion"):
+        assert shipped[fault][0] == shipped[fault][1]
+    caught, valid = shipped["all"]
+    assert caught > 0
+    assert done.stdout.count("missed ") >= valid - caught
+
+
+AIMED = """
+from gross_faults import CONTROL, GROSS_FAULTS, Detour
+from opgrid import op_db
+from opgrid.harness.checks.registry import CHECKS
+import torch
+
+op = next(op for op in op_db if op.full_name == "sin")
+for name in "memory out inplace meta backward_precision double_backward nested_forward_ad".split():
+    check = next(each for each in CHECKS if each.name == name and not each.layouts)
+    dtype = torch.float32 if name == "backward_precision" else torch.float64
+    sample = next(x for x in check.inputs(op, "cpu", dtype) if x.input.numel() > 1)
+    (control := Detour(CONTROL)).around(check.function, name)(op, sample)
+    for fault in (each for each in GROSS_FAULTS if each.what == "3x+7"):
+        try:
+            Detour(fault, max(control.roles)).around(check.function, name)(op, sample)
+        except AssertionError:
+            print(name, fault.name)
+"""
+
+
+def test_a_gross_fault_hits_the_judged_side_of_a_comparison():
+    done = run_python("-c", AIMED)
+    assert done.stdout.splitlines() == [
+        *(f"{check} result: 3x+7" for check in ("memory", "out", "inplace")),
+        "backward_precision derivative: 3x+7",
+        "double_backward derivative: 3x+7",
+        "nested_forward_ad derivative: 3x+7",
+    ], done.stderr
