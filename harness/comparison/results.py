@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from opgrid.harness.comparison.ulps import errors_in_ulps
-from opgrid.harness.execution.mismatch import Mismatch
+from opgrid.harness.execution.mismatch import Mismatch, is_blank
 from opgrid.harness.execution.verdicts import WrongResult, report
 from opgrid.opinfos.core import reference
 from opgrid.opinfos.core.accuracy import EXACT, Accuracy
@@ -215,7 +215,9 @@ def _assert_values(
         return said + f", for input {', '.join(str(x[index]) for x in aligned)}" * bool(aligned)
 
     magnitude = np.abs(rounded.astype(np.clongdouble))
-    mismatch = Mismatch(wrong, actual, rounded, text, errors, magnitude, result.numel())
+    mismatch = Mismatch(
+        wrong, actual, rounded, text, errors, magnitude, result.numel(), is_blank(to_numpy(result))
+    )
     report(bound.op if bound else op, mismatch)
 
 

@@ -23,6 +23,7 @@ class Mismatch:
     ulps: Array  # infinite for integers, which no such tolerance excuses
     magnitude: Array  # that a relative error is measured against
     total: int
+    blank: bool = False
     prefix: str = ""
 
     @classmethod
@@ -41,7 +42,9 @@ class Mismatch:
         size = np.abs(expected) if magnitude is None else np.ravel(magnitude)
         ulps = np.abs(actual - expected) / float_format(dtype).ulp(size.astype(np.float64))
         ulps = np.where(np.isnan(ulps), np.inf, ulps)
-        return cls(np.ravel(wrong), actual, expected, text, ulps, size, actual.size)
+        return cls(
+            np.ravel(wrong), actual, expected, text, ulps, size, actual.size, is_blank(actual)
+        )
 
     def __bool__(self) -> bool:
         return bool(self.wrong.any())
@@ -80,7 +83,7 @@ class Mismatch:
         )
         wrong = tuple(kind for kind in ELEMENT_KINDS if kind in present)
         share = float(self.wrong.sum() / self.total)
-        return Failure(VALUES, str(self), wrong, share, relative, absolute, ulps)
+        return Failure(VALUES, str(self), wrong, share, relative, absolute, ulps, self.blank)
 
     @np.errstate(all="ignore")
     def _worst(self) -> int:
@@ -89,6 +92,11 @@ class Mismatch:
 
     def _errors(self) -> Array:
         return np.asarray(np.abs(_wide(self.actual) - _wide(self.expected)))
+
+
+def is_blank(numbers: Array) -> bool:
+    """Whether all are 0 or all NaN, and too many for chance."""
+    return numbers.size >= 4 and (not numbers.any() or bool((numbers != numbers).all()))
 
 
 def _wide(numbers: Array) -> Array:

@@ -26,27 +26,39 @@ class Seen(NamedTuple):
 
 
 def clusters(seen: Iterable[Seen]) -> list[list[Seen]]:
-    """One signature each. Slight errors are kept apart by size, and the rest by their share."""
+    """One signature each. They are kept apart by size too, and by whether any element is right."""
     found = defaultdict(list)
     for each in seen:
         failure = each.failure
         slight = 0 < failure.relative < _SLIGHT_RELATIVE
-        size = math.log10(failure.relative) // 4 if slight else failure.share > 0.4
-        found[failure.signature, slight, size].append(each)
+        size = failure.relative if slight else failure.absolute
+        found[
+            failure.signature, slight, size and math.log10(size) // 4, slight or failure.share == 1
+        ].append(each)
     return list(found.values())
 
 
 def fails_of(seen: Sequence[Seen], with_variants: Collection[str]) -> list[dict[str, object]]:
     """A description for each cluster, which names the operators and dtypes if it lacks some."""
+    by_selectors: dict[str, list[Failure]] = defaultdict(list)
     tables = []
-    for cluster in clusters(seen):
+    groups = [(cluster, combined(each.failure for each in cluster)) for cluster in clusters(seen)]
+    for cluster, failure in sorted(groups, key=lambda group: _extent(group[1]), reverse=True):
         table: dict[str, object] = {}
         for axis in ("op", "dtype"):
             own, every = ({x.coordinates[AXES.index(axis)] for x in xs} for xs in (cluster, seen))
             if own != every and "" not in own:
                 table[axis] = spelled(axis, own, with_variants)
-        tables.append(table | description_of(combined(each.failure for each in cluster)))
+        earlier = by_selectors[str(table)]
+        if failure.kind != VALUES or all(combined([x, failure]) != x for x in earlier):
+            earlier.append(failure)
+            tables.append(table | description_of(failure))
     return tables
+
+
+def _extent(failure: Failure) -> tuple[float, ...]:
+    """A failure that holds another one comes first, so that the other needs no description."""
+    return len(failure.wrong), failure.blank, failure.share, failure.relative, failure.absolute
 
 
 def spelled(axis: str, values: Iterable[str], with_variants: Collection[str]) -> str | list[str]:

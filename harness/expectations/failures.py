@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 # Of an element: a wrong number; NaN; an infinity; a number in place of one of those; a wrong sign.
 ELEMENT_KINDS = ("value", "nan", "inf", "finite", "sign")
@@ -30,6 +30,7 @@ class Failure:
     relative: float = 0
     absolute: float = 0
     ulps: float = 0
+    blank: bool = False  # the whole result is 0, or NaN
 
     @property
     def signature(self) -> tuple[object, ...]:
@@ -37,7 +38,7 @@ class Failure:
         if self.kind != VALUES:
             return self.kind, pattern_of(self.message)
         slight = self.relative < _GROSS / _MARGIN**2
-        return self.kind, self.wrong, slight, not slight and self.absolute < 1e-3
+        return self.kind, self.wrong, slight, not slight and self.absolute < 1e-3, self.blank
 
 
 def combined(failures: Iterable[Failure]) -> Failure:
@@ -45,9 +46,9 @@ def combined(failures: Iterable[Failure]) -> Failure:
     first, *others = failures
     for other in others:
         sizes = ("share", "relative", "absolute", "ulps")
-        largest = (max(getattr(first, size), getattr(other, size)) for size in sizes)
+        largest = {size: max(getattr(first, size), getattr(other, size)) for size in sizes}
         wrong = tuple(kind for kind in ELEMENT_KINDS if kind in first.wrong + other.wrong)
-        first = Failure(first.kind, first.message, wrong, *largest)
+        first = replace(first, wrong=wrong, blank=first.blank or other.blank, **largest)
     return first
 
 
@@ -71,6 +72,7 @@ class Description:
     max_relative: float = math.inf
     max_absolute: float = math.inf
     max_share: float = 1
+    never_blank: bool = False
     error: re.Pattern[str] | None = None
     crash: bool = False
     # It may hold for only a part of what the entry selects.
@@ -88,6 +90,7 @@ class Description:
             and failure.relative <= self.max_relative
             and failure.absolute <= self.max_absolute
             and failure.share <= self.max_share
+            and not (failure.blank and self.never_blank)
         )
 
     def loosened(self) -> "Description":
@@ -102,6 +105,7 @@ class Description:
             wrong=tuple(wrong),
             max_relative=min(self.max_relative * 100, 2 * _GROSS) if slight else math.inf,
             max_absolute=math.inf if slight else self.max_absolute * 100,
+            never_blank=self.never_blank,
             error=self.error,
         )
 
@@ -111,18 +115,23 @@ def description_of(failure: Failure) -> dict[str, object]:
     if failure.kind != VALUES:
         return {"error": pattern_of(failure.message)}
     table: dict[str, object] = {}
-    if 0 < failure.relative < UNBOUNDED:  # below 1, a result of 0 must still fail
-        halfway = (
-            round((1 + failure.relative) / 2 + 0.005, 2) if failure.relative < 0.98 else math.inf
-        )
-        table["max_relative"] = min(with_margin(failure.relative), halfway)
+    if 0 < failure.relative < UNBOUNDED:
+        table["max_relative"] = _below_one(failure.relative)
     if 0 < failure.absolute < UNBOUNDED:
         table["max_absolute"] = with_margin(failure.absolute)
     if kinds := [kind for kind in failure.wrong if not (kind == "value" and table)]:
         table = {"wrong": kinds if len(kinds) > 1 else kinds[0], **table}
-    if (share := with_margin(failure.share)) < 1:
+    if (share := _below_one(failure.share)) < 1:
         table["max_share"] = share
+    if not failure.blank and ("nan" in failure.wrong or failure.relative > _GROSS / 10):
+        table["never_blank"] = True
     return table
+
+
+def _below_one(size: float) -> float:
+    """With a margin that does not reach 1, the error of a 0 and the share of all elements."""
+    halfway = round((1 + size) / 2 + 0.005, 2) if size < 0.98 else math.inf
+    return min(with_margin(size), halfway)
 
 
 def with_margin(size: float) -> float:

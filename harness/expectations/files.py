@@ -181,7 +181,7 @@ _DESCRIPTION: dict[str, schema.Reader] = {
         ("max_relative", "max_absolute", "max_share"), lambda k, v: float(_bound(k, v))
     ),
     "error": _regex,
-    "crash": schema.switch,
+    **dict.fromkeys(("never_blank", "crash"), schema.switch),
 }
 _ENTRY: dict[str, schema.Reader] = {
     **_AXES,

@@ -196,3 +196,10 @@ def test_a_tolerance_is_proposed_for_slight_errors_only():
     assert proposed_tolerance([replace(slight, relative=0.004, ulps=1e9)]) == "rtol = 0.008"
     for other in (replace(slight, relative=1, absolute=1), replace(slight, wrong=("nan",))):
         assert proposed_tolerance([slight, other]) is None
+
+
+@pytest.mark.parametrize("blank", [torch.zeros_like, lambda x: x * np.nan])
+def test_a_gross_bug_need_not_excuse_a_blank_result(blank):
+    described = xfail('{ wrong = "any", never_blank = true }')
+    assert outcome(pair(lambda x: x + 50), described) == "xfailed"
+    assert outcome(pair(blank), described, loosened=True) == "failed"

@@ -20,7 +20,7 @@ from opgrid.harness.checks.autograd.finite_differences import (
 from opgrid.harness.checks.check import Check, Suite, only, takes_tensors
 from opgrid.harness.checks.errors import baseline, summary
 from opgrid.harness.comparison.results import outputs
-from opgrid.harness.execution.mismatch import Mismatch
+from opgrid.harness.execution.mismatch import Mismatch, is_blank
 from opgrid.harness.execution.verdicts import NotApplicable, Unsupported, WrongResult, report
 from opgrid.harness.platform.unsupported import Gap, gaps_in
 from opgrid.harness.repro import templates
@@ -228,7 +228,7 @@ def _compare_reverse(
             else:  # a weight of 0 times an infinite slope
                 raise NotApplicable
             if not abs(actual - wanted) <= allowed:
-                yield _wrong_slope(actual, wanted, size, text)
+                yield replace(_wrong_slope(actual, wanted, size, text), blank=is_blank(gradient))
 
 
 def _wrong_slope(actual: float, expected: float, size: float, text: str) -> Mismatch:
