@@ -105,7 +105,16 @@ def _assert_identities(
             ulps, scale = (np.broadcast_to(each, left.shape).ravel() for each in (errors, scale))
             report(
                 op,
-                Mismatch(wrong.ravel(), left.ravel(), right.ravel(), text, ulps, scale, left.size, is_blank(left)),
+                Mismatch(
+                    wrong.ravel(),
+                    left.ravel(),
+                    right.ravel(),
+                    text,
+                    ulps,
+                    scale,
+                    left.size,
+                    is_blank(left),
+                ),
             )
 
 

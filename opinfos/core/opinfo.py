@@ -158,12 +158,16 @@ class OpInfo:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.callable(*args, **kwargs)
 
-    @property
+    @functools.cached_property
     def full_name(self) -> str:
         return f"{self.name}.{self.variant}" if self.variant else self.name
 
     def has(self, tag: OpTag) -> bool:
-        return tag in self.tags or tag in self.family.tags
+        return tag in self._all_tags
+
+    @functools.cached_property
+    def _all_tags(self) -> frozenset[OpTag]:
+        return frozenset(self.tags | self.family.tags)
 
     @functools.cached_property
     def oracle(self) -> Oracle:
@@ -175,7 +179,7 @@ class OpInfo:
             return ByShape()
         return ByValues(self.canonical) if self.canonical else ByValues()
 
-    @property
+    @functools.cached_property
     def deterministic(self) -> bool:
         return isinstance(self.oracle, ByValues | ByIdentities)
 

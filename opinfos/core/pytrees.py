@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 KeyPath = tuple[object, ...]
 
+_ATOMS = frozenset({int, float, bool, str, type(None)})  # most arguments, so they are told first
+
 
 def map_leaves(trees: Iterable[Any], kind: type[T], change: Callable[[T], object]) -> list[Any]:
     """The trees with `change` applied to each leaf of the type `kind`, from left to right."""
@@ -13,7 +15,9 @@ def map_leaves(trees: Iterable[Any], kind: type[T], change: Callable[[T], object
     for tree in trees:
         if isinstance(tree, kind):
             tree = change(tree)
-        elif (container := type(tree)) is list or container is tuple:
+        elif (container := type(tree)) in _ATOMS:
+            pass
+        elif container is tuple or container is list:
             tree = container(map_leaves(tree, kind, change))
         elif isinstance(tree, dict):
             tree = dict(zip(tree, map_leaves(tree.values(), kind, change), strict=True))
@@ -29,7 +33,7 @@ def leaves(trees: Iterable[Any], kind: type[T]) -> list[T]:
     for tree in trees:
         if isinstance(tree, kind):
             found.append(tree)
-        elif isinstance(tree, list | tuple | dict):
+        elif type(tree) not in _ATOMS and isinstance(tree, (list, tuple, dict)):
             found += leaves(tree.values() if isinstance(tree, dict) else tree, kind)
     return found
 

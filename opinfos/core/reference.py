@@ -61,7 +61,8 @@ def _common_dtype(op: OpInfo, sample: SampleInput) -> torch.dtype:
         return torch.get_default_dtype()
     first = op.family.first_promoted if isinstance(op.family, Pointwise) else 0
     operands = sample.positional[first : op.family.operands]
-    return promotion.common_dtype(outputs_by_path(operands).values())
+    plain = all(isinstance(each, torch.Tensor) for each in operands)
+    return promotion.common_dtype(operands if plain else outputs_by_path(operands).values())
 
 
 @np.errstate(all="ignore")

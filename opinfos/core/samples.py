@@ -115,7 +115,9 @@ class SampleInput:
 
     def _map(self, kind: type[T], change: Callable[[T], object]) -> "SampleInput":
         positional = map_leaves((self.input, *self.args), kind, change)
-        kwargs = map_leaves([self.kwargs], kind, change)[0] if self.kwargs else {}
+        kwargs = self.kwargs
+        if kwargs:
+            kwargs = dict(zip(kwargs, map_leaves(kwargs.values(), kind, change), strict=True))
         return _sample(self.label, self.tags, positional, kwargs)
 
     def __repr__(self) -> str:
@@ -127,9 +129,9 @@ class SampleInput:
 def _sample(label: str, tags: Tags, given: Sequence[Any], kwargs: Mapping[str, Any]) -> SampleInput:
     """Without the constructor's checks, since a run derives millions of samples."""
     sample = object.__new__(SampleInput)
-    vars(sample).update(
-        label=label, input=given[0], args=tuple(given[1:]), kwargs=kwargs, tags=tags
-    )
+    fields = sample.__dict__
+    fields["label"], fields["tags"], fields["kwargs"] = label, tags, kwargs
+    fields["input"], fields["args"] = given[0], tuple(given[1:])
     return sample
 
 
