@@ -10,7 +10,7 @@ import torch
 
 from opgrid.harness.checks.settings import default_dtype
 from opgrid.harness.repro.templates import ReproTemplate
-from opgrid.opinfos.core.dtypes import Dtypes
+from opgrid.opinfos.core.dtypes import ALL_TYPES, Dtypes
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.tags import OpTag
 
@@ -48,12 +48,23 @@ class Role(enum.Enum):
     DECLARATIONS = enum.auto()
 
 
+class Subject(enum.StrEnum):
+    """Those that an operator may have no test of."""
+
+    VALUES = "values"
+    GRADIENTS = "gradients"
+    SECOND_ORDER = "second-order gradients"
+    SPARSE_GRADIENTS = "sparse gradients"
+    MIXED_DTYPES = "mixed dtypes"
+
+
 @dataclass(frozen=True, eq=False)
 class Check:
     name: str  # `check` in an expectation
     suite: Suite
     function: Callable[..., None]  # takes the op and a sample
     _: KW_ONLY
+    subject: str = ""  # a plural, for "… not checked"
     applies_to: Predicate = lambda op: True
     # Takes the op and the device, then the dtype and the layout if the test has them. Without
     # `inputs`, the function is called once and takes those itself.
@@ -61,7 +72,7 @@ class Check:
     repro: tuple[ReproTemplate, ...] = ()  # tried before those that suit any check
     shrinks: bool = True  # False where cutting a sample down would break what it relies on
 
-    dtypes: Dtypes | None = None  # by default, all of the op's
+    dtypes: Dtypes | Callable[[OpInfo], Dtypes] | None = None  # by default, all of the op's
     per_dtype: bool = True
     per_default_dtype: bool = False  # a test under float32 and one under float64
     layouts: tuple[torch.layout, ...] = ()  # the sparse ones, with a test for each
@@ -78,6 +89,11 @@ class Check:
             return False
         fits = op.layouts if self.layouts else not (self.strided and op.sparse.only)
         return bool(fits and self.applies_to(op))
+
+    def dtypes_of(self, op: OpInfo) -> Dtypes:
+        if self.dtypes is None:
+            return op.dtypes
+        return op.dtypes & (self.dtypes(op) if callable(self.dtypes) else self.dtypes)
 
     def run(
         self,
@@ -99,6 +115,12 @@ class Check:
 
 def only(*dtypes: torch.dtype) -> Dtypes:
     return frozenset(dtypes)
+
+
+def enough(*dtypes: torch.dtype) -> Callable[[OpInfo], Dtypes]:
+    """These stand for the others in torch. A user's kernel may lack them, or have code for each."""
+    chosen = frozenset(dtypes)
+    return lambda op: chosen | ALL_TYPES if op.has(OpTag.EXTERNAL) else chosen
 
 
 def takes_tensors(op: OpInfo) -> bool:

@@ -82,6 +82,7 @@ CHECKS = (
         "errors",
         Suite.COMMON,
         check_error,
+        subject="error inputs",
         applies_to=lambda op: op.has_error_inputs,
         inputs=OpInfo.error_inputs,
     ),

@@ -58,6 +58,7 @@ CHECKS = (
         "inputs_unchanged",
         Suite.COMMON,
         check_inputs_unchanged,
+        subject="writes to inputs",
         applies_to=takes_tensors,
         inputs=OpInfo.reference_inputs,
     ),

@@ -14,6 +14,7 @@ from opgrid.opinfos.core.opinfo import OpInfo
 class Excuse(NamedTuple):
     reason: str
     skips_test: bool = False  # even if other samples pass
+    is_gap: bool = True  # False for a sample that there is nothing to say about
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from opgrid.harness.execution.excuses import Excuse
 from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.harness.expectations.entries import Expectation
 from opgrid.harness.expectations.failures import Failure, combined, in_words
+from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 
 __tracebackhide__ = True
 
@@ -32,6 +33,19 @@ class SampleResults:
     needed: set[Expectation] = field(default_factory=set)
     has_samples: bool = False  # a test may also assert by itself
     complete: bool = False  # every sample had its turn, so the entries can be judged
+    substantial: bool = False  # a sample has passed whose input has elements
+
+    def add_pass(self, sample: SampleInput | ErrorInput) -> None:
+        self.passed.append(sample.label)
+        if not self.substantial:
+            tensors = sample.tensors[:1] if isinstance(sample, SampleInput) else ()
+            self.substantial = all(tensor.numel() for tensor in tensors)
+
+    def unchecked(self, subject: str) -> list[str]:
+        """What the test was to verify and did not, in whole or in part."""
+        if self.excuses and not (self.substantial or self.failed or self.xfailed):
+            return [subject]
+        return [f"some {subject}"] if any(excuse.is_gap for excuse in self.excuses) else []
 
     def conclude(self, only: tuple[str, ...], rerun_command: Callable[[str], str | None]) -> None:
         """Raise the test's outcome, unless that is a pass. `only` is the filter on labels."""
@@ -42,11 +56,12 @@ class SampleResults:
         for excuse in reversed(self.excuses):
             if excuse.skips_test:
                 pytest.skip(excuse.reason)
-        if self.has_samples and not self.passed:
+        # An empty call may be answered without a kernel, so it does not make up for the others.
+        if self.has_samples and (not self.passed or (self.excuses and not self.substantial)):
             if self.skipped:
                 pytest.skip(_reasons(self.skipped))
             if self.excuses:
-                pytest.skip(self.excuses[-1].reason)
+                pytest.skip(max(reversed(self.excuses), key=lambda each: each.is_gap).reason)
             if only:
                 pytest.skip(f"no sample is labelled {' or '.join(only)}")
             pytest.fail("the test ran no sample", pytrace=False)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import pytest
@@ -14,6 +15,7 @@ import torch
 from opgrid.harness.execution.excuses import Excuse, Excuses
 from opgrid.harness.execution.ignored_warnings import EXPECTED_WARNINGS
 from opgrid.harness.execution.known_failures import Entries, first, for_sample, judge
+from opgrid.harness.execution.omissions import Omissions, noted_in
 from opgrid.harness.execution.results import SampleResults, expected_failure
 from opgrid.harness.execution.verdicts import NotApplicable, WrongResult, as_failure
 from opgrid.harness.parsing.patterns import matches
@@ -40,11 +42,12 @@ class SampleRunner:
     entries: Entries = field(default_factory=dict)
     only: tuple[str, ...] = ()  # patterns for the labels
     excuses: Excuses = field(default_factory=Excuses)
-    on_sample: Callable[[str], None] = lambda label: None
+    on_sample: Callable[[str | None], None] = lambda label: None  # None between samples
     rerun_command: Callable[[str], str | None] = lambda label: None
     # Takes the check, the op and a sample, in place of running them.
     intercept: Callable[[Any, OpInfo, Any], None] | None = None
     results: SampleResults = field(default_factory=SampleResults)
+    _omissions: Omissions = field(default_factory=Omissions)  # of the running sample
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -53,6 +56,7 @@ class SampleRunner:
         if skip := first(whole_test, "skip", "crash"):
             pytest.skip(skip.reason)
         if (op := self.excuses.entry_in_doubt) and (absence := releases.absence(op)):
+            self.results.excuses.append(Excuse(absence))
             pytest.skip(absence)
         token = _running.set(self)
         try:
@@ -69,6 +73,7 @@ class SampleRunner:
                     if not judged.unexpected:
                         raise expected_failure(entry.reason) from None
                 if excuse := self.excuses.for_release(error):
+                    self.results.excuses.append(excuse)
                     pytest.skip(excuse.reason)
                 self.results.failures.append(("", as_failure(error)))
             raise
@@ -82,13 +87,16 @@ class SampleRunner:
     ) -> None:
         self.results.has_samples = True
         labels = set()
-        for sample in samples:
-            if sample.label in labels:
-                raise ValueError(f"{op.full_name} has two samples labelled {sample.label!r}")
-            labels.add(sample.label)
-            # Testing a random operator leaves torch's generator as it was.
-            with torch.random.fork_rng(devices=[]) if op.distribution else contextlib.nullcontext():
-                self.run(check, op, sample)
+        # Testing a random operator leaves torch's generator as it was.
+        own_rng = partial(torch.random.fork_rng, []) if op.distribution else contextlib.nullcontext
+        with noted_in(self._omissions):
+            for sample in samples:
+                if sample.label in labels:
+                    raise ValueError(f"{op.full_name} has two samples labelled {sample.label!r}")
+                labels.add(sample.label)
+                with own_rng():
+                    self.run(check, op, sample)
+                self.on_sample(None)  # building the next one may crash
 
     def run(self, check: Callable[[OpInfo, Sample], None], op: OpInfo, sample: Sample) -> None:
         label, results = sample.label, self.results
@@ -104,18 +112,23 @@ class SampleRunner:
             return
         self.on_sample(label)
         findings: list[Exception] = []
+        omitted = self._omissions
+        omitted.reason, omitted.confirmed = "", False
         # A known bug may warn as well.
         quiet = first(entries, "xfail")
         with warnings.catch_warnings(action="ignore") if quiet else contextlib.nullcontext():
             ending = _ending(check, _collecting(op, findings) if entries else op, sample)
+        if omitted.reason:
+            results.excuses.append(Excuse(omitted.reason))
         if ending is None and not findings:
-            results.passed.append(label)
+            if omitted.confirmed or not omitted.reason:
+                results.add_pass(sample)
         elif not isinstance(ending, NotApplicable):
             self._judge(check, op, sample, entries, findings, ending)
         elif findings:
             self._judge(check, op, sample, entries, findings, None)
         elif op.has(OpTag.EXTERNAL):
-            results.excuses.append(Excuse("the check applies to none of the samples"))
+            results.excuses.append(Excuse("the check applies to none of the samples", is_gap=False))
         elif excuse := self.excuses.for_release(ending.__cause__):
             results.excuses.append(Excuse(excuse.reason))
 
@@ -150,7 +163,7 @@ class SampleRunner:
             # The tolerance came too late to let the check go on, so that is no pass.
             results.xfailed[label] = min(judged.tolerated_by, key=lambda entry: entry.key)
         elif not judged.unexpected:
-            results.passed.append(label)
+            results.add_pass(sample)
 
 
 def _ending(

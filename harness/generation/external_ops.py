@@ -3,18 +3,18 @@
 import contextlib
 import inspect
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from opgrid.errors import BadInput
+from opgrid.harness.generation.pytorch_ref import reference_of
 from opgrid.opinfos.core import promotion
 from opgrid.opinfos.core.accuracy import Accuracy
-from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo, Sharing, find_in_torch
+from opgrid.opinfos.core.opinfo import Family, Function, Lacks, OpInfo, Sharing, find_in_torch
 from opgrid.opinfos.core.pointwise import Pointwise
-from opgrid.opinfos.core.recipes import FromTest, Recipe
+from opgrid.opinfos.core.recipes import FromTest
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.core.seeds import generator_for
 from opgrid.opinfos.core.tags import OpTag
@@ -23,16 +23,6 @@ from opgrid.opinfos.core.tags import OpTag
 _LIKE_ASSERT_CLOSE = Accuracy(
     ulps=11, half_ulps=2, complex_ulps=16, scale=lambda *args, **kwargs: 8, signed_zeros=False
 )
-
-
-@dataclass(frozen=True, eq=False)
-class _Moved(Recipe):
-    """PyTorch's samples are made on the CPU, and moved when a test runs."""
-
-    tensor: torch.Tensor
-
-    def make(self, rng: np.random.Generator, dtype: torch.dtype, device: str) -> torch.Tensor:
-        return self.tensor.to(device)
 
 
 def admitted(entries: Iterable[object], source: str) -> tuple[OpInfo, ...]:
@@ -69,10 +59,14 @@ def _without_torchs_conventions(op: OpInfo) -> OpInfo:
         family = replace(family, errors=None)
     if isinstance(family, Pointwise):
         family = replace(family, promotes=False)
-    takes_out = (
-        inspect.isfunction(op.function) and "out" in inspect.signature(op.function).parameters
-    )
-    return replace(op, family=family, supports_out=op.supports_out and takes_out)
+    return replace(op, family=family, supports_out=op.supports_out and _takes_out(op.callable))
+
+
+def _takes_out(function: Function) -> bool:
+    try:
+        return "out" in inspect.signature(function).parameters
+    except ValueError:  # it is written in C
+        return False
 
 
 def _from_pytorch_style(theirs: Any) -> OpInfo:
@@ -98,6 +92,9 @@ def _from_pytorch_style(theirs: Any) -> OpInfo:
     }
     # Older records lack the flag, which on the CPU marks just the `empty` factories.
     arbitrary = getattr(theirs, "has_nondeterministic_output", "empty" in theirs.name)
+    tags = OpTag.EXTERNAL | (OpTag.ARBITRARY_VALUES if arbitrary else OpTag.NONE)
+    if getattr(theirs.sample_inputs_func, "__module__", "torch.").startswith("torch."):
+        tags |= OpTag.FIXED_DTYPES
     return OpInfo(
         theirs.name,
         variant=theirs.variant_test_name,
@@ -109,7 +106,8 @@ def _from_pytorch_style(theirs: Any) -> OpInfo:
         errors=errors if theirs.error_inputs_func else None,
         supports_out=theirs.supports_out,
         lacks=Lacks(sum(lack.value for lack, has in supported.items() if not has)),
-        tags=OpTag.EXTERNAL | (OpTag.ARBITRARY_VALUES if arbitrary else OpTag.NONE),
+        tags=tags,
+        reference=reference_of(theirs),
         sharing=Sharing.MAYBE,
     )
 
@@ -123,5 +121,4 @@ def _seeded_for(op: OpInfo) -> Iterator[None]:
 
 def _call(label: str, theirs: Any) -> SampleInput:
     call = SampleInput(label, theirs.input, *theirs.args, **theirs.kwargs)
-    call = call.with_kwargs(device=FromTest.DEVICE) if "device" in call.kwargs else call
-    return call.map(_Moved)
+    return call.with_kwargs(device=FromTest.DEVICE) if "device" in call.kwargs else call

@@ -99,7 +99,8 @@ def _rows(test: Callable[..., Any], name: str, more_axes: Sequence[Axis]) -> Ite
         layout = layout if isinstance(layout, torch.layout) else torch.strided
         dtypes = grid.dtypes
         if op and takes_dtype and "dtype" not in arguments:
-            dtypes = op.dtypes if dtypes is None else op.dtypes & dtypes
+            supported = grid.check.dtypes_of(op) if grid.check else op.dtypes
+            dtypes = supported if dtypes is None else supported & dtypes
         if dtypes == frozenset() or (op and layout not in (torch.strided, *op.layouts)):
             continue
         coordinates = Coordinates(

@@ -21,8 +21,15 @@ from opgrid.harness.expectations.staleness import find_stale
 from opgrid.harness.generation.marks import CASE_ATTRIBUTE, GRID_ATTRIBUTE, Deferred
 from opgrid.harness.parsing import patterns
 from opgrid.harness.platform import profiles
-from opgrid.harness.plugin import flags
-from opgrid.harness.plugin.selection import COLLECTED, EXPECTATIONS, SELECTION, USAGE, Selection
+from opgrid.harness.plugin import flags, unchecked
+from opgrid.harness.plugin.selection import (
+    COLLECTED,
+    EXPECTATIONS,
+    SELECTION,
+    UNTESTED,
+    USAGE,
+    Selection,
+)
 
 _STALE = pytest.StashKey[list[str]]()
 
@@ -187,6 +194,8 @@ def generated_tests_plugin(config: pytest.Config) -> Any:
 def pytest_testnodedown(node: Any) -> None:
     if usage := getattr(node, "workeroutput", {}).get("opgrid"):
         node.config.stash[USAGE].append(usage)
+    if (untested := getattr(node, "workeroutput", {}).get("opgrid_untested")) is not None:
+        node.config.stash[UNTESTED] = untested
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
@@ -203,6 +212,9 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    # Absent without generated tests, and under `run_tests`, which has a summary of its own.
+    if (untested := terminalreporter.config.stash.get(UNTESTED, None)) is not None:
+        unchecked.summarize(terminalreporter, untested)
     if stale := terminalreporter.config.stash.get(_STALE, []):
         terminalreporter.section("stale opgrid expectations")
         for line in stale:

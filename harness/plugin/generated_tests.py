@@ -11,6 +11,7 @@ from typing import Any
 
 import pytest
 
+from opgrid.harness.checks.check import Suite
 from opgrid.harness.execution.sample_runner import SampleRunner
 from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.harness.expectations.staleness import Needed
@@ -20,7 +21,7 @@ from opgrid.harness.generation.marks import CASE_ATTRIBUTE, GRID_ATTRIBUTE, RUN_
 from opgrid.harness.platform.devices import present_devices
 from opgrid.harness.plugin.fixture_lookup import resolving_fixtures_once
 from opgrid.harness.plugin.flags import REPEATED_IN_RERUNS, as_words
-from opgrid.harness.plugin.selection import COLLECTED, EXPECTATIONS, SELECTION, USAGE
+from opgrid.harness.plugin.selection import COLLECTED, EXPECTATIONS, SELECTION, UNTESTED, USAGE
 from opgrid.harness.plugin.session import GridSession
 from opgrid.opinfos.core.seeds import seeded
 
@@ -28,7 +29,7 @@ CASE = pytest.StashKey[Case]()
 RUNNER = pytest.StashKey[SampleRunner]()  # while the test runs
 _OUTCOME_PROPERTIES = (
     *("failed_samples", "passed_samples", "xfailed_samples"),
-    *("failures", "absorbed", "expectations", "rerun_args", "retry"),
+    *("failures", "absorbed", "expectations", "rerun_args", "retry", "unchecked"),
 )
 
 
@@ -37,6 +38,7 @@ class GeneratedTests:
         self.session = GridSession(config.stash[SELECTION], config.stash[EXPECTATIONS])
         self._config = config
         self._cases: dict[tuple[pytest.Collector, str], list[Case]] = {}
+        self._items: list[pytest.Item] = []
         self._needed: dict[str, Needed] = {}  # by test, so that a rerun counts once
         # Only `run_tests` has this hook. It adds its own rerun command, and judges staleness.
         self._checkpoint: Any = getattr(config.hook, "pytest_opgrid_checkpoint", None)
@@ -58,6 +60,8 @@ class GeneratedTests:
         if deferred.op_infos and not session.transform:  # `instantiate_stock_tests` made the rest
             return []
         op_infos = deferred.op_infos or session.op_infos
+        if session.transform and deferred.suite is Suite.TRANSFORMS:
+            session.note_untransformed(op_infos)
         for generated in deferred.classes(checks, op_infos, session.choose, with_own_tests=own):
             # A class without tests goes through pytest's own hooks, and is then swapped.
             stand_in = type(generated.__name__, (unittest.TestCase,), {})
@@ -134,7 +138,7 @@ class GeneratedTests:
             fatal = {"excusable": False}
             self._checkpoint(properties=fatal)
             runner.on_sample = lambda label: self._checkpoint(
-                properties=_blame(case, [label]) | fatal
+                properties=fatal if label is None else _blame(case, [label]) | fatal
             )
         else:
             runner.rerun_command = lambda label: self._rerun_command(item, label)
@@ -168,6 +172,8 @@ class GeneratedTests:
             properties["failures"] = results.described_failures()
         if absorbed := results.undescribed():
             properties["absorbed"] = absorbed
+        if unchecked := results.unchecked(_subject(case)):
+            properties["unchecked"] = unchecked
         if results.xfailed:
             properties["xfailed_samples"] = list(results.xfailed)
         if runner.entries and results.complete:
@@ -191,14 +197,27 @@ class GeneratedTests:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_opgrid_suite_notes(self) -> dict[str, Any]:
-        return {"census": self.session.usage(self._config.stash[COLLECTED])}  # a stored key
+        usage = self.session.usage(self._config.stash[COLLECTED])
+        return {"census": usage, "unchecked": self._untested()}  # stored keys
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._items = session.items
+
+    def _untested(self) -> dict[str, list[str]]:
+        rows = {case.row for item in self._items if (case := item.stash.get(CASE, None))}
+        return self.session.untested(rows)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        stash = self._config.stash
-        if stash[EXPECTATIONS] and not self._checkpoint:
+        if self._checkpoint:
+            return
+        stash, to_controller = self._config.stash, getattr(self._config, "workeroutput", None)
+        stash[UNTESTED] = self._untested()
+        if to_controller is not None:
+            to_controller["opgrid_untested"] = stash[UNTESTED]
+        if stash[EXPECTATIONS]:
             usage = self.session.usage(stash[COLLECTED]), list(self._needed.values())
-            if (to_controller := getattr(self._config, "workeroutput", None)) is not None:
+            if to_controller is not None:
                 to_controller["opgrid"] = usage
             else:
                 stash[USAGE].append(usage)
@@ -209,6 +228,11 @@ def _case_of(item: pytest.Item) -> Case | None:
         return case  # type: ignore[no-any-return]
     mark = item.get_closest_marker("opgrid_case")
     return mark.args[0] if mark else None
+
+
+def _subject(case: Case) -> str:
+    check = case.row.check
+    return str(check.subject if check else "") or f"samples of test_{case.coordinates.check}"
 
 
 def _blame(case: Case, labels: list[str]) -> dict[str, Any]:

@@ -29,5 +29,6 @@ class Selection:
 SELECTION = pytest.StashKey[Selection]()
 EXPECTATIONS = pytest.StashKey[dict[Path, ExpectationFile]]()
 COLLECTED = pytest.StashKey[list[str]]()  # the files
+UNTESTED = pytest.StashKey[dict[str, list[str]]]()  # by op: what has no test at all
 # What this session, or each of its xdist workers, learnt about the expectations.
 USAGE = pytest.StashKey[list[tuple[CollectionUsage, list[Needed]]]]()

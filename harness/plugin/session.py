@@ -2,7 +2,8 @@
 
 import functools
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -10,6 +11,7 @@ import torch
 from opgrid.harness.checks.check import Role
 from opgrid.harness.checks.dense.transformed import check_of
 from opgrid.harness.checks.registry import CHECKS
+from opgrid.harness.checks.untested import untested
 from opgrid.harness.execution.excuses import Excuses
 from opgrid.harness.execution.sample_runner import SampleRunner
 from opgrid.harness.expectations.entries import Coordinates, Expectation, selects
@@ -37,6 +39,7 @@ class GridSession:
         self.checks = (check_of(self.transform),) if self.transform else CHECKS
         self._build = this_build()
         self._usage = ExpectationUsage(expectations, self._build)
+        self._left_out: dict[str, dict[str, None]] = defaultdict(dict)  # phrases in order, by op
 
     @functools.cached_property
     def op_infos(self) -> tuple[OpInfo, ...]:
@@ -56,27 +59,52 @@ class GridSession:
             at = row.coordinates
             if self._usage.for_row(at):  # which counts the tests that a filter leaves out too
                 self._usage.count(case.coordinates for x in devices for case in row.cases(x))
-            named = matches(at.op, chosen.ops) or matches(at.full_op, chosen.ops)
-            if named and row in kept and matches(at.layout, chosen.layouts):
+            if (
+                self._is_named(at.op, at.full_op)
+                and row in kept
+                and matches(at.layout, chosen.layouts)
+            ):
                 for device in wanted:
                     yield from self._dtypes(row, device)
+
+    def _is_named(self, *names: str) -> bool:
+        return not self.selection.ops or any(matches(name, self.selection.ops) for name in names)
 
     def _dtypes(self, row: Row, device: Device) -> list[Case]:
         """`--quick` keeps one, which differs from row to row. Values are checked in float32."""
         if device.profiles and _role(row) is Role.DECLARATIONS:
             return []
-        cases = [
-            case
-            for case in row.cases(device.type)
-            if matches(case.coordinates.dtype, self.selection.dtypes)
-            and not device.lacks(case.coordinates)
-        ]
+        wanted = self.selection.dtypes
+        cases = [case for case in row.cases(device.type) if matches(case.coordinates.dtype, wanted)]
+        if device.profiles:
+            cases = self._implemented(cases, device)
         if not (self.selection.quick and cases):
             return cases
         single = [case for case in cases if case.dtype == torch.float32]
         if single and _role(row) is Role.VALUES:
             return single
         return [cases[_hash(row.coordinates) // _QUICK_SHARE % len(cases)]]
+
+    def _implemented(self, cases: list[Case], device: Device) -> list[Case]:
+        missing = [case for case in cases if device.lacks(case.coordinates)]
+        for at in (case.coordinates for case in missing if case.dtype):
+            layout = f" {at.layout}" * (at.layout != "strided")
+            self._left_out[at.full_op][f"{at.dtype}{layout} on {at.device}"] = None
+        return [case for case in cases if case not in missing]
+
+    def note_untransformed(self, op_infos: Iterable[OpInfo]) -> None:
+        (check,) = self.checks
+        for op in op_infos:
+            if not check.is_for(op) and self._is_named(op.name, op.full_name):
+                self._left_out[op.full_name][check.subject] = None
+
+    def untested(self, selected: Iterable[Row]) -> dict[str, list[str]]:
+        """By op: what the shipped checks have no test of, or a profile has ruled out."""
+        found = {name: list(phrases) for name, phrases in self._left_out.items()}
+        registered = set(CHECKS)
+        for op in {row.arguments["op"] for row in selected if row.check in registered}:
+            found[op.full_name] = [*untested(op, CHECKS), *self._left_out.get(op.full_name, ())]
+        return {name: phrases for name, phrases in sorted(found.items()) if phrases}
 
     def runner_for(self, case: Case) -> SampleRunner:
         profiled = bool(self._device(case.coordinates.device).profiles)

@@ -14,3 +14,6 @@ class Transform:
     title: str  # in messages
     wrap: Callable[[Function], Function]
     source: str  # the same as an expression for a repro script, with `{}` for the callable
+    subject: str  # of its check
+    # Takes a call of a wrapped callable. If that goes around the transform, says how.
+    bypass: Callable[[Callable[[], object]], str] = lambda call: ""

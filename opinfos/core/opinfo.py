@@ -13,7 +13,7 @@ import torch
 from opgrid.opinfos.core import promotion
 from opgrid.opinfos.core.accuracy import Accuracy
 from opgrid.opinfos.core.distributions import Distribution
-from opgrid.opinfos.core.dtypes import Dtypes
+from opgrid.opinfos.core.dtypes import EVERY_TYPE, Dtypes
 from opgrid.opinfos.core.oracles import (
     ByDistribution,
     ByIdentities,
@@ -236,7 +236,7 @@ class OpInfo:
         if self.differentiated is None:
             return self
         function = functools.partial(self.differentiated, self.callable)
-        return replace(self, function=function, differentiated=None)
+        return replace(self, function=function, reference=None, differentiated=None)
 
     def result_dtypes(self, dtype: torch.dtype) -> tuple[torch.dtype, ...]:
         """Of each output, for operands of `dtype`."""
@@ -269,7 +269,8 @@ class OpInfo:
     def error_inputs(self, device: str, dtype: torch.dtype) -> Iterator[ErrorInput]:
         for errors in filter(None, (self.family.errors, self.errors)):
             for error in errors(self, dtype):
-                yield replace(error, sample=self.build(error.sample, device, dtype))
+                # A plain tensor of a dtype that the op lacks is what makes the call an error.
+                yield replace(error, sample=self.build(error.sample, device, dtype, self.dtypes))
 
     def sparse_inputs(
         self, device: str, dtype: torch.dtype, layout: torch.layout, only: tuple[str, ...] = ()
@@ -292,10 +293,14 @@ class OpInfo:
             for sample in sampler(self, dtype):
                 yield self.build(sample, device, dtype)
 
-    def build(self, sample: SampleInput, device: str, dtype: torch.dtype) -> SampleInput:
+    def build(
+        self, sample: SampleInput, device: str, dtype: torch.dtype, replaceable: Dtypes = EVERY_TYPE
+    ) -> SampleInput:
+        if self.has(OpTag.FIXED_DTYPES):
+            replaceable = frozenset()
         if self.kwargs:
             sample = sample.with_kwargs(**{**self.kwargs, **sample.kwargs})
-        return sample.build(self.full_name, device, dtype)
+        return sample.build(self.full_name, device, dtype, replaceable)
 
 
 def find_in_torch(path: str) -> Function | None:

@@ -9,7 +9,9 @@ KeyPath = tuple[object, ...]
 _ATOMS = frozenset({int, float, bool, str, type(None)})  # most arguments, so they are told first
 
 
-def map_leaves(trees: Iterable[Any], kind: type[T], change: Callable[[T], object]) -> list[Any]:
+def map_leaves(
+    trees: Iterable[Any], kind: type | tuple[type, ...], change: Callable[[Any], object]
+) -> list[Any]:
     """The trees with `change` applied to each leaf of the type `kind`, from left to right."""
     changed = []
     for tree in trees:

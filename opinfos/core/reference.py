@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core import promotion
-from opgrid.opinfos.core.dtypes import is_inexact
+from opgrid.opinfos.core.dtypes import DOUBLES, is_inexact
 from opgrid.opinfos.core.numerics import Array, round_to, to_numpy, wide_dtype, widen
 from opgrid.opinfos.core.opinfo import Function, OpInfo
 from opgrid.opinfos.core.pointwise import Pointwise
@@ -21,11 +21,13 @@ def result_dtypes(op: OpInfo, sample: SampleInput) -> tuple[torch.dtype, ...]:
     return dtypes if isinstance(dtypes, tuple) else (dtypes,)
 
 
-def expected_by_path(op: OpInfo, sample: SampleInput) -> dict[KeyPath, Array]:
+def expected_by_path(
+    op: OpInfo, sample: SampleInput, near: SampleInput | None = None
+) -> dict[KeyPath, Array]:
     """The reference's results, not yet rounded to the result's dtype."""
     if op.reference is None:
         raise ValueError(f"{op.full_name} has no reference")
-    results = evaluate(op.reference, op, sample)
+    results = evaluate(op.reference, op, sample, near)
     if isinstance(results, list) and not leaves(results, np.ndarray):  # the numbers of one output
         results = np.asarray(results)
     return {path: np.asarray(each) for path, each in outputs_by_path(results).items()}
@@ -66,9 +68,17 @@ def _common_dtype(op: OpInfo, sample: SampleInput) -> torch.dtype:
 
 
 @np.errstate(all="ignore")
-def evaluate(function: Function, op: OpInfo, sample: SampleInput) -> Any:
-    """Call `function` as the op is called, on wide arrays and without `dtype=`."""
-    working, count = working_dtype(op, sample), op.family.operands
+def evaluate(
+    function: Function, op: OpInfo, sample: SampleInput, near: SampleInput | None = None
+) -> Any:
+    """Call `function` as the op is called, on wide arrays and without `dtype=`.
+
+    With `near`, the sample is that call with some tensors moved a little, in double precision.
+    They are not rounded, and the arrays are as wide as for that call.
+    """
+    if isinstance(function, ForeignReference):
+        return function.evaluate(sample)
+    working, count = working_dtype(op, near or sample), op.family.operands
 
     def convert(operand: Any) -> Any:
         if operand is None or isinstance(operand, str):
@@ -80,14 +90,32 @@ def evaluate(function: Function, op: OpInfo, sample: SampleInput) -> Any:
         if not isinstance(operand, torch.Tensor):
             return round_to(operand, working).astype(wide_dtype(working))
         numbers = to_numpy(operand)
-        numbers = numbers if operand.dtype == working else round_to(numbers, working)
+        numbers = numbers if near or operand.dtype == working else round_to(numbers, working)
         return numbers.astype(wide_dtype(working))
 
+    def wide(tensor: torch.Tensor) -> Array:
+        return to_numpy(tensor).copy() if near and tensor.dtype in DOUBLES else widen(tensor)
+
     operands = map(convert, sample.positional[:count])
-    rest = sample.with_args(sample.positional[count:]).without("dtype").map(widen)
+    rest = sample.with_args(sample.positional[count:]).without("dtype").map(wide)
     if isinstance(function, PerDtype):
         function = function.make(working)
     return function(*operands, *rest.input, **rest.kwargs)
+
+
+class NoReference(Exception):
+    """The reference does not cover this call."""
+
+
+@dataclass(frozen=True)
+class ForeignReference:
+    """One that was written for other tests. It converts a sample itself, and says nothing of dtypes."""
+
+    evaluate: Callable[[SampleInput], Any]
+    may_differ: Callable[[SampleInput], bool]  # as its authors know, so a mismatch shows nothing
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.evaluate(SampleInput("", *args, **kwargs))
 
 
 @dataclass(frozen=True)

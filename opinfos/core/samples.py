@@ -3,13 +3,14 @@
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 
-from opgrid.opinfos.core.dtypes import dtype_name
+from opgrid.opinfos.core.dtypes import EVERY_TYPE, dtype_name
+from opgrid.opinfos.core.plain_tensors import Copier, dtype_to_replace
 from opgrid.opinfos.core.pytrees import leaves, map_leaves
 from opgrid.opinfos.core.recipes import FromTest, Placeholder, Recipe, SameAs
 from opgrid.opinfos.core.seeds import generator_for
@@ -97,13 +98,28 @@ class SampleInput:
         """The same call with `change` applied to each tensor."""
         return self._map(torch.Tensor, change)
 
-    def build(self, op_name: str, device: str, dtype: torch.dtype) -> "SampleInput":
-        """The same call with what each placeholder stands for."""
-        rng, tensors = generator_for(op_name, self.label), []
+    def build(
+        self,
+        op_name: str,
+        device: str,
+        dtype: torch.dtype,
+        replaceable: Container[torch.dtype] = EVERY_TYPE,
+    ) -> "SampleInput":
+        """The same call with what each placeholder stands for, and a copy of each plain tensor.
 
-        def filled(placeholder: Placeholder) -> object:
+        Those that stand for the test's dtype get it, if their own is `replaceable`.
+        """
+        rng, tensors, copier = generator_for(op_name, self.label), [], None
+
+        def filled(placeholder: Placeholder | torch.Tensor) -> object:
+            nonlocal copier
             if isinstance(placeholder, Recipe):
                 tensors.append(placeholder.build(rng, dtype, device))
+            elif isinstance(placeholder, torch.Tensor):
+                if copier is None:
+                    replaced = dtype_to_replace(self.tensors, dtype)
+                    copier = Copier(device, replaced if replaced in replaceable else None, dtype)
+                tensors.append(copier(placeholder))
             elif isinstance(placeholder, SameAs):
                 earlier = tensors[placeholder.position]
                 tensors.append(placeholder.view(earlier) if placeholder.view else earlier)
@@ -111,9 +127,9 @@ class SampleInput:
                 return dtype if placeholder is FromTest.DTYPE else torch.device(device)
             return tensors[-1]
 
-        return self._map(Placeholder, filled)
+        return self._map((Placeholder, torch.Tensor), filled)
 
-    def _map(self, kind: type[T], change: Callable[[T], object]) -> "SampleInput":
+    def _map(self, kind: type | tuple[type, ...], change: Callable[[Any], object]) -> "SampleInput":
         positional = map_leaves((self.input, *self.args), kind, change)
         kwargs = self.kwargs
         if kwargs:

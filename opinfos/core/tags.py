@@ -15,6 +15,7 @@ class OpTag(enum.Flag):
     MOVES_ELEMENTS = enum.auto()  # a view or a copy, whose edge cases may sweep its arguments
     LAPACK = enum.auto()  # hands matrices to a library that promises nothing for NaN
     EXTERNAL = enum.auto()  # not from the database: it may work in more dtypes than it declares
+    FIXED_DTYPES = enum.auto()  # the plain tensors of its samples keep theirs
 
     ARBITRARY_VALUES = enum.auto()  # only the result's dtype and shape are defined
     TAKES_GENERATOR = enum.auto()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from opgrid.opinfos.core.dtypes import dtype_name, is_inexact
+from opgrid.opinfos.core.dtypes import DOUBLES, HALVES, dtype_name, is_inexact
 from opgrid.opinfos.core.numerics import Array, to_tensor
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.samples import SampleInput
@@ -25,7 +25,8 @@ _STRIDINGS = (memory.transposed, memory.channels_last, memory.conjugate)
 _INTEGERS = np.array([-3, 2, 1, 5, -1])
 _ROUND = np.array([1, 0.5, 3, 2, 6, 20])  # where functions that are made of pieces have kinks
 _FAR = np.array([800.3, 20.3, 50.3])  # exp overflows at the first, in double precision too
-_LADDERS = {"round": _ROUND, "negative-round": -_ROUND, "far": _FAR, "negative-far": -_FAR}
+_ROUND_LADDERS = {"round": _ROUND, "negative-round": -_ROUND}
+_LADDERS = _ROUND_LADDERS | {"far": _FAR, "negative-far": -_FAR}
 _EDGES = {"zero": np.array([0.0, -0.0]), "round": np.r_[_ROUND, -_ROUND], "nan": np.array([np.nan])}
 
 
@@ -41,7 +42,7 @@ def gradient_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Sam
             yield varied_at(sample, "zero", position, _ending_in(tensor, 0, count=1))
             if tensor.numel() > 1:
                 yield varied_at(sample, "zeros", position, _ending_in(tensor, 0, count=2))
-            if len(floating) > 1 and op.family.elementwise:
+            if len(floating) > 1 and op.family.elementwise and dtype in DOUBLES:
                 other = torch.float64 if dtype.is_complex else torch.float32
                 yield varied_at(sample, dtype_name(other), position, cast(tensor, other))
                 whole = _INTEGERS if op.domain(position).low < 0 else np.abs(_INTEGERS)
@@ -59,7 +60,7 @@ def first_order_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[
             if tensor.numel() < 2:
                 continue
             if op.family.elementwise:
-                for name, numbers in _LADDERS.items():
+                for name, numbers in (_ROUND_LADDERS if dtype in HALVES else _LADDERS).items():
                     yield varied_at(sample, name, position, _filled(tensor, numbers, tensor.shape))
             else:
                 for name, number in {"tied-high": 9.5, "tied-low": -9.5}.items():

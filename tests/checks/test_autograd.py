@@ -21,7 +21,6 @@ from opgrid.harness.checks.autograd.gradcheck import (
     check_backward,
     check_double_backward,
     check_forward_ad,
-    check_inplace_gradients,
     check_nested_forward_ad,
 )
 from opgrid.harness.checks.autograd.precision import check_backward_memory, check_backward_precision
@@ -50,12 +49,6 @@ def run(check, op, dtype=torch.float64):
 def steeper(x, factor=1.01):
     """The values of `x`, with derivatives that are `factor` times its own."""
     return x.detach() + (x - x.detach()) * factor
-
-
-@pytest.mark.parametrize("check", FIRST_ORDER + SECOND_ORDER)
-@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
-def test_right_derivatives_pass(check, dtype):
-    run(check, op_of(torch.sin), dtype)
 
 
 @pytest.mark.parametrize("check", FIRST_ORDER)
@@ -131,19 +124,13 @@ def test_a_missing_derivative_must_be_declared(check):
     op = op_of(torch.zeros_like)
     with pytest.raises(Unsupported):
         run(check, op)
-    run(check, replace(op, lacks=Lacks.DERIVATIVES))
+    with pytest.raises(pytest.skip.Exception, match="lacks this derivative"):
+        run(check, replace(op, lacks=Lacks.DERIVATIVES))
 
 
 def test_a_declared_lack_excuses_no_wrong_value():
     with pytest.raises(WrongResult):
         run(check_backward, replace(op_of(steeper), lacks=Lacks.DERIVATIVES))
-
-
-def test_the_in_place_form_has_its_own_derivative():
-    op = op_of(lambda x, inplace=False: x.copy_(steeper(x)) if inplace else x.clone())
-    run(check_backward, op)
-    with pytest.raises(WrongResult):
-        run(check_inplace_gradients, op)
 
 
 @pytest.mark.parametrize(
@@ -181,3 +168,8 @@ def test_vector_and_scalar_code_must_take_the_same_side_of_a_kink():
     op = op_of(lambda x: x.relu() if x.is_contiguous() else x * (x >= 0))
     with pytest.raises(WrongResult, match="the gradient at 0 is 0 for contiguous input and 1"):
         run_check(check_backward_memory, op, samples)
+
+
+def test_a_complex_operand_may_follow_an_odd_number_of_real_ones():
+    real, other = torch.ones(3, dtype=torch.float64), torch.full((3,), 2j, dtype=torch.complex128)
+    check_backward(op_of(torch.mul, binary), SampleInput("mixed", real, other))

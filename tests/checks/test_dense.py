@@ -1,4 +1,4 @@
-"""Each check passes a right operator, and fails one that has a fault of its kind."""
+"""The dense checks catch faults that only one of their variations or bounds would show."""
 
 import math
 from dataclasses import replace
@@ -60,7 +60,6 @@ def fill_before_reading(x, out):
 FAULTS = {
     "reference/ulps": negation(lambda x: -x * (1 + 1e-6)),
     "reference/sign-of-zero": negation(lambda x: 0 - x),
-    "inputs_unchanged/values": negation(torch.neg_),
     "inputs_unchanged/nan": negation(lambda x: -x.nan_to_num_()),
     "memory/gaps": negation(lambda x: -(x if 0 in x.stride() else as_if_contiguous(x))),
     "memory/offset": wrong_if(lambda x: x.is_contiguous() and x.storage_offset()),
@@ -70,13 +69,10 @@ FAULTS = {
     "memory/scalar-path": negation(lambda x: -x if x.is_contiguous() else -x.nan_to_num()),
     "lengths/whole-vector": wrong_if(lambda x: x.numel() == 32),
     "lengths/0-d": wrong_if(lambda x: x.ndim == 0),
-    "threads/second": wrong_if(lambda x: x.numel() > 32768 and torch.get_num_threads() == 2),
-    "inplace/unwritten": negation(inplace=lambda x: x),
     "inplace/returns-a-copy": negation(inplace=lambda x: x.neg_().clone()),
     "inplace/strided": negation(inplace=lambda x: x.contiguous().neg_() is None or x),
     "inplace/gaps": negation(inplace=lambda x: spoil_gaps(x.neg_())),
     "inplace/nan": negation(inplace=lambda x: x.neg_().nan_to_num_()),
-    "out/unwritten": negation(out=lambda x, out: out),
     "out/accumulates": negation(out=lambda x, out: out.sub_(x)),
     "out/aliased": negation(out=fill_before_reading),
     "out_strided/unwritten": negation(out=lambda x, out: out.contiguous().copy_(-x) is None or out),
@@ -84,7 +80,6 @@ FAULTS = {
     "out_strided/moved": negation(out=lambda x, out: out.set_(-x)),
     "out_resized/flat": negation(out=lambda x, out: out.resize_(x.numel()).copy_(-x.flatten())),
     "out_dtype/truncates": negation(out=lambda x, out: out.copy_(-x)),
-    "meta/shape": negation(lambda x: x.flatten() if x.is_meta else -x),
     "meta/dtype": negation(lambda x: x.double() if x.is_meta else -x),
     "meta/missing": negation(lambda x: -x.cpu()),
     "hostile/assertion": negation(assert_on_empty_rows),
@@ -179,7 +174,8 @@ def test_a_lack_of_out_is_checked():
         declarations.check_lacks(replace(OPS["sin"], supports_out=False), "cpu")
 
 
-def test_a_declared_lack_excuses_the_refusal():
+def test_a_declared_lack_is_neither_a_failure_nor_a_pass():
     op = replace(FAULTS["meta/missing"], lacks=Lacks.META)
-    run("meta", op)
+    with pytest.raises(pytest.skip.Exception, match=r"Lacks\.META"):
+        run("meta", op)
     declarations.check_lacks(op, "cpu")

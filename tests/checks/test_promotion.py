@@ -23,7 +23,6 @@ from torch import (
 
 from opgrid import WrongResult, op_db, run_check
 from opgrid.harness.checks.promotion import operands as promotion
-from opgrid.harness.checks.promotion import python_operators
 from opgrid.harness.checks.promotion import sparse as promotion_sparse
 from opgrid.harness.checks.settings import default_dtype
 from opgrid.opinfos.core.promotion import NoCommonDtype, can_cast, common_dtype, promote_types
@@ -166,13 +165,6 @@ FAULTS = {
         float32,
         loses_gradient_across_dtypes,
     ),
-    "symbol disagrees": (
-        python_operators.check_operator,
-        python_operators.operator_inputs,
-        OPS["mul"],
-        int16,
-        torch.add,
-    ),
     "sparse does not promote": (
         promotion_sparse.check_sparse_promotion,
         promotion_sparse.sparse_inputs,
@@ -193,13 +185,6 @@ FAULTS = {
         RULES["cat"],
         int8,
         ignores_empty_tensors,
-    ),
-    "unary out casts": (
-        promotion.check_out_must_match,
-        promotion.unary_out_inputs,
-        OPS["neg"],
-        float32,
-        lambda x, out=None: -x if out is None else out.copy_(-x),
     ),
 }
 

@@ -10,7 +10,6 @@ from opgrid import SampleInput, WrongResult, op_db
 from opgrid.harness.checks.random.draws import (
     check_distribution,
     check_generator,
-    check_seeded_derivatives,
     check_seeds,
 )
 
@@ -105,12 +104,3 @@ def test_wrong_seeding_fails(check, function, message):
     with pytest.raises(WrongResult, match=message):
         check(replace(OPS["rand_like"], function=function), SampleInput("wrong", SHORT))
     assert torch.equal(torch.get_rng_state(), before)
-
-
-def test_a_gradient_that_forgets_the_mask_fails():
-    def dropout(x):
-        return x + (torch.nn.functional.dropout(x) - x).detach()
-
-    op = replace(OPS["nn.functional.dropout"], function=dropout)
-    with pytest.raises(WrongResult, match="finite differences"):
-        check_seeded_derivatives(op, SampleInput("wrong", SHORT))

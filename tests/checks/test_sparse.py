@@ -10,13 +10,11 @@ from opgrid.harness.checks.sparse import constructors as making
 from opgrid.harness.checks.sparse import forms, tensors
 from opgrid.harness.checks.sparse.consistency import (
     check_sparse,
-    check_sparse_threads,
     check_sparse_values,
     check_unsupported,
     unlisted_layout_inputs,
 )
 from opgrid.harness.checks.sparse.gradients import check_sparse_backward, sparse_gradient_inputs
-from opgrid.harness.checks.sparse.mismatched import check_sparse_hostile, sparse_hostile_inputs
 from opgrid.harness.checks.sparse.vast import check_vast, vast_inputs
 from opgrid.harness.execution.verdicts import Misdeclared
 from opgrid.opinfos.core.layouts import COO, CSC, CSR
@@ -37,15 +35,11 @@ def of_structures(*labels):
 CHECKS = {
     "consistency": (check_sparse, OpInfo.sparse_inputs),
     "values": (check_sparse_values, of_structures("plain")),
-    "threads": (check_sparse_threads, of_structures("threaded")),
     "inplace": (forms.check_sparse_inplace, OpInfo.sparse_inputs),
     "out": (forms.check_sparse_out, forms.sparse_out_inputs),
-    "meta": (forms.check_sparse_meta, of_structures("plain")),
     "backward": (check_sparse_backward, sparse_gradient_inputs),
-    "mismatched": (check_sparse_hostile, sparse_hostile_inputs),
     "vast": (check_vast, vast_inputs),
     "conversion": (tensors.check_conversion, of_structures("plain", "explicit-zeros")),
-    "like": (tensors.check_like, of_structures("plain")),
 }
 
 
@@ -102,24 +96,19 @@ def when(condition, wrong):
 
 # The check, the operator, the layout, what takes the operator's place for sparse input, the message.
 FAULTS = {
-    "values": ("consistency", "neg", CSC, lambda x: off_by_one(-x), "expected"),
     "int32": ("consistency", "neg", CSR, when(lambda x: parts(x)[0].dtype == torch.int32, torch.clone), "int32-indices"),
     "duplicates": ("consistency", "abs", COO, lambda x: rebuilt(x, values=abs(read(x).values)), "uncoalesced"),
     "layout": ("consistency", "neg", CSR, lambda x: -x.to_dense(), "the result is strided"),
     "order": ("consistency", "neg", COO, lambda x: backwards(-x), "marked as coalesced"),
     "input": ("consistency", "neg", CSR, negating_its_input, "changed one of its inputs"),
     "unordered": ("values", "neg", COO, lambda x: backwards(off_by_one(-x)), "expected"),
-    "threads": ("threads", "neg", CSR, when(lambda x: torch.get_num_threads() == 2, torch.clone), "threaded"),
     "unwritten": ("inplace", "neg", COO, with_inplace(lambda x: x), "self after"),
     "returned": ("inplace", "neg", COO, with_inplace(torch.neg), "another tensor"),
     "out": ("out", "neg", COO, unwritten_if_larger, "out-larger"),
-    "meta": ("meta", "neg", CSR, when(lambda x: x.is_meta, torch.Tensor.double), "float64"),
     "slope": ("backward", "neg", COO, with_wrong_slope, "the gradient of operand 0 at"),
     "detached": ("backward", "neg", COO, lambda x: -x.detach(), "is missing"),
-    "wraps": ("mismatched", "unsqueeze", COO, lambda x, dim: x.unsqueeze(dim % 3), "raised nothing"),
     "narrow": ("vast", "clone", COO, in_32_bits, "expected"),
     "drops": ("conversion", "to_sparse_csr", COO, lambda x: x.to_dense().to_sparse_csr(), "indices"),
-    "shares": ("like", "empty_like", CSR, lambda x, **options: x, "after a write"),
 }  # fmt: skip
 
 

@@ -57,7 +57,7 @@ def test_a_module_without_operators_is_refused(project, source, phrase):
     project.run_tests("--ops-from", "mine").assert_refused(phrase)
 
 
-def test_pytorchs_own_database_gets_the_checks_that_need_no_reference(project):
+def test_pytorchs_own_database_gets_the_stock_checks(project):
     project.write(
         "fault.py",
         """
@@ -73,8 +73,7 @@ def test_pytorchs_own_database_gets_the_checks_that_need_no_reference(project):
     assert {op for op, _ in failures(reports)} == {"atan"}
     assert {check for _, check in failures(reports)} >= {"out", "out_strided"}
     checks = {test["check"] for test in reports.tests.values()}
-    assert "reference" not in checks
-    assert checks >= {"memory", "inplace", "errors", "meta", "hostile"}
+    assert checks >= {"reference", "memory", "inplace", "errors", "meta", "hostile"}
 
 
 def test_a_compiler_is_held_against_eager_mode(project):

@@ -11,10 +11,10 @@ import torch
 
 from opgrid.harness.checks.errors import reject_assertion
 from opgrid.harness.execution.verdicts import NotApplicable
-from opgrid.opinfos.core.numerics import Array, to_numpy, to_tensor
+from opgrid.opinfos.core.numerics import Array, to_numpy
 from opgrid.opinfos.core.oracles import Tensors
 
-Map = Callable[..., Tensors]  # from tensors to tensors, all of double precision
+Map = Callable[..., Tensors]  # from floating tensors to floating tensors
 
 _STEP = 2.0**-17
 _RELATIVE = 1e-5  # some special functions, and so their differences, have only single precision
@@ -69,6 +69,47 @@ def estimate_derivative(function: Map, point: Tensors, direction: Tensors) -> Es
     )
 
 
+@np.errstate(all="ignore")
+def estimate_coarsely(
+    function: Callable[[Array], Array], point: Array, direction: Array, eps: float, floor: float
+) -> Estimate:
+    """In a precision of `eps`, where no one step suits. Each output takes the best of several.
+
+    Values are rounded at a magnitude of at least `floor`. Whatever roughness a small step meets,
+    be it a kink, a stair or an inner rounding, counts as noise for the larger ones.
+    """
+    middle = function(point)
+
+    def at(step: float) -> Array:
+        try:
+            values = function(point + step * direction)
+        except (RuntimeError, ValueError) as error:
+            reject_assertion(error)
+            return np.full_like(middle, np.nan)
+        return values if values.shape == middle.shape else np.full_like(middle, np.nan)
+
+    steps = eps * (np.geomspace(eps**-0.2, eps**-0.67, 4)[:, None] // 2 * 2 + 1)
+    far_left, left, right, far_right = (
+        np.array([at(count * step) for step in steps[:, 0]]) for count in (-2, -1, 1, 2)
+    )
+    values = (right - left) / (2 * steps)
+    drift = np.abs(2 * (right - left) - (far_right - far_left))
+    rough = drift + np.abs(4 * (right + left) - 6 * middle - (far_right + far_left)) / 4
+    typical = rms(middle[np.isfinite(middle)])
+    rounding = 2 * eps * np.maximum(np.maximum(np.abs(left), np.abs(right)), max(typical, floor))
+    change = np.abs(np.diff(values, axis=0))
+    tolerances = (rounding + np.maximum.accumulate(rough)) / steps + np.vstack([change[:1], change])
+    best = np.where(np.isnan(tolerances), np.inf, tolerances).argmin(axis=0)[None]
+    value, tolerance = (np.take_along_axis(each, best, 0)[0] for each in (values, tolerances))
+    # Over large steps, the stairs of `floor` look like a slope.
+    level = (left == far_left) | (right == far_right)
+    stairs = (level & (np.abs(value) * steps > eps * np.abs(middle))).any(axis=0)
+    known = np.isfinite(tolerance) & (rough[0] <= 8 * rounding[0]) & ~stairs
+    return Estimate(
+        np.where(known, value, 0), np.where(known, tolerance, np.inf), known, np.zeros_like(known)
+    )
+
+
 def flatten(tensors: Sequence[torch.Tensor]) -> Array:
     # A derivative that is zero everywhere may have no memory, until it is copied.
     parts = [to_numpy(x if x.data_ptr() else x.clone()).ravel() for x in tensors]
@@ -79,10 +120,12 @@ def flatten(tensors: Sequence[torch.Tensor]) -> Array:
 def unflatten(numbers: Array, like: Sequence[torch.Tensor]) -> Tensors:
     tensors, start = [], 0
     for tensor in like:
-        part = numbers[start : start + _reals(tensor)]
+        part = numbers[start : start + _reals(tensor)].copy()  # torch needs complex ones aligned
         start += len(part)
         shaped = (part.view(np.complex128) if tensor.is_complex() else part).reshape(tensor.shape)
-        tensors.append(to_tensor(shaped, tensor.dtype, tensor.device))
+        # torch's own cast, for speed: these are steps and weights, and no expected values.
+        blank = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+        tensors.append(blank.copy_(torch.from_numpy(shaped)))
     return tuple(tensors)
 
 
@@ -94,6 +137,10 @@ def random_weights(rng: np.random.Generator, count: int) -> Array:
 
 def random_like(rng: np.random.Generator, tensors: Sequence[torch.Tensor]) -> Tensors:
     return unflatten(random_weights(rng, sum(map(_reals, tensors))), tensors)
+
+
+def rms(numbers: Array) -> float:
+    return float(np.sqrt(np.mean(numbers**2))) if numbers.size else 0
 
 
 def _reals(tensor: torch.Tensor) -> int:

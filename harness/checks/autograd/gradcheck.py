@@ -6,8 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 
+from opgrid.harness.checks.autograd import low_precision
+from opgrid.harness.checks.autograd.derivatives import (
+    as_map,
+    gradient_map,
+    gradients,
+    leaves,
+    nested_tangents,
+    tangents,
+    tracked,
+)
 from opgrid.harness.checks.autograd.finite_differences import (
     Estimate,
     Map,
@@ -17,18 +26,28 @@ from opgrid.harness.checks.autograd.finite_differences import (
     random_weights,
     unflatten,
 )
-from opgrid.harness.checks.check import Check, Suite, only, takes_tensors
+from opgrid.harness.checks.autograd.roundings import wider
+from opgrid.harness.checks.check import Check, Subject, Suite, only, takes_tensors
 from opgrid.harness.checks.errors import baseline, summary
 from opgrid.harness.comparison.results import outputs
 from opgrid.harness.execution.mismatch import Mismatch, is_blank
+from opgrid.harness.execution.omissions import confirm, omit
 from opgrid.harness.execution.verdicts import NotApplicable, Unsupported, WrongResult, report
 from opgrid.harness.platform.unsupported import Gap, gaps_in
 from opgrid.harness.repro import templates
-from opgrid.opinfos.core.dtypes import DOUBLES, dtype_name, is_inexact
+from opgrid.opinfos.core.dtypes import (
+    COMPLEX,
+    DOUBLES,
+    FLOATS,
+    HALVES,
+    Dtypes,
+    is_inexact,
+)
 from opgrid.opinfos.core.opinfo import Lacks, OpInfo
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.core.seeds import generator_for
+from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.gradient_samples import first_order_inputs, gradient_inputs
 from opgrid.opinfos.inputs.variations import is_swept, swept_inputs
@@ -38,34 +57,51 @@ __tracebackhide__ = True
 
 # Takes the op as a function of some of its tensors, those tensors, and a source of directions.
 Comparison = Callable[[Map, Tensors, np.random.Generator], Iterator[Mismatch]]
+# The same without double precision. It takes the reference too, if that can be differenced.
+LowComparison = Callable[[Map, Map | None, Tensors, np.random.Generator], Iterator[Mismatch]]
+
+
+def has_floating_result(op: OpInfo) -> bool:
+    return takes_tensors(op) and any(map(is_inexact, op.result_dtypes(torch.float64)))
 
 
 def is_differentiable(op: OpInfo) -> bool:
-    """Whether the op takes double precision and has a floating result."""
-    floating = takes_tensors(op) and any(map(is_inexact, op.result_dtypes(torch.float64)))
-    return floating and op.deterministic and not op.dtypes.isdisjoint(DOUBLES)
+    floating = has_floating_result(op) and not op.dtypes.isdisjoint(FLOATS | COMPLEX)
+    return floating and op.deterministic
+
+
+def most_precise(op: OpInfo) -> Dtypes:
+    """The dtypes for finite differences. `backward_precision` holds the others against these."""
+    return frozenset(dtype for dtype in FLOATS | COMPLEX if not wider(op, dtype))
+
+
+def most_precise_real(op: OpInfo) -> Dtypes:
+    return most_precise(op) & FLOATS
 
 
 def check_backward(op: OpInfo, sample: SampleInput) -> None:
     """The gradient agrees with finite differences."""
-    _check_doubles(op, sample, _backward, Lacks.BACKWARD)
+    low = functools.partial(low_precision.compare, low_precision.reverse)
+    _check(op, sample, _backward, low, Lacks.BACKWARD)
 
 
 def check_double_backward(op: OpInfo, sample: SampleInput) -> None:
     """The gradient of the gradient agrees with finite differences of the gradient."""
-    _check_doubles(op, sample, _double_backward, Lacks.BACKWARD | Lacks.DOUBLE_BACKWARD)
+    excuses = Lacks.BACKWARD | Lacks.DOUBLE_BACKWARD
+    _check(op, sample, _double_backward, _low_double_backward, excuses)
 
 
 def check_forward_ad(op: OpInfo, sample: SampleInput) -> None:
     """The tangent of forward mode agrees with finite differences."""
-    _check_doubles(op, sample, _forward, Lacks.FORWARD_AD)
+    low = functools.partial(low_precision.compare, low_precision.forward)
+    _check(op, sample, _forward, low, Lacks.FORWARD_AD)
 
 
 def check_nested_forward_ad(op: OpInfo, sample: SampleInput) -> None:
     """The tangent of the tangent agrees with finite differences of the tangent."""
     excuses = Lacks.FORWARD_AD | Lacks.NESTED_FORWARD_AD
     # Each operand without a tangent sends torch through Python, at ten times the cost.
-    _check_doubles(op, sample, _nested_forward, excuses, singly=False)
+    _check(op, sample, _nested_forward, _low_nested_forward, excuses, singly=False)
 
 
 def check_inplace_gradients(op: OpInfo, sample: SampleInput) -> None:
@@ -83,30 +119,49 @@ def check_inplace_gradients(op: OpInfo, sample: SampleInput) -> None:
     check_forward_ad(form, sample)
 
 
-def _check_doubles(
-    op: OpInfo, sample: SampleInput, compare: Comparison, excuses: Lacks, *, singly: bool = True
+def _check(
+    op: OpInfo,
+    sample: SampleInput,
+    compare: Comparison,
+    compare_low: LowComparison,
+    excuses: Lacks,
+    *,
+    singly: bool = True,
 ) -> None:
-    op = op.for_derivatives()
-    results = [x for x in outputs(baseline(op, sample)) if is_inexact(x.dtype)]
-    if not results or any(x.dtype not in DOUBLES for x in results):
+    op, tensors = op.for_derivatives(), sample.tensors
+    results = outputs(baseline(op, sample))
+    dtypes = {x.dtype for x in results if is_inexact(x.dtype)}
+    floating = [i for i in op.variables(sample) if is_inexact(tensors[i].dtype)]
+    doubles = [i for i in floating if tensors[i].dtype in DOUBLES]
+    precise = doubles and dtypes <= DOUBLES
+    widest = [i for i in floating if tensors[i].dtype in most_precise(op)] if not precise else []
+    if not dtypes or not (precise or (widest and (op.has(OpTag.EXTERNAL) or not doubles))):
         raise NotApplicable
-    positions = [i for i in op.variables(sample) if sample.tensors[i].dtype in DOUBLES]
 
-    def compare_at(chosen: Sequence[int], rng: np.random.Generator) -> Iterator[Mismatch]:
-        tensors = sample.tensors
-        return compare(as_map(op, sample, chosen), tuple(tensors[i] for i in chosen), rng)
+    def compare_at(chosen: list[int], rng: np.random.Generator) -> Iterator[Mismatch]:
+        function, point = as_map(op, sample, chosen), tuple(tensors[i] for i in chosen)
+        if precise:
+            return compare(function, point, rng)
+        return compare_low(
+            function, low_precision.reference_map(op, sample, chosen, results), point, rng
+        )
 
-    for_each_choice(op, sample, positions, compare_at, excuses, singly=singly)
+    # A kernel for low precision seldom has more than a backward, and need not say so.
+    required = bool(precise) or excuses is Lacks.BACKWARD
+    for_each_choice(
+        op, sample, widest or doubles, compare_at, excuses, singly=singly, required=required
+    )
 
 
 def for_each_choice(
     op: OpInfo,
     sample: SampleInput,
     positions: Sequence[int],
-    compare: Callable[[Sequence[int], np.random.Generator], Iterator[Mismatch]],
+    compare: Callable[[list[int], np.random.Generator], Iterator[Mismatch]],
     excuses: Lacks,
     *,
     singly: bool = True,
+    required: bool = True,
 ) -> None:
     """Differentiate by all tensors at once and by each alone, since formulas branch on that.
 
@@ -126,51 +181,17 @@ def for_each_choice(
         except RuntimeError as error:
             if not gaps_in(error) & (Gap.STATED | Gap.DERIVATIVE):
                 raise
-            if not op.lacks & excuses:
+            if required and not op.lacks & excuses:
                 remedy = f"if that is meant, declare lacks=Lacks.{list(excuses)[-1].name}"
                 raise Unsupported(f"{by}, {summary(error)}; {remedy}") from error
+            omit(f"the operator lacks this derivative: {summary(error)}")
         else:
+            confirm()
             if not singly and len(chosen) > 1:
                 return
         judged = True
     if not judged:
         raise NotApplicable
-
-
-def as_map(op: OpInfo, sample: SampleInput, positions: Sequence[int]) -> Map:
-    """The op's floating results, as a function of the tensors at `positions`."""
-
-    def function(*tensors: torch.Tensor) -> Tensors:
-        results = sample.with_tensors(dict(zip(positions, tensors, strict=True))).pass_to(op)
-        return tuple(x for x in outputs(results) if is_inexact(x.dtype))
-
-    return function
-
-
-def leaves(tensors: Sequence[torch.Tensor]) -> Tensors:
-    return tuple(x if x.requires_grad else x.detach().requires_grad_() for x in tensors)
-
-
-def gradients(
-    results: Tensors, inputs: Tensors, cotangents: Tensors, *, create_graph: bool = False
-) -> Tensors:
-    """As `torch.autograd.grad`, with zeros for whatever the graph does not join."""
-    pairs = [(y, u) for y, u in zip(results, cotangents, strict=True) if y.requires_grad]
-    if not pairs:
-        return tuple(map(torch.zeros_like, inputs))
-    joined, weights = zip(*pairs, strict=True)
-    found = torch.autograd.grad(
-        joined, inputs, weights, retain_graph=True, create_graph=create_graph, allow_unused=True
-    )
-    return tuple(
-        torch.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)
-    )
-
-
-def tracked(results: Tensors) -> Tensors:
-    if not any(result.requires_grad for result in results):
-        raise NotImplementedError("the result does not require grad")
-    return results
 
 
 def _backward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
@@ -181,13 +202,42 @@ def _backward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterat
 
 
 def _double_backward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
-    def gradient(*tensors: torch.Tensor) -> Tensors:
-        inputs, cotangents = leaves(tensors[: len(point)]), tensors[len(point) :]
-        # Always with a graph: without one, some ops take another formula.
-        return gradients(tracked(function(*inputs)), inputs, cotangents, create_graph=True)
-
+    gradient = gradient_map(function, len(point))
     both = leaves((*point, *random_like(rng, function(*point))))
-    return _compare_reverse(gradient, both, gradient(*both), rng, (memory.contiguous,))
+    found = _compare_reverse(gradient, both, gradient(*both), rng, (memory.contiguous,))
+    return _if_joined(gradient, both, found)
+
+
+def _low_double_backward(
+    function: Map, exact: Map | None, point: Tensors, rng: np.random.Generator
+) -> Iterator[Mismatch]:
+    _require_single_precision(point)
+    gradient = gradient_map(function, len(point))
+    both = leaves((*point, *random_like(rng, function(*point))))
+    mode = functools.partial(low_precision.reverse, first_order=False)
+    _require_joined(gradient, both)
+    return low_precision.compare(mode, gradient, None, both, rng)
+
+
+def _if_joined(gradient: Map, both: Tensors, found: Iterator[Mismatch]) -> Iterator[Mismatch]:
+    for mismatch in found:
+        _require_joined(gradient, both)
+        yield mismatch
+
+
+def _require_joined(gradient: Map, both: Tensors) -> None:
+    """A backward that is `once_differentiable`, or calls a kernel of its own, raises nothing."""
+    results = gradient(*both)
+    joined = [y for y in results if y.requires_grad]
+    ones = list(map(torch.ones_like, joined))
+    found = torch.autograd.grad(joined, both, ones, allow_unused=True) if joined else ()
+    if all(each is None for each in found) and flatten(results).any():
+        raise NotImplementedError("the gradient is not differentiable")
+
+
+def _require_single_precision(point: Tensors) -> None:
+    if any(x.dtype in HALVES for x in point):  # differences of a derivative would be all noise
+        raise NotApplicable
 
 
 def _compare_reverse(
@@ -239,35 +289,34 @@ def _wrong_slope(actual: float, expected: float, size: float, text: str) -> Mism
 def _forward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
     direction = random_like(rng, point)
     yield _compare_tangents(
-        _tangents(function, point, direction), _estimate(function, point, direction)
+        tangents(function, point, direction), _estimate(function, point, direction)
     )
 
 
 def _nested_forward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
     inner, outer = random_like(rng, point), random_like(rng, point)
-    _tangents(function, point, inner)  # `torch.func` would give zeros for a missing tangent
-    # Only `torch.func` nests. The differences take the plain interface, which is faster.
-    actual = torch.func.jvp(lambda *x: torch.func.jvp(function, x, inner)[1], point, outer)[1]
+    actual = nested_tangents(inner, function, point, outer)
+    # The differences take the plain interface, which is faster.
     yield _compare_tangents(
-        actual, _estimate(lambda *x: _tangents(function, x, inner), point, outer)
+        actual, _estimate(lambda *x: tangents(function, x, inner), point, outer)
     )
 
 
-def _tangents(function: Map, point: Tensors, direction: Tensors) -> Tensors:
-    with forward_ad.dual_level():
-        results = function(*map(forward_ad.make_dual, point, direction))
-        duals = [forward_ad.unpack_dual(result) for result in results]
-    if all(tangent is None for _, tangent in duals):
-        raise NotImplementedError("the result has no tangent")
-    for result, tangent in duals:
-        if tangent is not None and tangent.is_complex() != result.is_complex():
-            dtypes = dtype_name(result.dtype), dtype_name(tangent.dtype)
-            raise WrongResult("a result of {} has a tangent of {}".format(*dtypes), kind="dtype")
-    return tuple(torch.zeros_like(y) if tangent is None else tangent for y, tangent in duals)
+def _low_nested_forward(
+    function: Map, exact: Map | None, point: Tensors, rng: np.random.Generator
+) -> Iterator[Mismatch]:
+    _require_single_precision(point)
+    inner = random_like(rng, point)
+
+    def derive(tangent: Map, at: Tensors, outer: Tensors) -> Tensors:
+        return nested_tangents(inner, function, at, outer)
+
+    mode = functools.partial(low_precision.forward, derive=derive)
+    return low_precision.compare(mode, lambda *x: tangents(function, x, inner), None, point, rng)
 
 
-def _compare_tangents(tangents: Tensors, expected: Estimate) -> Mismatch:
-    actual = flatten(tangents)
+def _compare_tangents(found: Tensors, expected: Estimate) -> Mismatch:
+    actual = flatten(found)
     wrong = expected.known & ~(np.abs(actual - expected.value) <= expected.tolerance)
 
     def text(i: int) -> str:
@@ -286,34 +335,57 @@ def _estimate(function: Map, point: Tensors, direction: Tensors) -> Estimate:
     return found
 
 
-def _has_doubles(op: OpInfo) -> bool:
-    """Whether a result has double precision as well, which finite differences need."""
-    return is_differentiable(op) and not DOUBLES.isdisjoint(op.result_dtypes(torch.float64))
+def _has_slopes(op: OpInfo) -> bool:
+    """torch's casts to a lower precision have those of `to`."""
+    precise = not DOUBLES.isdisjoint(op.result_dtypes(torch.float64))
+    return is_differentiable(op) and (precise or op.has(OpTag.EXTERNAL))
 
 
 _gradcheck = functools.partial(
-    Check, applies_to=_has_doubles, dtypes=DOUBLES, repro=(templates.derivatives,)
+    Check, applies_to=_has_slopes, dtypes=most_precise, repro=(templates.derivatives,)
+)
+_second_order = functools.partial(
+    _gradcheck, inputs=gradient_inputs, dtypes=lambda op: most_precise(op) - HALVES
 )
 
 CHECKS = (
-    _gradcheck("backward", Suite.GRADIENTS, check_backward, inputs=first_order_inputs),
-    _gradcheck("forward_ad", Suite.GRADIENTS, check_forward_ad, inputs=first_order_inputs),
-    _gradcheck("double_backward", Suite.GRADIENTS, check_double_backward, inputs=gradient_inputs),
     _gradcheck(
-        "nested_forward_ad", Suite.GRADIENTS, check_nested_forward_ad, inputs=gradient_inputs
+        "backward",
+        Suite.GRADIENTS,
+        check_backward,
+        subject=Subject.GRADIENTS,
+        inputs=first_order_inputs,
+    ),
+    _gradcheck(
+        "forward_ad",
+        Suite.GRADIENTS,
+        check_forward_ad,
+        subject="forward-mode gradients",
+        inputs=first_order_inputs,
+    ),
+    _second_order(
+        "double_backward", Suite.GRADIENTS, check_double_backward, subject=Subject.SECOND_ORDER
+    ),
+    _second_order(
+        "nested_forward_ad",
+        Suite.GRADIENTS,
+        check_nested_forward_ad,
+        subject="second-order forward-mode gradients",
     ),
     _gradcheck(
         "inplace_gradients",
         Suite.GRADIENTS,
         check_inplace_gradients,
-        applies_to=lambda op: _has_doubles(op) and op.inplace,
-        dtypes=only(torch.float64),
+        subject="in-place gradients",
+        applies_to=lambda op: _has_slopes(op) and op.inplace,
+        dtypes=most_precise_real,
         repro=(templates.inplace, templates.derivatives),
     ),
     _gradcheck(
         "swept_backward",
         Suite.RESULTS,
         check_backward,
+        subject=Subject.GRADIENTS,
         applies_to=is_swept,
         inputs=swept_inputs,
         dtypes=only(torch.float64),

@@ -11,13 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from opgrid.harness.checks.autograd.gradcheck import (
-    as_map,
-    check_backward,
-    gradients,
-    leaves,
-    tracked,
-)
+from opgrid.harness.checks.autograd.derivatives import as_map, gradients, leaves, tracked
+from opgrid.harness.checks.autograd.gradcheck import check_backward
+from opgrid.harness.checks.autograd.roundings import FLOOR
 from opgrid.harness.checks.check import Check, Suite, only
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.checks.settings import thread_count
@@ -35,6 +31,8 @@ from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.variations import cast
 
 __tracebackhide__ = True
+
+_NOISE = 2.0**-40  # a gradient of double precision below this is 0
 
 
 def sized_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -74,7 +72,9 @@ def check_backward_kernels(op: OpInfo, sample: SampleInput) -> None:
     for position, got, wanted in zip(
         positions, map(to_numpy, actual), map(to_numpy, expected), strict=True
     ):
-        allowed = roundings * float_format(dtype).eps * np.abs(wanted).max(initial=4)
+        largest, form = np.abs(wanted).max(initial=0), float_format(dtype)
+        scale = max(largest, FLOOR * min(largest, 1)) if largest > _NOISE else FLOOR
+        allowed = roundings * (form.eps * scale + form.smallest)
         report(op, _mismatch(got, wanted, allowed, dtype, f"by tensor {position}, the gradient"))
 
 
@@ -108,6 +108,7 @@ CHECKS = (
         "backward_sizes",
         Suite.IMAGE_GRADIENTS,
         check_backward,
+        subject="gradients at other sizes",
         inputs=sized_inputs,
         dtypes=only(torch.float64),
     ),
@@ -115,6 +116,7 @@ CHECKS = (
         "backward_kernels",
         Suite.IMAGE_GRADIENTS,
         check_backward_kernels,
+        subject="backward kernels",
         inputs=kernel_inputs,
         dtypes=FLOATS,
     ),
@@ -122,6 +124,7 @@ CHECKS = (
         "backward_threads",
         Suite.LARGE_GRADIENTS,
         check_backward_threads,
+        subject="gradients with threads",
         applies_to=_is_smooth_and_large,
         inputs=OpInfo.large_inputs,
         dtypes=only(torch.float64),

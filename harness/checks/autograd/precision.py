@@ -1,19 +1,23 @@
 """Gradients in lower precision, where finite differences say too little."""
 
+import contextlib
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from opgrid.harness.checks.autograd.finite_differences import flatten, random_like
-from opgrid.harness.checks.autograd.gradcheck import (
-    as_map,
-    for_each_choice,
-    gradients,
-    is_differentiable,
-    leaves,
-    tracked,
+from opgrid.harness.checks.autograd.derivatives import as_map, gradients, leaves, tracked
+from opgrid.harness.checks.autograd.finite_differences import flatten, random_like, rms
+from opgrid.harness.checks.autograd.gradcheck import for_each_choice, is_differentiable
+from opgrid.harness.checks.autograd.roundings import (
+    FLOOR,
+    ROUNDINGS,
+    Roundings,
+    doubled,
+    rescaled,
+    wider,
 )
 from opgrid.harness.checks.check import Check, Suite, only
 from opgrid.harness.checks.errors import baseline
@@ -21,8 +25,8 @@ from opgrid.harness.comparison.results import outputs
 from opgrid.harness.execution.mismatch import Mismatch
 from opgrid.harness.execution.verdicts import NotApplicable
 from opgrid.harness.repro import templates
-from opgrid.opinfos.core.dtypes import HALVES, is_inexact
-from opgrid.opinfos.core.numerics import Array, float_format
+from opgrid.opinfos.core.dtypes import DOUBLES, HALVES, Dtypes, is_inexact
+from opgrid.opinfos.core.numerics import Array
 from opgrid.opinfos.core.opinfo import Lacks, OpInfo
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.samples import SampleInput
@@ -33,68 +37,149 @@ from opgrid.opinfos.inputs.variations import cast
 
 __tracebackhide__ = True
 
-# A formula is a chain of kernels that each round. Its terms may cancel (tanh's is 1 - y * y, and
-# gelu's has that times x ** 3), so the roundings are measured at a magnitude of at least _FLOOR.
-_ROUNDINGS = 8
-_FLOOR = 4
-_FINEST = 2.0**-20  # single precision counts as this: log_ndtr's formula alone loses six bits
 _HALF = 2.0**-10
-_HEADROOM = 256  # this close to the largest number, a term of the formula may overflow
 _NUDGES = 6
+_GROSS = 1 / 4  # of the gradient's norm
 
 
-def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
-    """The gradient is near that of double precision, for inputs that are a few roundings away."""
-    op = op.for_derivatives()
-    results = [x for x in outputs(baseline(op, sample)) if is_inexact(x.dtype)]
-    if not results:
-        raise NotApplicable
-    tensors, wide = sample.tensors, sample.map(_doubled)
-    positions = [i for i, tensor in enumerate(tensors) if is_inexact(tensor.dtype)]
-    eps, largest = _coarsest(*results, *tensors)
-    dtype = min((x.dtype for x in (*results, *tensors) if is_inexact(x.dtype)), key=_part_size)
+@dataclass(frozen=True)
+class _Gradients:
+    """One gradient in the test's precision and in a higher one."""
 
-    def compare(chosen: Sequence[int], rng: np.random.Generator) -> Iterator[Mismatch]:
-        gradient = functools.partial(_gradient, op, chosen)
+    op: OpInfo
+    sample: SampleInput
+    chosen: Sequence[int]
+    results: Tensors
+    rng: np.random.Generator
+
+    @functools.cached_property
+    def roundings(self) -> Roundings:
+        return Roundings.of(*self.results, *self.sample.tensors)
+
+    @functools.cached_property
+    def cotangents(self) -> Tensors:
+        return random_like(self.rng, self.results)
+
+    @functools.cached_property
+    def in_double(self) -> bool:
+        dtype = self.sample.tensors[self.chosen[0]].dtype
+        return wider(self.op, dtype) != torch.float32 and not self.op.dtypes.isdisjoint(DOUBLES)
+
+    def widened(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self.in_double:
+            return doubled(tensor)
+        return cast(tensor, torch.float32) if tensor.dtype in HALVES else tensor
+
+    @functools.cached_property
+    def actual(self) -> Array:
+        return _gradient(self.op, self.chosen, self.sample, self.cotangents)
+
+    @functools.cached_property
+    def expected(self) -> Array:
+        return _gradient(self.op, self.chosen, self.sample.map(self.widened), self.cotangents)
+
+    @functools.cached_property
+    def spread(self) -> Array:
+        """How much about two roundings of an input or of the cotangent change it."""
 
         def nudged(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
             for _ in range(_NUDGES // 2):
-                step = 2 * eps * tensor * random_like(rng, [tensor])[0]
+                step = 2 * self.roundings.eps * tensor * random_like(self.rng, [tensor])[0]
                 yield from (tensor + step, tensor - step)
 
-        cotangents = random_like(rng, results)
-        actual, expected = gradient(sample, cotangents), gradient(wide, cotangents)
-        error, size = np.abs(actual - expected), np.abs(expected)
-        allowed = _ROUNDINGS * eps * (size + _FLOOR)
-        # In 16 bits that is several percent. The worst element may need it, but not most of them.
-        sizeable = (size > 0.25) & (op.family.elementwise and eps >= _HALF)
-        if (error <= allowed).all() and not _most(error > eps * size, sizeable):
-            return
-        # Only now is it worth finding out how much a rounding of each input matters here.
+        gradient = functools.partial(_gradient, self.op, self.chosen)
+        wide, cotangents = self.sample.map(self.widened), self.cotangents
         near = [
             gradient(wide.with_tensors({position: other}), cotangents)
-            for position in positions
-            for other in nudged(wide.tensors[position])
+            for position, tensor in enumerate(wide.tensors)
+            if is_inexact(tensor.dtype)
+            for other in nudged(tensor)
         ]
-        first, *rest = map(_doubled, cotangents)
+        first, *rest = map(self.widened, cotangents)
         near += [gradient(wide, (other, *rest)) for other in nudged(first)]
-        spread = np.abs(np.array(near) - expected).max(axis=0)
-        allowed += _ROUNDINGS * spread
-        if _most(error > eps * size + spread, sizeable):
-            allowed = np.where(sizeable, eps * size + spread, allowed)
-        wrong = ~(error <= allowed) & (size + allowed < largest / _HEADROOM)
+        return np.asarray(np.abs(np.array(near) - self.expected).max(axis=0))
+
+    @functools.cached_property
+    def scale(self) -> float:
+        """The largest element, or 0 if that is only the noise of the higher precision."""
+        largest = float(np.abs(self.expected[np.isfinite(self.expected)]).max(initial=0))
+        noise = 2.0**-40 if self.in_double else 2.0**-18
+        return 0 if largest < min(noise, np.abs(self.actual).max(initial=0) / 16) else largest
+
+    def at_terms_of(self, scale: float) -> Mismatch | None:
+        """If the terms of the formula have that scale."""
+        eps, size = self.roundings.eps, np.abs(self.expected)
+        error = np.abs(self.actual - self.expected)
+        allowed = ROUNDINGS * (eps * (size + FLOOR * scale) + self.roundings.tiny)
+        # In 16 bits that is several percent. The worst element may need it, but not most of them.
+        sizeable = (size > scale / 4) & (self.op.family.elementwise and eps >= _HALF)
+        one_rounding = eps * size + self.roundings.tiny
+        if (error <= allowed).all() and not _most(error > one_rounding, sizeable):
+            return None
+        # Only now is it worth finding out how much a rounding of each input matters here.
+        allowed += ROUNDINGS * self.spread
+        if _most(error > one_rounding + self.spread, sizeable):
+            allowed = np.where(sizeable, one_rounding + self.spread, allowed)
+        return self._beyond(allowed)
+
+    def at_own_scale(self) -> Mismatch | None:
+        """If no terms cancel. Nor may most of the gradient be off, however ill-conditioned."""
+        size, finite = np.abs(self.expected), np.isfinite(self.expected)
+        error, typical = np.abs(self.actual - self.expected), rms(size[finite])
+        tiny = ROUNDINGS * self.roundings.tiny
+        allowed = ROUNDINGS * self.roundings.eps * (size + typical) + tiny
+        if not self.scale or (error <= allowed)[finite].all():
+            return None
+        gross = rms(error[finite]) > _GROSS * typical + 2 * rms(self.spread[finite]) + tiny
+        return self._beyond(allowed + (2 if gross else ROUNDINGS) * self.spread)
+
+    def milder(self) -> Iterator["_Gradients"]:
+        """For inputs of other sizes, where the op takes them and has a gradient."""
+        for tensors in rescaled(tuple(self.sample.tensors)):
+            other = replace(self, sample=self.sample.with_tensors(dict(enumerate(tensors))))
+            with contextlib.suppress(RuntimeError, ValueError):
+                if (
+                    other.scale > ROUNDINGS * self.roundings.tiny
+                    and np.isfinite(other.expected).all()
+                ):
+                    yield other
+
+    def _beyond(self, allowed: Array) -> Mismatch | None:
+        actual, expected = self.actual, self.expected
+        wrong = ~(np.abs(actual - expected) <= allowed)
+        wrong &= np.abs(expected) + allowed < self.roundings.safe
+        precision = "double" if self.in_double else "single"
 
         def text(i: int) -> str:
             return (
-                f"the gradient is {actual[i]:.7g} at flat index {i}, and in double precision "
+                f"the gradient is {actual[i]:.7g} at flat index {i}, and in {precision} precision "
                 f"{expected[i]:.7g} ± {allowed[i]:.1g}"
             )
 
-        if np.isfinite(flatten(results)).all():
-            yield Mismatch.of(wrong, actual, expected, dtype, text)
+        return Mismatch.of(wrong, actual, expected, self.roundings.dtype, text) or None
+
+
+def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
+    """The gradient is near that of a higher precision, for inputs that are a few roundings away."""
+    op = op.for_derivatives()
+    results = tuple(x for x in outputs(baseline(op, sample)) if is_inexact(x.dtype))
+    if not results:
+        raise NotApplicable
+
+    def compare(chosen: Sequence[int], rng: np.random.Generator) -> Iterator[Mismatch]:
+        found = _Gradients(op, sample, chosen, results, rng)
+        mismatch = found.at_terms_of(1)
+        if not mismatch and (small := found.at_own_scale()):
+            milder = list(found.milder())
+            if all(other.at_own_scale() for other in milder):
+                mismatch = small
+            else:  # terms cancel here, and elsewhere show their scale
+                mismatch = found.at_terms_of(min(1, max(x.scale for x in (found, *milder))))
+        if mismatch and np.isfinite(flatten(results)).all():
+            yield mismatch
 
     with np.errstate(all="ignore"):
-        variables = [position for position in op.variables(sample) if position in positions]
+        variables = [i for i in op.variables(sample) if is_inexact(sample.tensors[i].dtype)]
         for_each_choice(op, sample, variables, compare, Lacks.BACKWARD)
 
 
@@ -104,14 +189,15 @@ def check_backward_memory(op: OpInfo, sample: SampleInput) -> None:
     if not results:
         raise NotApplicable
     positions = [i for i, x in enumerate(sample.tensors) if is_inexact(x.dtype) and x.ndim]
-    eps, _ = _coarsest(*results, *sample.tensors)
+    eps = Roundings.of(*results, *sample.tensors).eps
     strided, ones = sample.map(memory.gapped), tuple(map(torch.ones_like, results))
 
     def compare(chosen: Sequence[int], rng: np.random.Generator) -> Iterator[Mismatch]:
         expected = _gradient(op, chosen, sample, ones)
         actual = _gradient(op, chosen, strided, tuple(map(memory.gapped, ones)))
-        rtol = _ROUNDINGS * eps
-        wrong = ~np.isclose(actual, expected, rtol=rtol, atol=rtol * _FLOOR, equal_nan=True)
+        rtol, scale = ROUNDINGS * eps, np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        atol = rtol * FLOOR * (min(scale, 1) or 1)
+        wrong = ~np.isclose(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
 
         def text(i: int) -> str:
             at = flatten([sample.tensors[position] for position in chosen])[i]
@@ -126,14 +212,9 @@ def check_backward_memory(op: OpInfo, sample: SampleInput) -> None:
     for_each_choice(op, sample, positions, compare, Lacks.BACKWARD)
 
 
-def _coarsest(*tensors: torch.Tensor) -> tuple[float, float]:
-    """The size of a rounding and the largest number, in the poorest of the tensors' formats."""
-    formats = [float_format(tensor.dtype) for tensor in tensors if is_inexact(tensor.dtype)]
-    return max(_FINEST, *(each.eps for each in formats)), min(each.largest for each in formats)
-
-
-def _part_size(dtype: torch.dtype) -> int:
-    return dtype.to_real().itemsize
+def _lower_dtypes(op: OpInfo) -> Dtypes:
+    lower = HALVES | {torch.float32, torch.complex64}
+    return frozenset(dtype for dtype in lower if wider(op, dtype))
 
 
 def _most(condition: Array, among: Array) -> bool:
@@ -150,26 +231,22 @@ def _gradient(
     return flatten(gradients(results, inputs, matching))
 
 
-def _doubled(tensor: torch.Tensor) -> torch.Tensor:
-    if not is_inexact(tensor.dtype):
-        return tensor
-    return cast(tensor, torch.complex128 if tensor.is_complex() else torch.float64)
-
-
 CHECKS = (
     Check(
         "backward_precision",
         Suite.GRADIENTS,
         check_backward_precision,
+        subject="gradients in lower precision",
         applies_to=is_differentiable,
         inputs=precision_inputs,
-        dtypes=HALVES | {torch.float32, torch.complex64},
+        dtypes=_lower_dtypes,
         repro=(templates.derivatives,),
     ),
     Check(
         "backward_memory",
         Suite.GRADIENTS,
         check_backward_memory,
+        subject="gradients of strided inputs",
         applies_to=lambda op: is_differentiable(op) and op.family.elementwise,
         inputs=gradient_edges,
         dtypes=only(torch.float32),

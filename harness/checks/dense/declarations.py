@@ -90,11 +90,12 @@ def _takes_out(op: OpInfo, sample: SampleInput) -> bool:
 _declared = functools.partial(Check, per_dtype=False, role=Role.DECLARATIONS)
 
 CHECKS = (
-    _declared("dtypes", Suite.COMMON, check_dtype, inputs=dtype_inputs),
+    _declared("dtypes", Suite.COMMON, check_dtype, subject="declared dtypes", inputs=dtype_inputs),
     _declared(
         "lacks",
         Suite.COMMON,
         check_lacks,
+        subject="declared lacks",
         applies_to=lambda op: op.lacks or not op.supports_out,
         inputs=None,
         external=False,

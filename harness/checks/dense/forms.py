@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from opgrid.harness.checks.check import Check, Suite, only
+from opgrid.harness.checks.check import Check, Suite, enough
 from opgrid.harness.checks.errors import baseline, raised_by
 from opgrid.harness.checks.mutation import gaps_untouched, unchanged
 from opgrid.harness.comparison.results import assert_agree, outputs
@@ -244,13 +244,14 @@ def _differing_from(expected: torch.Tensor) -> torch.Tensor:
 
 _out = functools.partial(Check, applies_to=lambda op: op.supports_out, repro=(templates.out,))
 # For what happens before a kernel is chosen, one dtype of each category is enough.
-_CATEGORIES = only(torch.bool, torch.int64, torch.float32, torch.complex128)
+_CATEGORIES = enough(torch.bool, torch.int64, torch.float32, torch.complex128)
 
 CHECKS = (
     Check(
         "method",
         Suite.COMMON,
         check_method,
+        subject="methods and aliases",
         applies_to=lambda op: op.method or op.aliases,
         repro=(templates.method, templates.inplace),
     ),
@@ -258,12 +259,25 @@ CHECKS = (
         "inplace",
         Suite.COMMON,
         check_inplace,
+        subject="in-place forms",
         applies_to=lambda op: op.inplace,
         inputs=inplace_inputs,
         repro=(templates.inplace,),
     ),
-    _out("out", Suite.COMMON, check_out, inputs=out_inputs),
-    _out("out_strided", Suite.COMMON, check_out_strided),
-    _out("out_resized", Suite.COMMON, check_out_resized, dtypes=_CATEGORIES),
-    _out("out_dtype", Suite.COMMON, check_out_dtype, dtypes=_CATEGORIES),
+    _out("out", Suite.COMMON, check_out, subject="calls with out=", inputs=out_inputs),
+    _out("out_strided", Suite.COMMON, check_out_strided, subject="calls with a strided out="),
+    _out(
+        "out_resized",
+        Suite.COMMON,
+        check_out_resized,
+        subject="calls that resize out=",
+        dtypes=_CATEGORIES,
+    ),
+    _out(
+        "out_dtype",
+        Suite.COMMON,
+        check_out_dtype,
+        subject="calls with another dtype of out=",
+        dtypes=_CATEGORIES,
+    ),
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from opgrid.harness.checks.check import Check, Suite, only
+from opgrid.harness.checks.check import Check, Suite, enough
 from opgrid.harness.checks.errors import raised_by
 from opgrid.opinfos.core.dtypes import dtype_name
 from opgrid.opinfos.core.opinfo import OpInfo
@@ -105,7 +105,8 @@ CHECKS = (
         "hostile",
         Suite.COMMON,
         check_hostile,
+        subject="unreasonable arguments",
         inputs=hostile_inputs,
-        dtypes=only(torch.int64, torch.float32),
+        dtypes=enough(torch.int64, torch.float32),
     ),
 )

@@ -42,5 +42,12 @@ def check_memory(op: OpInfo, sample: SampleInput) -> None:
 
 
 CHECKS = (
-    Check("memory", Suite.COMMON, check_memory, applies_to=takes_tensors, inputs=memory_inputs),
+    Check(
+        "memory",
+        Suite.COMMON,
+        check_memory,
+        subject="strided inputs",
+        applies_to=takes_tensors,
+        inputs=memory_inputs,
+    ),
 )

@@ -5,6 +5,7 @@ import torch
 from opgrid.harness.checks.check import Check, Suite, only
 from opgrid.harness.checks.errors import raised_by, summary
 from opgrid.harness.comparison.results import assert_form, outputs
+from opgrid.harness.execution.omissions import omit
 from opgrid.harness.execution.verdicts import Unsupported, WrongResult
 from opgrid.harness.repro import templates
 from opgrid.opinfos.core.opinfo import Lacks, OpInfo
@@ -23,6 +24,7 @@ def check_meta(op: OpInfo, sample: SampleInput) -> None:
         call = call.with_kwargs(device="meta")
     if error := raised_by(lambda: results.extend(outputs(call.pass_to(op)))):
         if Lacks.META in op.lacks:
+            omit("the entry declares Lacks.META")
             return
         raise Unsupported(f"the meta device raised {summary(error)}") from error
     if len(results) != len(expected):
@@ -40,11 +42,12 @@ def _on_meta(tensor: torch.Tensor) -> torch.Tensor:
 
 
 CHECKS = (
-    Check("meta", Suite.COMMON, check_meta, repro=(templates.meta,)),
+    Check("meta", Suite.COMMON, check_meta, subject="meta results", repro=(templates.meta,)),
     Check(
         "swept_meta",
         Suite.RESULTS,
         check_meta,
+        subject="meta results",
         applies_to=is_swept,
         inputs=swept_inputs,
         dtypes=only(torch.float32),

@@ -65,6 +65,7 @@ CHECKS = (
         "not_finite",
         Suite.LINALG,
         check_not_finite,
+        subject="matrices with NaN",
         applies_to=lambda op: op.has(OpTag.LAPACK),
         inputs=not_finite_inputs,
         dtypes=only(torch.float32, torch.complex128),

@@ -3,6 +3,7 @@
 import torch
 
 from opgrid.harness.checks.check import Check, Suite
+from opgrid.harness.execution.omissions import confirm, omit
 from opgrid.harness.execution.verdicts import NotApplicable, WrongResult
 from opgrid.harness.repro.tracing import traced
 from opgrid.opinfos.core.dtypes import is_inexact
@@ -21,6 +22,9 @@ def check_opcheck(op: OpInfo, sample: SampleInput) -> None:
     tests = ["test_schema", "test_autograd_registration"]
     tests += [] if Lacks.META in op.lacks else ["test_faketensor", "test_aot_dispatch_dynamic"]
     differentiable = Lacks.BACKWARD not in op.lacks
+    if Lacks.META in op.lacks:
+        omit("the entry declares Lacks.META")
+        confirm()
     for call in custom:
         given = SampleInput("", call.args, **call.kwargs).map(
             lambda x: x.detach().requires_grad_(differentiable and is_inexact(x.dtype))
@@ -38,6 +42,7 @@ CHECKS = (
         "opcheck",
         Suite.LIBRARY,
         check_opcheck,
+        subject="torch.library registrations",
         applies_to=lambda op: op.has(OpTag.EXTERNAL) and op.function,
     ),
 )

@@ -15,13 +15,13 @@ from opgrid.harness.checks.autograd.gradcheck import (
     check_backward,
     check_forward_ad,
     is_differentiable,
+    most_precise,
 )
-from opgrid.harness.checks.check import Check, Suite, only, takes_tensors
+from opgrid.harness.checks.check import Check, Suite, enough, takes_tensors
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.comparison.results import assert_agree, outputs
 from opgrid.harness.execution.verdicts import NotApplicable, WrongResult
 from opgrid.harness.repro import templates
-from opgrid.opinfos.core.dtypes import DOUBLES
 from opgrid.opinfos.core.numerics import to_tensor
 from opgrid.opinfos.core.opinfo import OpInfo, Sharing
 from opgrid.opinfos.core.samples import SampleInput
@@ -119,13 +119,14 @@ def check_view_gradients(op: OpInfo, sample: SampleInput) -> None:
         view = outputs(call.pass_to(op))[0].mul_(3)
         return view, *(base.mul_(2) for base in call.tensors)
 
+    op_with_writes = replace(op, function=written, reference=None)
     try:
-        check_backward(replace(op, function=written), sample)
+        check_backward(op_with_writes, sample)
     except RuntimeError as error:
         if not _ONE_OF_SEVERAL_VIEWS.search(str(error)):
             raise
     else:
-        check_forward_ad(replace(op, function=written), sample)
+        check_forward_ad(op_with_writes, sample)
 
 
 def check_strides(op: OpInfo, sample: SampleInput) -> None:
@@ -155,13 +156,14 @@ def _is_tracked_view(op: OpInfo) -> bool:
 
 # A kernel that has nothing to do for a category, as `abs` for unsigned numbers, is tempted to
 # return its input.
-_KINDS = only(torch.bool, torch.uint8, torch.int64, torch.float32, torch.complex128)
+_KINDS = enough(torch.bool, torch.uint8, torch.int64, torch.float32, torch.complex128)
 
 CHECKS = (
     Check(
         "sharing",
         Suite.RESULTS,
         check_sharing,
+        subject="views and copies",
         applies_to=takes_tensors,
         inputs=sharing_inputs,
         dtypes=_KINDS,
@@ -170,6 +172,7 @@ CHECKS = (
         "strides",
         Suite.RESULTS,
         check_strides,
+        subject="strides of results",
         applies_to=lambda op: op.strides.of_result,
         inputs=sharing_inputs,
         dtypes=_KINDS,
@@ -178,8 +181,9 @@ CHECKS = (
         "view_gradients",
         Suite.RESULTS,
         check_view_gradients,
+        subject="gradients through views",
         applies_to=_is_tracked_view,
-        dtypes=DOUBLES,
+        dtypes=most_precise,
         repro=(templates.derivatives,),
     ),
 )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from opgrid.harness.checks.check import Check, Suite, only
+from opgrid.harness.checks.check import Check, Subject, Suite, only
 from opgrid.harness.checks.errors import must_raise, raised_by, summary
 from opgrid.harness.comparison.results import (
     assert_agree,
@@ -240,6 +240,7 @@ CHECKS = (
         "promotion",
         Suite.PROMOTION,
         check_promotion,
+        subject=Subject.MIXED_DTYPES,
         applies_to=_mixes,
         inputs=mixed_inputs,
         dtypes=None,
@@ -249,6 +250,7 @@ CHECKS = (
         "promotion_inplace",
         Suite.PROMOTION,
         check_inplace_cast,
+        subject="casts in place",
         applies_to=lambda op: _mixes(op) and op.inplace,
         inputs=inplace_inputs,
         repro=(templates.inplace,),
@@ -257,6 +259,7 @@ CHECKS = (
         "promotion_out",
         Suite.PROMOTION,
         check_out_cast,
+        subject="casts to out=",
         applies_to=lambda op: _mixes(op) and op.supports_out,
         inputs=out_inputs,
         repro=(templates.out,),
@@ -265,6 +268,7 @@ CHECKS = (
         "promotion_unary_out",
         Suite.PROMOTION,
         check_out_must_match,
+        subject="casts to out=",
         applies_to=lambda op: op.has(OpTag.OUT_MUST_MATCH),
         inputs=unary_out_inputs,
         repro=(templates.out,),
@@ -273,6 +277,7 @@ CHECKS = (
         "promotion_out_of_range",
         Suite.PROMOTION,
         check_out_of_range,
+        subject="numbers out of range",
         applies_to=_keeps_integers,
         inputs=out_of_range_inputs,
         dtypes=only(torch.uint8, torch.int8, torch.int32),
@@ -282,6 +287,7 @@ CHECKS = (
         "promotion_scaling",
         Suite.PROMOTION,
         check_out_of_range,
+        subject="numbers out of range",
         applies_to=lambda op: op.has(OpTag.KEEPS_SCALAR_WIDE),
         inputs=out_of_range_inputs,
         dtypes=HALVES,
@@ -290,6 +296,7 @@ CHECKS = (
         "promotion_gradients",
         Suite.PROMOTION,
         check_mixed_gradients,
+        subject="gradients of mixed dtypes",
         applies_to=_has_mixed_gradients,
         inputs=gradient_inputs,
         dtypes=only(torch.float32, torch.float64, torch.complex64),

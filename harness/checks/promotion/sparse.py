@@ -87,15 +87,26 @@ def _check(op: OpInfo, sample: SampleInput, form: Function, target: torch.dtype 
 
 
 _mixed = functools.partial(
-    Check, applies_to=lambda op: op.sparse.promotes, inputs=sparse_inputs, dtypes=ALL_TYPES
+    Check,
+    applies_to=lambda op: op.sparse.promotes,
+    inputs=sparse_inputs,
+    dtypes=ALL_TYPES,
+    external=False,
 )
 
 CHECKS = (
-    _mixed("promotion_sparse", Suite.PROMOTION, check_sparse_promotion, per_default_dtype=True),
+    _mixed(
+        "promotion_sparse",
+        Suite.PROMOTION,
+        check_sparse_promotion,
+        subject="sparse operands of mixed dtypes",
+        per_default_dtype=True,
+    ),
     _mixed(
         "promotion_sparse_inplace",
         Suite.PROMOTION,
         check_sparse_inplace_cast,
+        subject="sparse casts in place",
         repro=(templates.inplace,),
     ),
 )

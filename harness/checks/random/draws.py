@@ -16,13 +16,15 @@ from opgrid.harness.checks.autograd.gradcheck import (
     check_backward,
     check_double_backward,
     check_forward_ad,
+    most_precise_real,
 )
-from opgrid.harness.checks.check import Check, Suite, only
+from opgrid.harness.checks.check import Check, Subject, Suite, enough
 from opgrid.harness.checks.random.uniformity import assert_uniform
 from opgrid.harness.checks.settings import with_threads
 from opgrid.harness.comparison.results import assert_identical, outputs
 from opgrid.harness.execution.verdicts import NotApplicable, WrongResult
 from opgrid.opinfos.core.distributions import Drawn, Ranks
+from opgrid.opinfos.core.dtypes import HALVES
 from opgrid.opinfos.core.numerics import Array, to_numpy
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.oracles import ByDistribution, Tensors
@@ -235,6 +237,7 @@ CHECKS = (
         "distribution",
         Suite.RANDOM,
         check_distribution,
+        subject="distributions",
         applies_to=_is_random,
         inputs=distribution_inputs,
     ),
@@ -242,24 +245,32 @@ CHECKS = (
         "distribution_threads",
         Suite.RANDOM,
         check_distribution_threads,
+        subject="distributions with threads",
         applies_to=lambda op: _is_random(op) and op.family.large,
         inputs=OpInfo.large_inputs,
-        dtypes=only(torch.int64, torch.bfloat16, torch.float32),
+        dtypes=enough(torch.int64, torch.bfloat16, torch.float32),
     ),
     Check(
         "distribution_forms",
         Suite.RANDOM,
         check_distribution_forms,
+        subject="distributions in place and with out=",
         applies_to=lambda op: _is_random(op) and (op.inplace or op.supports_out),
         inputs=form_inputs,
     ),
     Check(
-        "seeds", Suite.RANDOM, check_seeds, applies_to=_is_random, inputs=OpInfo.reference_inputs
+        "seeds",
+        Suite.RANDOM,
+        check_seeds,
+        subject="seeds",
+        applies_to=_is_random,
+        inputs=OpInfo.reference_inputs,
     ),
     Check(
         "generator",
         Suite.RANDOM,
         check_generator,
+        subject="calls with generator=",
         applies_to=lambda op: op.has(OpTag.TAKES_GENERATOR),
         inputs=OpInfo.reference_inputs,
     ),
@@ -267,8 +278,9 @@ CHECKS = (
         "seeded_derivatives",
         Suite.RANDOM,
         check_seeded_derivatives,
+        subject=Subject.GRADIENTS,
         applies_to=lambda op: op.has(OpTag.ADDS_NOISE) and not op.constants,
         inputs=gradient_inputs,
-        dtypes=only(torch.float64),
+        dtypes=lambda op: most_precise_real(op) - HALVES,
     ),
 )

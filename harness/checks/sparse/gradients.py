@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from opgrid.harness.checks.check import Suite
+from opgrid.harness.checks.check import Subject, Suite
 from opgrid.harness.checks.errors import reject_assertion
 from opgrid.harness.checks.sparse.consistency import (
     Case,
@@ -146,6 +146,7 @@ CHECKS = (
         "backward",
         Suite.SPARSE,
         check_sparse_backward,
+        subject=Subject.SPARSE_GRADIENTS,
         applies_to=_is_differentiable,
         inputs=sparse_gradient_inputs,
         dtypes=THOROUGH_DTYPES,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
-from opgrid.harness.checks.check import Suite, only
+from opgrid.harness.checks.check import Suite, enough
 from opgrid.harness.checks.sparse.consistency import (
     assert_raises_or_right,
     has_own_kernel,
@@ -91,8 +91,9 @@ CHECKS = (
         "mismatched",
         Suite.SPARSE,
         check_sparse_hostile,
+        subject="mismatched sparse operands",
         applies_to=lambda op: has_own_kernel(op) and op.sparse.has_arguments,
         inputs=sparse_hostile_inputs,
-        dtypes=only(torch.float32),
+        dtypes=enough(torch.float32),
     ),
 )

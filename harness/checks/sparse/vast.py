@@ -58,6 +58,7 @@ CHECKS = (
         "vast",
         Suite.SPARSE,
         check_vast,
+        subject="vast sparse tensors",
         applies_to=lambda op: op.sparse.keeps_shape,
         inputs=vast_inputs,
         dtypes=only(torch.float32),

@@ -1,0 +1,85 @@
+"""Derivatives as autograd gives them, in both modes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch.autograd import forward_ad
+
+from opgrid.harness.checks.autograd.finite_differences import Map
+from opgrid.harness.comparison.results import outputs
+from opgrid.harness.execution.verdicts import WrongResult
+from opgrid.opinfos.core.dtypes import dtype_name, is_inexact
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.oracles import Tensors
+from opgrid.opinfos.core.samples import SampleInput
+
+__tracebackhide__ = True
+
+
+def as_map(op: OpInfo, sample: SampleInput, positions: Sequence[int]) -> Map:
+    """The op's floating results, as a function of the tensors at `positions`."""
+
+    def function(*tensors: torch.Tensor) -> Tensors:
+        results = sample.with_tensors(dict(zip(positions, tensors, strict=True))).pass_to(op)
+        return tuple(x for x in outputs(results) if is_inexact(x.dtype))
+
+    return function
+
+
+def leaves(tensors: Sequence[torch.Tensor]) -> Tensors:
+    return tuple(x if x.requires_grad else x.detach().requires_grad_() for x in tensors)
+
+
+def gradients(
+    results: Tensors, inputs: Tensors, cotangents: Tensors, *, create_graph: bool = False
+) -> Tensors:
+    """As `torch.autograd.grad`, with zeros for whatever the graph does not join."""
+    pairs = [(y, u) for y, u in zip(results, cotangents, strict=True) if y.requires_grad]
+    if not pairs:
+        return tuple(map(torch.zeros_like, inputs))
+    joined, weights = zip(*pairs, strict=True)
+    found = torch.autograd.grad(
+        joined, inputs, weights, retain_graph=True, create_graph=create_graph, allow_unused=True
+    )
+    return tuple(
+        torch.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)
+    )
+
+
+def tracked(results: Tensors) -> Tensors:
+    if not any(result.requires_grad for result in results):
+        raise NotImplementedError("the result does not require grad")
+    return results
+
+
+def tangents(function: Map, point: Tensors, direction: Tensors) -> Tensors:
+    with forward_ad.dual_level():
+        results = function(*map(forward_ad.make_dual, point, direction))
+        duals = [forward_ad.unpack_dual(result) for result in results]
+    if all(tangent is None for _, tangent in duals):
+        raise NotImplementedError("the result has no tangent")
+    for result, tangent in duals:
+        if tangent is not None and tangent.is_complex() != result.is_complex():
+            dtypes = dtype_name(result.dtype), dtype_name(tangent.dtype)
+            raise WrongResult("a result of {} has a tangent of {}".format(*dtypes), kind="dtype")
+    return tuple(torch.zeros_like(y) if tangent is None else tangent for y, tangent in duals)
+
+
+def nested_tangents(inner: Tensors, function: Map, point: Tensors, outer: Tensors) -> Tensors:
+    """Only `torch.func` nests."""
+    tangents(function, point, inner)  # `torch.func` would give zeros for a missing tangent
+    found: Tensors = torch.func.jvp(lambda *x: torch.func.jvp(function, x, inner)[1], point, outer)[
+        1
+    ]
+    return found
+
+
+def gradient_map(function: Map, count: int) -> Map:
+    """From `count` inputs, and then the cotangents, to the gradients."""
+
+    def gradient(*tensors: torch.Tensor) -> Tensors:
+        inputs, cotangents = leaves(tensors[:count]), tensors[count:]
+        # Always with a graph: without one, some ops take another formula.
+        return gradients(tracked(function(*inputs)), inputs, cotangents, create_graph=True)
+
+    return gradient
