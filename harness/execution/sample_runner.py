@@ -15,7 +15,6 @@ import torch
 from opgrid.harness.execution.excuses import Excuse, Excuses
 from opgrid.harness.execution.ignored_warnings import EXPECTED_WARNINGS
 from opgrid.harness.execution.known_failures import Entries, first, for_sample, judge
-from opgrid.harness.execution.omissions import Omissions, noted_in
 from opgrid.harness.execution.results import SampleResults, expected_failure
 from opgrid.harness.execution.verdicts import NotApplicable, WrongResult, as_failure
 from opgrid.harness.parsing.patterns import matches
@@ -31,7 +30,7 @@ Sample = TypeVar("Sample", bound=SampleInput | ErrorInput)
 _FAILURES = (Exception, pytest.fail.Exception)
 _OWN_OUTCOMES = (unittest.SkipTest, pytest.xfail.Exception)
 
-# For `run_check` alone, whose callers have no runner to pass.
+# For `run_check`, `omit` and `confirm`. A check is a public function of an op and a sample alone.
 _running = ContextVar["SampleRunner | None"]("opgrid_sample_runner", default=None)
 
 
@@ -47,7 +46,8 @@ class SampleRunner:
     # Takes the check, the op and a sample, in place of running them.
     intercept: Callable[[Any, OpInfo, Any], None] | None = None
     results: SampleResults = field(default_factory=SampleResults)
-    _omissions: Omissions = field(default_factory=Omissions)  # of the running sample
+    omitted: str = ""  # why the check first left out a part of the running sample
+    confirmed: bool = False  # it verified another part
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -58,9 +58,8 @@ class SampleRunner:
         if (op := self.excuses.entry_in_doubt) and (absence := releases.absence(op)):
             self.results.excuses.append(Excuse(absence))
             pytest.skip(absence)
-        token = _running.set(self)
         try:
-            with warnings.catch_warnings():
+            with self._as_running(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", EXPECTED_WARNINGS)
                 yield
         except _OWN_OUTCOMES:
@@ -77,10 +76,16 @@ class SampleRunner:
                     pytest.skip(excuse.reason)
                 self.results.failures.append(("", as_failure(error)))
             raise
-        finally:
-            _running.reset(token)
         self.results.complete = not self.only
         self.results.conclude(self.only, self.rerun_command)
+
+    @contextlib.contextmanager
+    def _as_running(self) -> Iterator[None]:
+        token = _running.set(self)
+        try:
+            yield
+        finally:
+            _running.reset(token)
 
     def run_all(
         self, check: Callable[[OpInfo, Sample], None], op: OpInfo, samples: Iterable[Sample]
@@ -89,7 +94,7 @@ class SampleRunner:
         labels = set()
         # Testing a random operator leaves torch's generator as it was.
         own_rng = partial(torch.random.fork_rng, []) if op.distribution else contextlib.nullcontext
-        with noted_in(self._omissions):
+        with self._as_running():
             for sample in samples:
                 if sample.label in labels:
                     raise ValueError(f"{op.full_name} has two samples labelled {sample.label!r}")
@@ -112,16 +117,15 @@ class SampleRunner:
             return
         self.on_sample(label)
         findings: list[Exception] = []
-        omitted = self._omissions
-        omitted.reason, omitted.confirmed = "", False
+        self.omitted, self.confirmed = "", False
         # A known bug may warn as well.
         quiet = first(entries, "xfail")
         with warnings.catch_warnings(action="ignore") if quiet else contextlib.nullcontext():
             ending = _ending(check, _collecting(op, findings) if entries else op, sample)
-        if omitted.reason:
-            results.excuses.append(Excuse(omitted.reason))
+        if self.omitted:
+            results.excuses.append(Excuse(self.omitted))
         if ending is None and not findings:
-            if omitted.confirmed or not omitted.reason:
+            if self.confirmed or not self.omitted:
                 results.add_pass(sample)
         elif not isinstance(ending, NotApplicable):
             self._judge(check, op, sample, entries, findings, ending)
@@ -205,6 +209,17 @@ def run_check(
     else:
         (runner := SampleRunner()).run_all(check, op, samples)
         runner.results.conclude(runner.only, runner.rerun_command)
+
+
+def omit(reason: str) -> None:
+    """A check leaves out a part of a valid sample. That is then a pass only after `confirm`."""
+    if runner := _running.get():
+        runner.omitted = runner.omitted or reason
+
+
+def confirm() -> None:
+    if runner := _running.get():
+        runner.confirmed = True
 
 
 def _named(error: BaseException, op: OpInfo, sample: SampleInput | ErrorInput) -> BaseException:

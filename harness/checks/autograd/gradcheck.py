@@ -31,7 +31,7 @@ from opgrid.harness.checks.check import Check, Subject, Suite, only, takes_tenso
 from opgrid.harness.checks.errors import baseline, summary
 from opgrid.harness.comparison.results import outputs
 from opgrid.harness.execution.mismatch import Mismatch, is_blank
-from opgrid.harness.execution.omissions import confirm, omit
+from opgrid.harness.execution.sample_runner import confirm, omit
 from opgrid.harness.execution.verdicts import NotApplicable, Unsupported, WrongResult, report
 from opgrid.harness.platform.unsupported import Gap, gaps_in
 from opgrid.harness.repro import templates

@@ -5,7 +5,7 @@ import torch
 from opgrid.harness.checks.check import Check, Suite, only
 from opgrid.harness.checks.errors import raised_by, summary
 from opgrid.harness.comparison.results import assert_form, outputs
-from opgrid.harness.execution.omissions import omit
+from opgrid.harness.execution.sample_runner import omit
 from opgrid.harness.execution.verdicts import Unsupported, WrongResult
 from opgrid.harness.repro import templates
 from opgrid.opinfos.core.opinfo import Lacks, OpInfo

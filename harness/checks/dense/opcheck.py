@@ -3,7 +3,7 @@
 import torch
 
 from opgrid.harness.checks.check import Check, Suite
-from opgrid.harness.execution.omissions import confirm, omit
+from opgrid.harness.execution.sample_runner import confirm, omit
 from opgrid.harness.execution.verdicts import NotApplicable, WrongResult
 from opgrid.harness.repro.tracing import traced
 from opgrid.opinfos.core.dtypes import is_inexact

@@ -7,7 +7,7 @@ import torch
 
 from opgrid.harness.checks.check import Check, Role, Subject, Suite
 from opgrid.harness.comparison.results import assert_results, outputs
-from opgrid.harness.execution.omissions import omit
+from opgrid.harness.execution.sample_runner import omit
 from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.opinfos.core import reference
 from opgrid.opinfos.core.accuracy import Accuracy

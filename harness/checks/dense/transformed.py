@@ -7,7 +7,7 @@ from opgrid.harness.checks.check import Check, Suite
 from opgrid.harness.checks.mutation import unchanged
 from opgrid.harness.checks.random.draws import check_distribution
 from opgrid.harness.comparison.results import assert_agree
-from opgrid.harness.execution.omissions import omit
+from opgrid.harness.execution.sample_runner import omit
 from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.harness.repro import templates
 from opgrid.harness.transforms.transform import Transform
