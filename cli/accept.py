@@ -131,12 +131,12 @@ def _selectors(chosen: Selectors, with_variants: set[str]) -> dict[str, object]:
 
 def _seen(past: Run, tests: Iterable[Test]) -> dict[str, list[Seen]]:
     """By operator. A run of an earlier release did not record how its samples failed."""
-    found = defaultdict(list)
+    found: dict[str, list[Seen]] = defaultdict(list)
     for test in tests:
         at = _coordinates(test)
         for way in past.output_of(test.decisive).properties.get("failures", ()):
             fields = {field.name: way[field.name] for field in dataclasses.fields(Failure)}
-            failure = Failure(**fields | {"wrong": tuple(way["wrong"])})
+            failure = dataclasses.replace(Failure(**fields), wrong=tuple(way["wrong"]))
             found[at[0]] += (Seen(at, label, failure) for label in way["samples"])
     return found
 
