@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 # Of an element: a wrong number; NaN; an infinity; a number in place of one of those; a wrong sign.
@@ -93,21 +93,28 @@ class Description:
             and not (failure.blank and self.never_blank)
         )
 
-    def loosened(self) -> "Description":
-        """For other kernels or other random values than those that it was measured with.
 
-        They meet the bug in other samples and elements, and treat special values otherwise. A
-        slight error stays slight, a wrong value does not become an exception, nor the reverse.
-        """
-        wrong = {*self.wrong, *(ELEMENT_KINDS[1:] if set(self.wrong) - {"value"} else ())}
-        slight = self.max_relative < _GROSS
-        return Description(
-            wrong=tuple(wrong),
-            max_relative=min(self.max_relative * 100, 2 * _GROSS) if slight else math.inf,
-            max_absolute=math.inf if slight else self.max_absolute * 100,
-            never_blank=self.never_blank,
-            error=self.error,
+def loosened(descriptions: Sequence[Description]) -> list[Description]:
+    """For other kernels or other random values than those that they were measured with.
+
+    Those meet the bug in other samples and elements, and treat special values otherwise. A slight
+    error stays slight, a wrong value does not become an exception, nor the reverse.
+    """
+    special = any(set(each.wrong) - {"value"} for each in descriptions)
+    found = []
+    for each in descriptions:
+        slight = each.max_relative < _GROSS
+        more = ELEMENT_KINDS[1:] if special else () if slight else ("sign",)
+        found.append(
+            Description(
+                wrong=each.wrong and (*each.wrong, *more),
+                max_relative=min(each.max_relative * 100, 2 * _GROSS) if slight else math.inf,
+                max_absolute=math.inf if slight else each.max_absolute * 100,
+                never_blank=each.never_blank,
+                error=each.error,
+            )
         )
+    return found
 
 
 def description_of(failure: Failure) -> dict[str, object]:

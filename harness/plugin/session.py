@@ -15,7 +15,7 @@ from opgrid.harness.checks.untested import untested
 from opgrid.harness.execution.excuses import Excuses
 from opgrid.harness.execution.sample_runner import SampleRunner
 from opgrid.harness.expectations.entries import Coordinates, Expectation, selects
-from opgrid.harness.expectations.failures import Description
+from opgrid.harness.expectations.failures import Description, loosened
 from opgrid.harness.expectations.files import ExpectationFile
 from opgrid.harness.expectations.staleness import CollectionUsage
 from opgrid.harness.expectations.usage import ExpectationUsage
@@ -121,7 +121,7 @@ class GridSession:
             return None
         as_measured = at.device == "cpu" and not self.selection.seed and is_measured(self._build)
         if entry.measured and not as_measured:
-            return [each.loosened() for each in entry.fails]
+            return loosened(entry.fails)
         return [each for each in entry.fails if selects(each, at)]
 
     def usage(self, files: list[str]) -> CollectionUsage:

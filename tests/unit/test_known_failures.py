@@ -14,7 +14,7 @@ from opgrid import Family, OpInfo, SampleInput, values
 from opgrid.harness.execution.sample_runner import SampleRunner
 from opgrid.harness.expectations.describing import proposed_tolerance
 from opgrid.harness.expectations.editing import key_as_toml
-from opgrid.harness.expectations.failures import ELEMENT_KINDS, VALUES, Failure, description_of
+from opgrid.harness.expectations.failures import ELEMENT_KINDS, VALUES, Failure, description_of, loosened
 from opgrid.harness.expectations.files import parse_entry
 from opgrid.opinfos.core.oracles import Identity
 
@@ -41,8 +41,8 @@ def pair(first=lambda x: x, second=lambda x: x, **fields):
     )
 
 
-def run(op, *entries, check=opgrid.check_reference, dtype=torch.float64, loosened=False):
-    held = {e: [d.loosened() if loosened else d for d in e.fails] or None for e in entries}
+def run(op, *entries, check=opgrid.check_reference, dtype=torch.float64, loosen=False):
+    held = {e: (loosened(e.fails) if loosen else e.fails) or None for e in entries}
     runner = SampleRunner(held)
     runner.run_all(check, op, op.sample_inputs("cpu", dtype))
     return runner.results
@@ -116,7 +116,7 @@ def test_an_entry_that_says_nothing_accepts_anything_and_tells_what():
     ],
 )
 def test_on_other_kernels_a_slight_error_may_grow_but_not_turn_gross(fault, expected):
-    assert outcome(pair(fault), xfail("{ max_relative = 1e-8 }"), loosened=True) == expected
+    assert outcome(pair(fault), xfail("{ max_relative = 1e-8 }"), loosen=True) == expected
 
 
 class Scaled(torch.autograd.Function):
@@ -187,7 +187,7 @@ def test_the_description_that_is_written_for_a_failure_fits_it(seed):
             f'outcome = "xfail"\n{key_as_toml("fails", description_of(failure))}'
         ).fails
         assert described.fits(failure)
-        assert described.loosened().fits(failure)
+        assert loosened([described])[0].fits(failure)
 
 
 def test_a_tolerance_is_proposed_for_slight_errors_only():
@@ -202,4 +202,4 @@ def test_a_tolerance_is_proposed_for_slight_errors_only():
 def test_a_gross_bug_need_not_excuse_a_blank_result(blank):
     described = xfail('{ wrong = "any", never_blank = true }')
     assert outcome(pair(lambda x: x + 50), described) == "xfailed"
-    assert outcome(pair(blank), described, loosened=True) == "failed"
+    assert outcome(pair(blank), described, loosen=True) == "failed"
