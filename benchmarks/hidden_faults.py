@@ -25,7 +25,7 @@ from gross_faults import CONTROL, GROSS_FAULTS, Detour, Role
 from opgrid.harness.execution.known_failures import Entries, first, for_sample
 from opgrid.harness.execution.sample_runner import SampleRunner
 from opgrid.harness.expectations.entries import Expectation
-from opgrid.harness.expectations.failures import VALUES, Description, Failure, in_words
+from opgrid.harness.expectations.failures import VALUES, Description, Failure, in_words, loosened
 from opgrid.harness.parsing.patterns import matches
 from opgrid.harness.plugin.entry_point import generated_tests_plugin
 from opgrid.harness.plugin.generated_tests import CASE, RUNNER
@@ -181,7 +181,7 @@ def _read(entries: Entries, reading: str) -> Entries:
         return entries
     loose = reading == "loosened"
     return dict(entries) | {
-        entry: [each.loosened() for each in entry.fails] if loose and entry.fails else None
+        entry: loosened(entry.fails) if loose and entry.fails else None
         for entry in entries
         if entry.outcome == "xfail"
     }

@@ -103,6 +103,8 @@ def loosened(descriptions: Sequence[Description]) -> list[Description]:
     special = any(set(each.wrong) - {"value"} for each in descriptions)
     found = []
     for each in descriptions:
+        if each.wrong and "value" not in each.wrong:  # next to an overflow, digits may be lost
+            each = replace(each, wrong=("value", *each.wrong), max_relative=_GROSS / 2)
         slight = each.max_relative < _GROSS
         more = ELEMENT_KINDS[1:] if special else () if slight else ("sign",)
         found.append(

@@ -14,7 +14,13 @@ from opgrid import Family, OpInfo, SampleInput, values
 from opgrid.harness.execution.sample_runner import SampleRunner
 from opgrid.harness.expectations.describing import proposed_tolerance
 from opgrid.harness.expectations.editing import key_as_toml
-from opgrid.harness.expectations.failures import ELEMENT_KINDS, VALUES, Failure, description_of, loosened
+from opgrid.harness.expectations.failures import (
+    ELEMENT_KINDS,
+    VALUES,
+    Failure,
+    description_of,
+    loosened,
+)
 from opgrid.harness.expectations.files import parse_entry
 from opgrid.opinfos.core.oracles import Identity
 
