@@ -1,6 +1,7 @@
 """Records what happens to files and tests, for the journal, the display and the controller."""
 
 import os
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping
@@ -26,6 +27,9 @@ from opgrid.sharding.plan import Plan, SessionPlan
 from opgrid.sharding.relay import Origin, Relay
 from opgrid.sharding.scheduler import Launch, Listed
 from opgrid.sharding.selection import ListedTest, Selector, listed_event
+
+# pytest's line would outlive a `--resume`. The summary says whether the run is complete.
+_INTERRUPTED = re.compile(r"^!+ Interrupted: .* !+$", re.MULTILINE)
 
 
 class Watcher:
@@ -212,7 +216,7 @@ class Recorder:
         """Show what plugins printed at the end, once. `workers` has a slot for each text."""
         failure = self._run.suites[SESSION].tests.get(WHOLE_FILE)
         shown = self._run.output_of(failure.decisive if failure else None).details
-        self.notice("" if output in shown else output)
+        self.notice("" if output in shown else _INTERRUPTED.sub("", output).strip("\n"))
         for text, slot in workers.items():
             if text not in output and text not in shown:
                 self.notice(f"At the end of the worker gw{slot}:\n{text}")

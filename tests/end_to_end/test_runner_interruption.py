@@ -55,7 +55,9 @@ def start_and_wait(project):
 def assert_resumes(project):
     (project.path / "notes").unlink()
     project.write("go", "")
-    reports = project.run_tests(*ARGUMENTS, "--resume").reports(1)
+    resumed = project.run_tests(*ARGUMENTS, "--resume")
+    reports = resumed.reports(1)
+    assert "Interrupted" not in resumed.out
     assert project.lines("notes") == ["waits", "torn down", "last"]
     assert reports.counts == {"passed": 4, "failed": 1}
     assert reports.results["complete"]
