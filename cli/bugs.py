@@ -10,7 +10,17 @@ from opgrid import suites
 from opgrid.harness.expectations import files as expectations
 from opgrid.harness.expectations.entries import Expectation
 
-_SELECTORS = ("op", "check", "device", "dtype", "layout", "sample", "cpu_capability", "cpu_feature")
+_SELECTORS = (
+    "op",
+    "check",
+    "device",
+    "dtype",
+    "layout",
+    "sample",
+    "tags",
+    "cpu_capability",
+    "cpu_feature",
+)
 _MEANINGS = {
     "silent": "A wrong result or gradient on ordinary input, with no error",
     "loud": "A crash, a hang or an error on a valid call",

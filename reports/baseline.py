@@ -13,7 +13,7 @@ from opgrid.reports.outcomes import Job, is_file_entry, module_of
 from opgrid.reports.run import FAILURES, Run
 
 # These change how the tests run, and leave none out.
-_NOT_NARROWING = ("--seed", "--expectations", "--no-expectations", "--import")
+_NOT_NARROWING = ("--seed", "--fuzz", "--huge", "--expectations", "--no-expectations", "--import")
 
 
 def read(path: Path) -> Baseline:

@@ -2,17 +2,21 @@
 
 import contextlib
 import enum
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import torch
 
 from opgrid.harness.checks.settings import default_dtype
+from opgrid.harness.execution.sample_runner import SampleRunner, run_check
 from opgrid.harness.repro.templates import ReproTemplate
 from opgrid.opinfos.core.dtypes import ALL_TYPES, Dtypes
 from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.samples import SampleInput, Tag
 from opgrid.opinfos.core.tags import OpTag
+from opgrid.opinfos.inputs.generated import Fuzzing, systematic_inputs
 
 __tracebackhide__ = True
 
@@ -35,6 +39,8 @@ class Suite(enum.Enum):
     UNARY_COMPRESSED = "test_sparse.py", "TestSparseCompressedUnaryUfuncs"
     UNARY_CSR = "test_sparse.py", "TestSparseCSRUnaryUfuncs"
     LIBRARY = "test_library.py", "TestLibrary"
+    SIZES = "test_sizes.py", "TestSizes"
+    HUGE = "test_huge.py", "TestHuge"
     TRANSFORMS = "test_compile.py", "TestCompile"
 
     def __init__(self, file: str, class_name: str) -> None:
@@ -58,6 +64,32 @@ class Subject(enum.StrEnum):
     MIXED_DTYPES = "mixed dtypes"
 
 
+@dataclass(frozen=True)
+class Generated:
+    """The samples that a check gets from an op's description of its valid calls.
+
+    It gets those of `--fuzz`. With `systematic` it always gets a few of them, and in those dtypes
+    every pair of options, each rank, and each size at 1.
+    """
+
+    systematic: Dtypes = frozenset()
+    special_values: bool = True  # False for derivatives, which ties and NaN leave undefined
+
+    def inputs(
+        self, op: OpInfo, device: str, dtype: torch.dtype, fuzzing: Fuzzing
+    ) -> Iterator[SampleInput]:
+        wanted = dtype in (self.systematic & op.dtypes or op.dtypes) and self.systematic
+        if wanted and not fuzzing.is_exclusive:
+            yield from systematic_inputs(op, device, dtype)
+        for sample in fuzzing.inputs(op, device, dtype, by_default=bool(self.systematic)):
+            if self.special_values or Tag.SPECIAL_VALUES not in sample.tags:
+                yield sample
+
+
+FUZZED = Generated()
+FUZZED_SMOOTH = Generated(special_values=False)
+
+
 @dataclass(frozen=True, eq=False)
 class Check:
     name: str  # `check` in an expectation
@@ -69,6 +101,7 @@ class Check:
     # Takes the op and the device, then the dtype and the layout if the test has them. Without
     # `inputs`, the function is called once and takes those itself.
     inputs: Callable[..., Iterable[Any]] | None = OpInfo.sample_inputs
+    generated: Generated | None = None
     repro: tuple[ReproTemplate, ...] = ()  # tried before those that suit any check
     shrinks: bool = True  # False where cutting a sample down would break what it relies on
 
@@ -97,7 +130,7 @@ class Check:
 
     def run(
         self,
-        run_all: Callable[[Any, OpInfo, Iterable[Any]], None],
+        runner: SampleRunner | None,
         op: OpInfo,
         device: str,
         dtype: torch.dtype | None = None,
@@ -107,10 +140,14 @@ class Check:
         """The body of one of its tests."""
         axes = [each for each in (dtype, layout) if each is not None]
         with default_dtype(default) if default else contextlib.nullcontext():
-            if self.inputs:
-                run_all(self.function, op, self.inputs(op, device, *axes))
-            else:
+            if self.inputs is None:
                 self.function(op, device, *axes)
+                return
+            fuzzing = runner.fuzzing if runner else Fuzzing()
+            inputs = () if fuzzing.is_exclusive else self.inputs(op, device, *axes)
+            if self.generated and op.description and dtype:
+                inputs = itertools.chain(inputs, self.generated.inputs(op, device, dtype, fuzzing))
+            (runner.run_all if runner else run_check)(self.function, op, inputs)
 
 
 def only(*dtypes: torch.dtype) -> Dtypes:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from opgrid.harness.checks.check import Check, Suite, takes_tensors
+from opgrid.harness.checks.check import FUZZED, Check, Suite, takes_tensors
 from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.oracles import Tensors
@@ -61,5 +61,6 @@ CHECKS = (
         subject="writes to inputs",
         applies_to=takes_tensors,
         inputs=OpInfo.reference_inputs,
+        generated=FUZZED,
     ),
 )

@@ -5,24 +5,28 @@ from dataclasses import dataclass, field
 
 from opgrid.harness.execution.verdicts import WrongResult, as_failure, wrong_values
 from opgrid.harness.expectations.entries import Expectation
-from opgrid.harness.expectations.failures import Description, Failure
+from opgrid.harness.expectations.failures import Description, Failure, loosened
 from opgrid.harness.parsing.patterns import matches
+from opgrid.opinfos.core.samples import Tag
 
 # A test's entries, each with the descriptions that hold for the test. None accepts any failure.
 Entries = Mapping[Expectation, Sequence[Description] | None]
 
 
-def for_sample(entries: Entries, label: str | None) -> Entries:
+def for_sample(entries: Entries, label: str | None, tags: Sequence[str] = ()) -> Entries:
     """With None, those for a failure outside any sample."""
 
     def selects(patterns: tuple[str, ...]) -> bool:
         return not patterns if label is None else matches(label, patterns)
 
-    found = {
-        entry: described and [each for each in described if selects(each.sample)]
-        for entry, described in entries.items()
-        if selects(entry.sample)
-    }
+    found: dict[Expectation, Sequence[Description] | None] = {}
+    for entry, described in entries.items():
+        if (entry.sample or entry.tags) if label is None else not entry.has_sample(label, tags):
+            continue
+        if described is not None and entry.measured and Tag.GENERATED in tags:
+            found[entry] = loosened(entry.fails)  # no measurement covers all that can be drawn
+        else:
+            found[entry] = described and [each for each in described if selects(each.sample)]
     return {entry: described for entry, described in found.items() if described != []}
 
 

@@ -20,8 +20,9 @@ from opgrid.harness.execution.verdicts import NotApplicable, WrongResult, as_fai
 from opgrid.harness.parsing.patterns import matches
 from opgrid.harness.platform import releases
 from opgrid.opinfos.core.opinfo import OpInfo
-from opgrid.opinfos.core.samples import ErrorInput, SampleInput
+from opgrid.opinfos.core.samples import ErrorInput, SampleInput, Tag
 from opgrid.opinfos.core.tags import OpTag
+from opgrid.opinfos.inputs.generated import Fuzzing
 
 __tracebackhide__ = True
 
@@ -41,6 +42,7 @@ class SampleRunner:
     entries: Entries = field(default_factory=dict)
     only: tuple[str, ...] = ()  # patterns for the labels
     excuses: Excuses = field(default_factory=Excuses)
+    fuzzing: Fuzzing = field(default_factory=Fuzzing)
     on_sample: Callable[[str | None], None] = lambda label: None  # None between samples
     rerun_command: Callable[[str], str | None] = lambda label: None
     # Takes the check, the op and a sample, in place of running them.
@@ -110,7 +112,7 @@ class SampleRunner:
         if self.intercept:
             self.intercept(check, op, sample)
             return
-        entries = for_sample(self.entries, label) if self.entries else {}
+        entries = for_sample(self.entries, label, sample.tags) if self.entries else {}
         if skip := first(entries, "skip", "crash"):
             results.skipped[label] = skip
             results.needed.update(entries)
@@ -235,4 +237,6 @@ def _named(error: BaseException, op: OpInfo, sample: SampleInput | ErrorInput) -
     else:
         error.add_note(f"In {where}")
     error.add_note(f"Sample: {sample.sample if isinstance(sample, ErrorInput) else sample!r}")
+    if Tag.GENERATED in sample.tags:
+        error.add_note(f"Tags: {' '.join(sample.tags)}")
     return error

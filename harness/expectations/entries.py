@@ -13,7 +13,7 @@ from packaging.version import Version
 from opgrid.harness.expectations.failures import Description
 from opgrid.harness.parsing.patterns import matches
 
-_NEWER = ("severity", "upstream", "fails", "measured")
+_NEWER = ("severity", "upstream", "fails", "measured", "tags")
 
 
 class Coordinates(NamedTuple):
@@ -66,6 +66,7 @@ class Expectation:
     dtype: tuple[str, ...] = ()
     layout: tuple[str, ...] = ()
     sample: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()  # each is words that a sample has all of, or with `!` lacks
     cpu_capability: tuple[str, ...] = ()
     cpu_feature: tuple[str, ...] = ()
     measured: bool = False  # it ships, and `fails` is exact for some builds only
@@ -88,11 +89,24 @@ class Expectation:
         in_range = self.torch is None or _base_version(build.torch) in self.torch
         return in_range and matches(build.cpu_capability.lower(), self.cpu_capability)
 
+    def has_sample(self, label: str, tags: Sequence[str]) -> bool:
+        """By its label or by its tags. With neither selector, every sample."""
+        if any(_has_all(tags, words) for words in self.tags):
+            return True
+        return matches(label, self.sample) if self.sample else not self.tags
+
     def names(self, test: Coordinates) -> bool:
         return _names(self, test)
 
     def covers(self, test: Coordinates) -> bool:
         return matches(test.device, self.device) and selects(self, test)
+
+
+def _has_all(tags: Sequence[str], words: str) -> bool:
+    return all(
+        any(matches(tag, (word.removeprefix("!"),)) for tag in tags) != word.startswith("!")
+        for word in words.split()
+    )
 
 
 def _names(selectors: Expectation | Description, test: Coordinates) -> bool:

@@ -112,6 +112,12 @@ def _word(typed: object) -> str:
     return str(typed).strip().lower()
 
 
+def _tag_words(typed: str) -> str:
+    if not typed.split():
+        raise BadInput('tags has an empty string; write it as tags = "nan reduction=mean"')
+    return " ".join(typed.split())
+
+
 def _is_xfail(table: Mapping[str, Any]) -> bool:
     return _word(table.get("outcome")) == "xfail"
 
@@ -185,6 +191,7 @@ _DESCRIPTION: dict[str, schema.Reader] = {
 }
 _ENTRY: dict[str, schema.Reader] = {
     **_AXES,
+    "tags": _selector(_tag_words),
     "device": _selector(patterns.device_pattern),
     "cpu_capability": _selector(_word),
     "cpu_feature": _selector(_word),

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequen
 from dataclasses import dataclass
 from typing import Any
 
+import pytest
 import torch
 
 from opgrid.harness.checks.check import Check, Suite
 from opgrid.harness.checks.registry import CHECKS
 from opgrid.harness.comparison.assert_equal import TestCase
-from opgrid.harness.execution.sample_runner import run_check
 from opgrid.harness.generation.classes import Template, device_class, templates_of
 from opgrid.harness.generation.decorators import Axis, Choice, Grid, layout_choice, op_choice
 from opgrid.harness.generation.external_ops import admitted
@@ -67,8 +67,8 @@ def instantiate_stock_tests(op_infos: Iterable[OpInfo], scope: MutableMapping[st
     for suite in Suite:
         generic = type(suite.class_name, (TestCase,), {"__module__": scope.get("__name__")})
         stock = CheckClass(generic, suite, external)
-        if suite is Suite.TRANSFORMS:  # only the session knows which there is
-            scope["_opgrid_transforms"] = stock
+        if suite in (Suite.TRANSFORMS, Suite.HUGE):  # only the session knows their checks
+            scope[f"_opgrid_{suite.name.lower()}"] = stock
         for generated in filter(_has_tests, stock.classes(CHECKS, external)):
             if generated.__name__ in scope:
                 raise ValueError(
@@ -85,10 +85,12 @@ def _template(check: Check, op_infos: Sequence[OpInfo]) -> Template:
     def test(self: TestCase, op: OpInfo, device: str, **axes: Any) -> None:
         __tracebackhide__ = True
         runner, _ = getattr(self, RUN_ATTRIBUTE, (None, None))
-        check.run(runner.run_all if runner else run_check, op, device, **axes)
+        check.run(runner, op, device, **axes)
 
     axes = [_subjects(check, [op for op in op_infos if check.is_for(op)])]
     axes += [_DEFAULT_DTYPES] * check.per_default_dtype
+    if check.suite is Suite.HUGE:
+        pytest.mark.serial(test)
     setattr(test, GRID_ATTRIBUTE, Grid(tuple(axes), check=check))
     return test
 

@@ -32,6 +32,7 @@ from opgrid.harness.plugin.selection import (
 )
 
 _STALE = pytest.StashKey[list[str]]()
+_MOST_FUZZED = 100_000  # a test keeps the label of each sample; another seed gives more
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -96,12 +97,16 @@ def _read_selection(config: pytest.Config) -> Selection:
         samples=tuple(option.opgrid_sample or ()),
         quick=option.opgrid_quick,
         seed=option.opgrid_seed or 0,
+        fuzz=option.opgrid_fuzz or 0,
+        huge=option.opgrid_huge,
         ops_from=tuple(dict.fromkeys(map(module_name, ops_from))),
         profiles=tuple(profiles.load(folder / path) for path in option.opgrid_profile or ()),
         compile=option.opgrid_compile or "",
     )
     if chosen.seed < 0:
         raise BadInput(f"the seed must be 0 or more, not {chosen.seed}")
+    if not 0 <= chosen.fuzz <= _MOST_FUZZED:
+        raise BadInput(f"--fuzz takes a number from 0 to {_MOST_FUZZED:,}, not {chosen.fuzz}")
     return chosen
 
 

@@ -20,6 +20,8 @@ FLAGS: dict[str, dict[str, Any]] = {
     "sample": _repeatable("LABEL", "only the samples with this label"),
     "quick": _switch("a fixed subset that touches every operator and check"),
     "seed": {"type": int, "metavar": "N", "help": "the seed of the random samples (default: 0)"},
+    "fuzz": {"type": int, "metavar": "N", "help": "N more random calls per operator and dtype"},
+    "huge": _switch("also tensors of more than 2**31 elements, one at a time"),
     "expectations": _repeatable("FILE", "known failures, in addition to those that ship"),
     "no-expectations": _switch("use no expectations, so that known bugs fail"),
     "strict-expectations": _switch("fail if an expectation is stale"),
@@ -35,7 +37,7 @@ FLAGS: dict[str, dict[str, Any]] = {
 # Those that change what a test does, and so belong in the command that reruns it.
 REPEATED_IN_RERUNS = (
     *("import", "ops-from", "profile", "compile"),
-    *("expectations", "no-expectations", "seed"),
+    *("expectations", "no-expectations", "seed", "huge"),
 )
 
 

@@ -57,7 +57,8 @@ class GeneratedTests:
         session, found = self.session, []
         own = not (session.selection.ops_from or session.transform)
         checks = deferred.checks or session.checks
-        if deferred.op_infos and not session.transform:  # `instantiate_stock_tests` made the rest
+        has_own = any(check.suite is deferred.suite for check in checks)
+        if deferred.op_infos and not has_own:  # `instantiate_stock_tests` made the rest
             return []
         op_infos = deferred.op_infos or session.op_infos
         if session.transform and deferred.suite is Suite.TRANSFORMS:

@@ -21,6 +21,8 @@ class Selection:
     samples: tuple[str, ...] = ()
     quick: bool = False
     seed: int = 0
+    fuzz: int = 0
+    huge: bool = False
     ops_from: tuple[str, ...] = ()
     profiles: tuple[Profile, ...] = ()
     compile: str = ""

@@ -11,6 +11,7 @@ import torch
 from opgrid.harness.checks.check import Role
 from opgrid.harness.checks.dense.transformed import check_of
 from opgrid.harness.checks.registry import CHECKS
+from opgrid.harness.checks.sizes.huge import HUGE_CHECK
 from opgrid.harness.checks.untested import untested
 from opgrid.harness.execution.excuses import Excuses
 from opgrid.harness.execution.sample_runner import SampleRunner
@@ -27,6 +28,7 @@ from opgrid.harness.platform.devices import Device, present_devices
 from opgrid.harness.plugin.selection import Selection
 from opgrid.harness.transforms import compile
 from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.inputs.generated import Fuzzing
 
 _QUICK_SHARE = 32  # `--quick` gives each check one operator in so many
 _FEW = 10  # of so few rows, it keeps the first of each operator
@@ -37,6 +39,8 @@ class GridSession:
         self.selection = selection
         self.transform = compile.compiling(selection.compile) if selection.compile else None
         self.checks = (check_of(self.transform),) if self.transform else CHECKS
+        self.checks += (HUGE_CHECK,) * (selection.huge and not self.transform)
+        self._fuzzing = Fuzzing(selection.fuzz, selection.samples)
         self._build = this_build()
         self._usage = ExpectationUsage(expectations, self._build)
         self._left_out: dict[str, dict[str, None]] = defaultdict(dict)  # phrases in order, by op
@@ -62,6 +66,7 @@ class GridSession:
             if (
                 self._is_named(at.op, at.full_op)
                 and row in kept
+                and (_is_fuzzed(row) or not self._fuzzing.is_exclusive)
                 and matches(at.layout, chosen.layouts)
             ):
                 for device in wanted:
@@ -114,7 +119,7 @@ class GridSession:
         )
         at = case.coordinates
         entries = {entry: self._descriptions(entry, at) for entry in self._usage.for_test(at)}
-        return SampleRunner(entries, self.selection.samples, excuses)
+        return SampleRunner(entries, self.selection.samples, excuses, self._fuzzing)
 
     def _descriptions(self, entry: Expectation, at: Coordinates) -> list[Description] | None:
         if not entry.fails or (entry.measured and not releases.is_described()):
@@ -130,6 +135,8 @@ class GridSession:
         def could_run(entry: Expectation) -> bool:
             if (entry.check == (compile.NAME,)) != bool(self.transform):
                 return False
+            if entry.tags and not entry.sample:  # another seed, or `--fuzz`, may meet its bug
+                return False
             return any(matches(device, entry.device) for device in present)
 
         checks: dict[str, list[str]] = {}
@@ -142,6 +149,10 @@ class GridSession:
 
 def _role(row: Row) -> Role | None:
     return row.check.role if row.check else None
+
+
+def _is_fuzzed(row: Row) -> bool:
+    return bool(row.check and row.check.generated and row.arguments["op"].description)
 
 
 def _quick_rows(rows: Sequence[Row]) -> set[Row]:

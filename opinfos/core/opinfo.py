@@ -12,6 +12,7 @@ import torch
 
 from opgrid.opinfos.core import promotion
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.distributions import Distribution
 from opgrid.opinfos.core.dtypes import EVERY_TYPE, Dtypes
 from opgrid.opinfos.core.oracles import (
@@ -60,6 +61,15 @@ class Lacks(enum.Flag):
 
 
 @dataclass(frozen=True, eq=False)
+class ValidCalls:
+    """A description of all the calls that an operator takes. `choices.py` has its words."""
+
+    draw: Callable[["OpInfo", Choices], SampleInput]
+    # By label, the choices that make a call of a real model, or one with large counts.
+    real_sizes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
 class Family:
     """What operators that are called alike have in common."""
 
@@ -69,6 +79,7 @@ class Family:
     edge_cases: Sampler | None = None  # special values, extreme magnitudes, long inputs
     # Calls past the 32,768 elements at which kernels use threads. `elementwise` needs none.
     large: Sampler | None = None
+    valid_calls: ValidCalls | None = None
     # All tensors broadcast, and an element of the result depends on theirs at its position alone.
     elementwise: bool = False
     errors: ErrorSampler | None = None
@@ -102,7 +113,7 @@ class Forms:
 class OpInfo:
     """An operator, named by its path under `torch` or as a method of `Tensor`.
 
-    `samples`, `edge_cases` and `errors` add to those of the family.
+    `samples`, `edge_cases` and `errors` add to those of the family. `valid_calls` replaces its own.
     """
 
     name: str
@@ -124,6 +135,7 @@ class OpInfo:
     samples: Sampler | None = None
     edge_cases: Sampler | None = None
     errors: ErrorSampler | None = None
+    valid_calls: ValidCalls | None = None
     layouts: tuple[torch.layout, ...] = ()  # the sparse ones
     sparse: SparseRules = DEFAULT_RULES
 
@@ -227,6 +239,10 @@ class OpInfo:
     @property
     def bound(self) -> Accuracy:
         return self.accuracy or self.family.accuracy
+
+    @property
+    def description(self) -> ValidCalls | None:
+        return None if self.sparse.only else self.valid_calls or self.family.valid_calls
 
     @property
     def sparse_sampler(self) -> SparseSampler | None:

@@ -24,6 +24,7 @@ class Tag(enum.StrEnum):
 
     TYPICAL = "typical"  # the one call of an elementwise op whose operands are batches alike
     SPECIAL_VALUES = "special-values"  # at which no derivative can be checked
+    GENERATED = "generated"  # from a description of the valid calls
     SWEEP = "sweep"  # one of a shape operator's calls with every dimension, offset or length
     THREADED = "threaded"  # large enough for a second thread
     PLAIN = "plain"  # the ordinary sparse structure
@@ -96,7 +97,7 @@ class SampleInput:
 
     def map(self, change: Callable[[torch.Tensor], object]) -> "SampleInput":
         """The same call with `change` applied to each tensor."""
-        return self._map(torch.Tensor, change)
+        return self.map_kind(torch.Tensor, change)
 
     def build(
         self,
@@ -127,9 +128,11 @@ class SampleInput:
                 return dtype if placeholder is FromTest.DTYPE else torch.device(device)
             return tensors[-1]
 
-        return self._map((Placeholder, torch.Tensor), filled)
+        return self.map_kind((Placeholder, torch.Tensor), filled)
 
-    def _map(self, kind: type | tuple[type, ...], change: Callable[[Any], object]) -> "SampleInput":
+    def map_kind(
+        self, kind: type | tuple[type, ...], change: Callable[[Any], object]
+    ) -> "SampleInput":
         positional = map_leaves((self.input, *self.args), kind, change)
         kwargs = self.kwargs
         if kwargs:

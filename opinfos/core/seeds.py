@@ -26,6 +26,10 @@ def seeded(seed: int) -> Iterator[None]:
         _run_seed.reset(token)
 
 
+def run_seed() -> int:
+    return _run_seed.get()
+
+
 def generator_for(op_name: str, label: str) -> np.random.Generator:
     """Each sample has its own stream, so it is the same whichever other samples run."""
     seeds = _hashed(_run_seed.get(), zlib.crc32(f"{op_name}/{label}".encode()))

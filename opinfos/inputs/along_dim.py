@@ -6,16 +6,17 @@ turns each case into the arguments that its operators take.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import is_inexact
 from opgrid.opinfos.core.numerics import Array, round_to
-from opgrid.opinfos.core.opinfo import Family, OpInfo, Sampler
+from opgrid.opinfos.core.opinfo import Family, OpInfo, Sampler, ValidCalls
 from opgrid.opinfos.core.recipes import Dense, Domain, Shape, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.inputs.rows import peaks, plain_row, row_classes
@@ -25,6 +26,12 @@ LONG = 263  # four vectors of the narrowest dtype, the most that a kernel unroll
 MANY = 4352  # float16 cannot count to this in steps of one, and uint8 wraps to zero
 THREADED = 33_001
 _LENGTHS = (2, 8, 15, 16, 17, 31, 33, 64, 127, 1031)
+# For a description that asks for `Choices.lines`.
+LINE_SIZES = {
+    "attention": {"batch": (2, 12, 197), "length": 197, "dim": "last", "all": False},
+    "vocabulary": {"batch": (3,), "length": 32_000, "dim": "last", "all": False},
+    "tokens": {"batch": (384,), "length": 1024, "dim": "first", "all": False},
+}
 
 
 @dataclass(frozen=True)
@@ -81,10 +88,35 @@ def along_dim_family(name: str, call: Call, accuracy: Accuracy, *, operands: int
         samples=sampler(_ordinary),
         edge_cases=sampler(_edge_cases),
         large=sampler(_threaded),
+        valid_calls=ValidCalls(partial(_draw, call), LINE_SIZES),
         errors=errors,
         operands=operands,
         accuracy=accuracy,
     )
+
+
+def draw_case(op: OpInfo, c: Choices, call: Call, least: int = 1) -> DimCase:
+    """Any tensor and dimension that `call` can pass on, with lines of at least `least` elements."""
+
+    def passes(case: DimCase, keyword: str) -> bool:
+        return any(keyword in sample.kwargs for sample in call(case))
+
+    probe = DimCase("", rand(2, 3), 0, keepdim=True)
+    is_whole = not passes(probe, "dim")
+    if not (is_whole or passes(replace(probe, dim=None), "dim")):
+        is_whole = c.flag("all")
+    if is_whole:
+        shape, dim = c.shape("shape", least=least), None
+    else:
+        shape, dim = c.lines(least)
+    x = c.tensor(*shape, domain=op.domain(), special=True)
+    return DimCase("", x, dim, not is_whole and passes(probe, "keepdim") and c.flag("keepdim"))
+
+
+def _draw(call: Call, op: OpInfo, c: Choices) -> SampleInput:
+    samples = {each.label.strip("/"): each for each in call(draw_case(op, c, call))}
+    c.require(samples)
+    return samples[c.option("call", *samples) if len(samples) > 1 else next(iter(samples))]
 
 
 def _ordinary(domain: Domain, dtype: torch.dtype) -> Iterator[DimCase]:

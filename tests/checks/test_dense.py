@@ -19,7 +19,7 @@ CHECKS = {check.name: check for check in registry.CHECKS if check.suite is Suite
 
 
 def run(check, op, dtype=torch.float32):
-    CHECKS[check].run(run_check, op, "cpu", dtype)
+    CHECKS[check].run(None, op, "cpu", dtype)
 
 
 def negation(plain=torch.neg, inplace=torch.neg_, out=lambda x, out: torch.neg(x, out=out)):

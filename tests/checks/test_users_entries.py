@@ -43,7 +43,7 @@ def built(dtype, *arguments, device="cpu"):
 
 
 def results_of(check, op, dtype=float32):
-    check.run((runner := SampleRunner()).run_all, as_external(op), "cpu", dtype)
+    check.run(runner := SampleRunner(), as_external(op), "cpu", dtype)
     return runner.results
 
 

@@ -6,6 +6,7 @@ import torch
 from torch.autograd import forward_ad
 
 from opgrid.harness.checks.autograd.finite_differences import Map
+from opgrid.harness.checks.poison import poisoned_memory
 from opgrid.harness.comparison.results import outputs
 from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.opinfos.core.dtypes import dtype_name, is_inexact
@@ -38,9 +39,10 @@ def gradients(
     if not pairs:
         return tuple(map(torch.zeros_like, inputs))
     joined, weights = zip(*pairs, strict=True)
-    found = torch.autograd.grad(
-        joined, inputs, weights, retain_graph=True, create_graph=create_graph, allow_unused=True
-    )
+    with poisoned_memory():
+        found = torch.autograd.grad(
+            joined, inputs, weights, retain_graph=True, create_graph=create_graph, allow_unused=True
+        )
     return tuple(
         torch.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)
     )

@@ -27,7 +27,15 @@ from opgrid.harness.checks.autograd.finite_differences import (
     unflatten,
 )
 from opgrid.harness.checks.autograd.roundings import wider
-from opgrid.harness.checks.check import Check, Subject, Suite, only, takes_tensors
+from opgrid.harness.checks.check import (
+    FUZZED_SMOOTH,
+    Check,
+    Generated,
+    Subject,
+    Suite,
+    only,
+    takes_tensors,
+)
 from opgrid.harness.checks.errors import baseline, summary
 from opgrid.harness.comparison.results import outputs
 from opgrid.harness.execution.mismatch import Mismatch, is_blank
@@ -54,6 +62,9 @@ from opgrid.opinfos.inputs.variations import is_swept, swept_inputs
 
 __tracebackhide__ = True
 
+# The weights have random signs, so by Hoeffding's inequality the errors of many elements add up to
+# more than this many times their norm once in 10**9.
+_DEVIATIONS = 6.5
 
 # Takes the op as a function of some of its tensors, those tensors, and a source of directions.
 Comparison = Callable[[Map, Tensors, np.random.Generator], Iterator[Mismatch]]
@@ -79,10 +90,10 @@ def most_precise_real(op: OpInfo) -> Dtypes:
     return most_precise(op) & FLOATS
 
 
-def check_backward(op: OpInfo, sample: SampleInput) -> None:
+def check_backward(op: OpInfo, sample: SampleInput, *, singly: bool = True) -> None:
     """The gradient agrees with finite differences."""
     low = functools.partial(low_precision.compare, low_precision.reverse)
-    _check(op, sample, _backward, low, Lacks.BACKWARD)
+    _check(op, sample, _backward, low, Lacks.BACKWARD, singly=singly)
 
 
 def check_double_backward(op: OpInfo, sample: SampleInput) -> None:
@@ -262,7 +273,8 @@ def _compare_reverse(
             weights @ expected.value / total,
             np.abs(weights * expected.value).sum() / total,
         )
-        allowed = np.abs(weights[chosen]) @ expected.tolerance[chosen] / total
+        errors = np.abs(weights[chosen]) * expected.tolerance[chosen] / total
+        allowed = min(errors.sum(), _DEVIATIONS * np.linalg.norm(errors))
         for striding in stridings:
             cotangents = tuple(map(striding, unflatten(weights, results)))
             gradient = flatten(gradients(results, inputs, cotangents))
@@ -335,14 +347,14 @@ def _estimate(function: Map, point: Tensors, direction: Tensors) -> Estimate:
     return found
 
 
-def _has_slopes(op: OpInfo) -> bool:
+def has_slopes(op: OpInfo) -> bool:
     """torch's casts to a lower precision have those of `to`."""
     precise = not DOUBLES.isdisjoint(op.result_dtypes(torch.float64))
     return is_differentiable(op) and (precise or op.has(OpTag.EXTERNAL))
 
 
 _gradcheck = functools.partial(
-    Check, applies_to=_has_slopes, dtypes=most_precise, repro=(templates.derivatives,)
+    Check, applies_to=has_slopes, dtypes=most_precise, repro=(templates.derivatives,)
 )
 _second_order = functools.partial(
     _gradcheck, inputs=gradient_inputs, dtypes=lambda op: most_precise(op) - HALVES
@@ -355,6 +367,7 @@ CHECKS = (
         check_backward,
         subject=Subject.GRADIENTS,
         inputs=first_order_inputs,
+        generated=Generated(FLOATS, special_values=False),
     ),
     _gradcheck(
         "forward_ad",
@@ -362,9 +375,14 @@ CHECKS = (
         check_forward_ad,
         subject="forward-mode gradients",
         inputs=first_order_inputs,
+        generated=FUZZED_SMOOTH,
     ),
     _second_order(
-        "double_backward", Suite.GRADIENTS, check_double_backward, subject=Subject.SECOND_ORDER
+        "double_backward",
+        Suite.GRADIENTS,
+        check_double_backward,
+        subject=Subject.SECOND_ORDER,
+        generated=FUZZED_SMOOTH,
     ),
     _second_order(
         "nested_forward_ad",
@@ -377,7 +395,7 @@ CHECKS = (
         Suite.GRADIENTS,
         check_inplace_gradients,
         subject="in-place gradients",
-        applies_to=lambda op: _has_slopes(op) and op.inplace,
+        applies_to=lambda op: has_slopes(op) and op.inplace,
         dtypes=most_precise_real,
         repro=(templates.inplace, templates.derivatives),
     ),

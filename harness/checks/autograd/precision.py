@@ -19,7 +19,7 @@ from opgrid.harness.checks.autograd.roundings import (
     rescaled,
     wider,
 )
-from opgrid.harness.checks.check import Check, Suite, only
+from opgrid.harness.checks.check import FUZZED_SMOOTH, Check, Suite, only
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.comparison.results import outputs
 from opgrid.harness.execution.mismatch import Mismatch
@@ -43,7 +43,7 @@ _GROSS = 1 / 4  # of the gradient's norm
 
 
 @dataclass(frozen=True)
-class _Gradients:
+class Gradients:
     """One gradient in the test's precision and in a higher one."""
 
     op: OpInfo
@@ -70,13 +70,16 @@ class _Gradients:
             return doubled(tensor)
         return cast(tensor, torch.float32) if tensor.dtype in HALVES else tensor
 
+    def wide_gradient(self, call: SampleInput, cotangents: Tensors) -> Array:
+        return _gradient(self.op, self.chosen, call, cotangents)
+
     @functools.cached_property
     def actual(self) -> Array:
         return _gradient(self.op, self.chosen, self.sample, self.cotangents)
 
     @functools.cached_property
     def expected(self) -> Array:
-        return _gradient(self.op, self.chosen, self.sample.map(self.widened), self.cotangents)
+        return self.wide_gradient(self.sample.map(self.widened), self.cotangents)
 
     @functools.cached_property
     def spread(self) -> Array:
@@ -87,7 +90,7 @@ class _Gradients:
                 step = 2 * self.roundings.eps * tensor * random_like(self.rng, [tensor])[0]
                 yield from (tensor + step, tensor - step)
 
-        gradient = functools.partial(_gradient, self.op, self.chosen)
+        gradient = self.wide_gradient
         wide, cotangents = self.sample.map(self.widened), self.cotangents
         near = [
             gradient(wide.with_tensors({position: other}), cotangents)
@@ -105,6 +108,16 @@ class _Gradients:
         largest = float(np.abs(self.expected[np.isfinite(self.expected)]).max(initial=0))
         noise = 2.0**-40 if self.in_double else 2.0**-18
         return 0 if largest < min(noise, np.abs(self.actual).max(initial=0) / 16) else largest
+
+    def mismatch(self) -> Mismatch | None:
+        found = self.at_terms_of(1)
+        if not found and (small := self.at_own_scale()):
+            milder = list(self.milder())
+            if all(other.at_own_scale() for other in milder):
+                return small
+            # Terms cancel here, and elsewhere show their scale.
+            return self.at_terms_of(min(1, max(x.scale for x in (self, *milder))))
+        return found
 
     def at_terms_of(self, scale: float) -> Mismatch | None:
         """If the terms of the formula have that scale."""
@@ -133,7 +146,7 @@ class _Gradients:
         gross = rms(error[finite]) > _GROSS * typical + 2 * rms(self.spread[finite]) + tiny
         return self._beyond(allowed + (2 if gross else ROUNDINGS) * self.spread)
 
-    def milder(self) -> Iterator["_Gradients"]:
+    def milder(self) -> Iterator["Gradients"]:
         """For inputs of other sizes, where the op takes them and has a gradient."""
         for tensors in rescaled(tuple(self.sample.tensors)):
             other = replace(self, sample=self.sample.with_tensors(dict(enumerate(tensors))))
@@ -167,14 +180,7 @@ def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
         raise NotApplicable
 
     def compare(chosen: Sequence[int], rng: np.random.Generator) -> Iterator[Mismatch]:
-        found = _Gradients(op, sample, chosen, results, rng)
-        mismatch = found.at_terms_of(1)
-        if not mismatch and (small := found.at_own_scale()):
-            milder = list(found.milder())
-            if all(other.at_own_scale() for other in milder):
-                mismatch = small
-            else:  # terms cancel here, and elsewhere show their scale
-                mismatch = found.at_terms_of(min(1, max(x.scale for x in (found, *milder))))
+        mismatch = Gradients(op, sample, chosen, results, rng).mismatch()
         if mismatch and np.isfinite(flatten(results)).all():
             yield mismatch
 
@@ -239,6 +245,7 @@ CHECKS = (
         subject="gradients in lower precision",
         applies_to=is_differentiable,
         inputs=precision_inputs,
+        generated=FUZZED_SMOOTH,
         dtypes=_lower_dtypes,
         repro=(templates.derivatives,),
     ),

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from opgrid.harness.checks.check import Check, Suite, enough
+from opgrid.harness.checks.check import FUZZED, Check, Suite, enough
 from opgrid.harness.checks.errors import baseline, raised_by
 from opgrid.harness.checks.mutation import gaps_untouched, unchanged
 from opgrid.harness.comparison.results import assert_agree, outputs
@@ -253,6 +253,7 @@ CHECKS = (
         check_method,
         subject="methods and aliases",
         applies_to=lambda op: op.method or op.aliases,
+        generated=FUZZED,
         repro=(templates.method, templates.inplace),
     ),
     Check(
@@ -262,9 +263,17 @@ CHECKS = (
         subject="in-place forms",
         applies_to=lambda op: op.inplace,
         inputs=inplace_inputs,
+        generated=FUZZED,
         repro=(templates.inplace,),
     ),
-    _out("out", Suite.COMMON, check_out, subject="calls with out=", inputs=out_inputs),
+    _out(
+        "out",
+        Suite.COMMON,
+        check_out,
+        subject="calls with out=",
+        inputs=out_inputs,
+        generated=FUZZED,
+    ),
     _out("out_strided", Suite.COMMON, check_out_strided, subject="calls with a strided out="),
     _out(
         "out_resized",

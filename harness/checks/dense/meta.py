@@ -2,7 +2,7 @@
 
 import torch
 
-from opgrid.harness.checks.check import Check, Suite, only
+from opgrid.harness.checks.check import Check, Generated, Suite, only
 from opgrid.harness.checks.errors import raised_by, summary
 from opgrid.harness.comparison.results import assert_form, outputs
 from opgrid.harness.execution.sample_runner import omit
@@ -42,7 +42,14 @@ def _on_meta(tensor: torch.Tensor) -> torch.Tensor:
 
 
 CHECKS = (
-    Check("meta", Suite.COMMON, check_meta, subject="meta results", repro=(templates.meta,)),
+    Check(
+        "meta",
+        Suite.COMMON,
+        check_meta,
+        subject="meta results",
+        generated=Generated(only(torch.float32)),
+        repro=(templates.meta,),
+    ),
     Check(
         "swept_meta",
         Suite.RESULTS,

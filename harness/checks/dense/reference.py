@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from opgrid.harness.checks.check import Check, Role, Subject, Suite
+from opgrid.harness.checks.check import Check, Generated, Role, Subject, Suite, only
+from opgrid.harness.checks.poison import poisoned_memory
 from opgrid.harness.comparison.results import assert_results, outputs
 from opgrid.harness.execution.sample_runner import omit
 from opgrid.harness.execution.verdicts import WrongResult
@@ -24,11 +25,14 @@ def check_reference(op: OpInfo, sample: SampleInput) -> None:
         _check_foreign(op, sample, op.reference)
         return
     if op.reference is None and op.identities:
-        results = outputs(sample.pass_to(op))
+        with poisoned_memory():
+            results = outputs(sample.pass_to(op))
         assert_results(op, sample, results, [(to_numpy(x), x.dtype) for x in results], "the result")
         return
     # First, so that an operator that writes to its input cannot change what is expected.
-    expected, actual = reference.expected_by_path(op, sample), outputs_by_path(sample.pass_to(op))
+    expected = reference.expected_by_path(op, sample)
+    with poisoned_memory():
+        actual = outputs_by_path(sample.pass_to(op))
     if len(actual) == len(expected):
         if actual.keys() != expected.keys():
             got, wanted = (", ".join(str(list(path)) for path in x) for x in (actual, expected))
@@ -100,6 +104,7 @@ CHECKS = (
         subject=Subject.VALUES,
         applies_to=lambda op: op.reference or op.identities,
         inputs=OpInfo.reference_inputs,
+        generated=Generated(only(torch.int64, torch.bfloat16, torch.float32, torch.complex64)),
         role=Role.VALUES,
         always_quick=lambda op: True,
     ),

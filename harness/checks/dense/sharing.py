@@ -17,7 +17,7 @@ from opgrid.harness.checks.autograd.gradcheck import (
     is_differentiable,
     most_precise,
 )
-from opgrid.harness.checks.check import Check, Suite, enough, takes_tensors
+from opgrid.harness.checks.check import FUZZED, Check, Suite, enough, takes_tensors
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.comparison.results import assert_agree, outputs
 from opgrid.harness.execution.verdicts import NotApplicable, WrongResult
@@ -166,6 +166,7 @@ CHECKS = (
         subject="views and copies",
         applies_to=takes_tensors,
         inputs=sharing_inputs,
+        generated=FUZZED,
         dtypes=_KINDS,
     ),
     Check(
@@ -175,6 +176,7 @@ CHECKS = (
         subject="strides of results",
         applies_to=lambda op: op.strides.of_result,
         inputs=sharing_inputs,
+        generated=FUZZED,
         dtypes=_KINDS,
     ),
     Check(

@@ -21,6 +21,7 @@ from opgrid.opinfos.core.samples import ErrorInput, SampleInput, Tag
 from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.calls import overlapping_out, raises
 from opgrid.opinfos.inputs.edge_values import edge_values, through_every_path
+from opgrid.opinfos.inputs.elementwise_calls import ELEMENTWISE_CALLS
 from opgrid.opinfos.inputs.operand_values import Number, combinations, landmarks, sweeps, tame
 from opgrid.opinfos.ops.binary.sparse import two_operands
 
@@ -240,6 +241,7 @@ binary = Pointwise(
     "binary",
     samples=partial(_samples, shapes=_BINARY_SHAPES),
     edge_cases=_edge_cases,
+    valid_calls=ELEMENTWISE_CALLS,
     errors=_binary_errors,
     sparse_samples=two_operands,
     operands=2,
@@ -266,6 +268,7 @@ ternary = Pointwise(
     "ternary",
     samples=partial(_samples, shapes=TERNARY_SHAPES),
     edge_cases=_edge_cases,
+    valid_calls=ELEMENTWISE_CALLS,
     errors=_errors,
     operands=3,
 )

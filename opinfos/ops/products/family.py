@@ -10,6 +10,7 @@ import torch
 
 from opgrid.opinfos.core import promotion
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import ALL_TYPES, BOOL, Dtypes, is_inexact
 from opgrid.opinfos.core.numerics import Array, float_format
 from opgrid.opinfos.core.opinfo import (
@@ -20,6 +21,7 @@ from opgrid.opinfos.core.opinfo import (
     OpInfo,
     Sampler,
     Sharing,
+    ValidCalls,
 )
 from opgrid.opinfos.core.pytrees import map_leaves
 from opgrid.opinfos.core.recipes import Dense, Domain, Recipe, Shape, Step, rand
@@ -48,6 +50,13 @@ _EDGES = {
 _MANY_TERMS = (2, 2111, 2, 1)
 _LARGE = {"large": (131, 9, 257, 1), "large/tall": (257, 131, 1, 1), "large/batch": (7, 8, 7, 90)}
 _LARGE |= {"large/long": (1, 33_001, 1, 1)}
+
+_REAL_SIZES = {
+    "projection": {"m": 197, "k": 768, "n": 768, "b": 1, "j": 2},  # of ViT-B/16
+    "heads": {"m": 128, "k": 64, "n": 128, "b": 24, "j": 2},
+    "vocabulary": {"m": 2, "k": 64, "n": 32_000, "b": 1, "j": 2},
+    "decoding": {"m": 1, "k": 4096, "n": 512, "b": 1, "j": 2},
+}
 
 _POSITIVE = Domain(0.5, 2)
 _MISMATCH = "cannot be multiplied|size|dimension|shapes"
@@ -216,6 +225,27 @@ class Product:
     def large(self, op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         return self.of_sizes(_LARGE, _random)
 
+    def draw(self, op: OpInfo, c: Choices) -> SampleInput:
+        summed = "kj" + "b" * (self.added is not None and "b" not in self.added)
+
+        def shape(letters: str) -> Shape:
+            return tuple(c.size(x) if x in summed else c.batch(x) for x in letters)
+
+        def factor(position: int, letters: str) -> Recipe:
+            recipe = c.tensor(*shape(letters))
+            is_transposed = len(letters) > 1 and c.flag(f"transposed{position}")
+            return recipe.then(memory.column_major) if is_transposed else recipe
+
+        factors = [factor(*each) for each in enumerate(self.factors.split())]
+        if self.added:
+            term = c.tensor(*c.broadcastable("added", shape(self.added)))
+            coefficients = {
+                key: (value, value * 0) for key, value in _coefficients(c.dtype).items()
+            }
+            return self.sample("", term, *factors, **c.keywords(**coefficients))
+        bias = [c.tensor(*shape(self.bias))] if self.bias and c.flag("bias") else []
+        return self.sample("", *factors, *bias)
+
     def errors(self, op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
         operands, first = self.operands((3, 4, 2)), 1 if self.added else 0
 
@@ -270,6 +300,7 @@ def product_op(
         samples=call.samples,
         edge_cases=call.edge_cases,
         large=call.large,
+        valid_calls=ValidCalls(call.draw, _REAL_SIZES),
         errors=call.errors,
         operands=3 if call.added else 2,
         accuracy=sum_of_products(reference, half_ulps),

@@ -17,6 +17,7 @@ from opgrid.opinfos.core.sparse_rules import ErrorRule, SparseRules, no_gradient
 from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.calls import NOT_A_TENSOR, overlapping_out, raises
 from opgrid.opinfos.inputs.edge_values import edge_values, through_every_path
+from opgrid.opinfos.inputs.elementwise_calls import ELEMENTWISE_CALLS
 from opgrid.opinfos.inputs.sparse.structures import one_operand
 from opgrid.opinfos.inputs.sweeps import sweeps
 
@@ -76,6 +77,7 @@ def unary_with(
         "unary",
         samples=samples,
         edge_cases=edge_cases,
+        valid_calls=ELEMENTWISE_CALLS,
         errors=errors,
         sparse_samples=one_operand,
         elementwise=True,

@@ -1,0 +1,1 @@
+"""Calls at the sizes of real models, and beyond."""

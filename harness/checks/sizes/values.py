@@ -1,0 +1,56 @@
+"""The result of a large call, against the reference for one period of it."""
+
+from opgrid.harness.checks.check import Check, Suite
+from opgrid.harness.checks.poison import poisoned_memory
+from opgrid.harness.checks.sizes.folding import extremes
+from opgrid.harness.comparison.results import assert_agree, assert_results, outputs
+from opgrid.opinfos.core import reference
+from opgrid.opinfos.core.dtypes import ALL_TYPES, FLOATS, Dtypes, in_order
+from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.inputs.real_sizes import Tiled, has_real_sizes, real_size_inputs
+
+__tracebackhide__ = True
+
+
+def check_real_size(op: OpInfo, sample: SampleInput) -> None:
+    """Every copy of every element is within the op's own bound.
+
+    Without a reference, the result for one period stands in for that.
+    """
+    tiled = Tiled.of(sample)
+    expected = (
+        reference.expected_values(op, sample) if op.reference else outputs(sample.pass_to(op))
+    )
+    large = tiled.stretch(sample)
+    with poisoned_memory():
+        results = outputs(large.pass_to(op))
+    folded = [[each] for each in results]
+    if len(results) == len(expected):
+        pairs = zip(results, expected, strict=True)
+        folded = [extremes(x, tuple(small.shape), tiled.batches) for x, small in pairs]
+    what = "the worst copy of the result" if tiled.batches else "the result"
+    for turn in range(max(map(len, folded), default=1)):
+        actual = [each[turn % len(each)] for each in folded]
+        if op.reference:
+            dtypes = reference.expected_dtypes(op, sample, len(expected))
+            assert_results(op, sample, actual, [*zip(expected, dtypes, strict=True)], what)
+        else:
+            assert_agree(op, sample, actual, expected, f"{what}, against that for one period,")
+
+
+def _floats_or_any(op: OpInfo) -> Dtypes:
+    return op.dtypes & FLOATS or frozenset(in_order(op.dtypes & ALL_TYPES or op.dtypes)[-1:])
+
+
+CHECKS = (
+    Check(
+        "real_size",
+        Suite.SIZES,
+        check_real_size,
+        subject="results at real sizes",
+        applies_to=has_real_sizes,
+        inputs=real_size_inputs,
+        dtypes=_floats_or_any,
+    ),
+)
