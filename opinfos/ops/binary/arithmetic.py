@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -34,11 +34,14 @@ from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.calls import listed, raises
 from opgrid.opinfos.inputs.edge_values import magnitudes
+from opgrid.opinfos.inputs.elementwise_calls import SMALLER_CALLS, elementwise_calls
 from opgrid.opinfos.inputs.operand_values import combinations, tame
 from opgrid.opinfos.ops.binary import references, sparse
 from opgrid.opinfos.ops.binary.family import (
+    TIED_CALLS,
     at_origin,
     binary,
+    factor_calls,
     factor_cases,
     factor_errors,
     factor_samples,
@@ -105,7 +108,20 @@ def _power_scale(base: Array, exponent: Array) -> Any:
     return np.exp(logarithm.real) * (1 + np.abs(exponent) + np.abs(logarithm))
 
 
+@dataclass(frozen=True, kw_only=True)
+class _PowerBound(Accuracy):
+    """These exponents are two operations in bfloat16, each rounded: 1.23 ULPs for `1 / (x * x)`."""
+
+    def at(self, sample: SampleInput, output: int) -> Accuracy:
+        bound, exponent = super().at(sample, output), sample.args[0]
+        in_two_steps = not isinstance(exponent, torch.Tensor) and exponent in (3, -2, -0.5)
+        if in_two_steps and sample.input.dtype == torch.bfloat16:
+            return replace(bound, half_ulps=1.5)
+        return bound
+
+
 _FAST_EXPONENTS = (0, 1, 2, 3, -1, -2, 0.5, -0.5)
+_POW_LABELS = ("number-left", *(f"exponent={exponent}" for exponent in _FAST_EXPONENTS))
 
 
 def _exponents(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -163,6 +179,7 @@ _UNKNOWN_MODE = raises(
     "unknown-mode", "expected rounding_mode to be one of", rand(3), rand(3), rounding_mode="nearest"
 )
 _binary = partial(OpInfo, family=binary)
+_slow = partial(_binary, valid_calls=SMALLER_CALLS)
 _min_max = partial(OpInfo, family=binary, dtypes=REALS, accuracy=replace(EXACT, signed_zeros=False))
 _sum = partial(
     OpInfo,
@@ -171,6 +188,7 @@ _sum = partial(
     samples=partial(factor_samples, keyword="alpha"),
     edge_cases=partial(factor_cases, keyword="alpha"),
     errors=_alpha_errors,
+    valid_calls=factor_calls("alpha"),
 )
 _division = partial(
     OpInfo,
@@ -180,12 +198,13 @@ _division = partial(
     domains=(ANYWHERE, Domain(1, 9, nonzero=True)),
     samples=_negative_divisor,
     errors=_by_zero,
+    valid_calls=SMALLER_CALLS,
 )
 _power = partial(
     OpInfo,
     family=replace(number_on_either_side, defined=_has_power),
     reference=references.power,
-    accuracy=Accuracy(scale=_power_scale),
+    accuracy=_PowerBound(scale=_power_scale),
     domains=(Domain(0.25, 4), Domain(-3, 3)),
 )
 
@@ -277,6 +296,7 @@ OPS = (
         samples=_exponents,
         edge_cases=_edge_exponents,
         errors=_negative_exponent,
+        valid_calls=elementwise_calls(rows={label: {"like": label} for label in _POW_LABELS}),
         forms=Forms(operator=operator.pow),
         layouts=(COO,),
         sparse=sparse.POW,
@@ -288,6 +308,7 @@ OPS = (
         ),
         dtypes=EVERY_TYPE,
         result=to_double,
+        valid_calls=SMALLER_CALLS,
     ),
     _binary(
         "ldexp",
@@ -301,6 +322,7 @@ OPS = (
             measured="1.23 ULPs in bfloat16: the power of two is rounded, and then the product.",
         ),
         edge_cases=_integer_exponents,
+        valid_calls=elementwise_calls(rows={"integer-exponents": {"like": "integer-right"}}),
     ),
     # The larger or the smaller operand
     _min_max("maximum", reference=np.maximum),
@@ -324,10 +346,8 @@ OPS = (
         layouts=SPARSE,
         sparse=sparse.MUL,
     ),
-    _binary(
-        "atan2", dtypes=_CONVERTED, reference=np.arctan2, result=to_float, aliases=("arctan2",)
-    ),
-    _binary("hypot", dtypes=FLOATS, reference=np.hypot, samples=at_origin),
+    _slow("atan2", dtypes=_CONVERTED, reference=np.arctan2, result=to_float, aliases=("arctan2",)),
+    _slow("hypot", dtypes=FLOATS, reference=np.hypot, samples=at_origin),
     _binary(
         "copysign",
         family=number_on_right,
@@ -337,7 +357,7 @@ OPS = (
         accuracy=EXACT,
         lacks=Lacks.FORWARD_AD,
     ),
-    _binary(
+    _slow(
         "nextafter",
         dtypes=FLOATS,
         reference=PerDtype(lambda dtype: partial(references.nextafter, dtype=dtype)),
@@ -348,21 +368,22 @@ OPS = (
         "heaviside",
         family=one_dtype,
         dtypes=REALS,
+        valid_calls=TIED_CALLS,
         reference=references.heaviside,
         accuracy=EXACT,
         lacks=Lacks.DERIVATIVES,
     ),
-    _binary(
+    _slow(
         "logaddexp",
         dtypes=FLOATS | COMPLEX,
         reference=references.logaddexp,
         accuracy=_logaddexp_accuracy(np.exp),
     ),
-    _binary(
+    _slow(
         "logaddexp2", dtypes=FLOATS, reference=np.logaddexp2, accuracy=_logaddexp_accuracy(np.exp2)
     ),
-    _binary("gcd", dtypes=INTEGERS, reference=references.gcd),
-    _binary(
+    _slow("gcd", dtypes=INTEGERS, reference=references.gcd),
+    _slow(
         "lcm",
         family=replace(binary, defined=references.has_lcm),
         dtypes=INTEGERS,
@@ -376,7 +397,7 @@ OPS = (
         result=to_complex,
         accuracy=EXACT,
     ),
-    _binary(
+    _slow(
         "polar",
         family=replace(one_dtype, defined=lambda modulus, angle: ~(modulus < 0)),
         dtypes=FLOATS - HALVES,

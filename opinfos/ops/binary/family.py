@@ -14,14 +14,18 @@ import torch
 
 from opgrid.opinfos.core.dtypes import COMPLEX, FLOATS, is_inexact
 from opgrid.opinfos.core.numerics import Array, round_to
-from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.opinfo import OpInfo, ValidCalls
 from opgrid.opinfos.core.pointwise import Pointwise, pointwise
 from opgrid.opinfos.core.recipes import ANYWHERE, Domain, Recipe, Shape, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput, Tag
 from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.calls import overlapping_out, raises
 from opgrid.opinfos.inputs.edge_values import edge_values, through_every_path
-from opgrid.opinfos.inputs.elementwise_calls import ELEMENTWISE_CALLS
+from opgrid.opinfos.inputs.elementwise_calls import (
+    ELEMENTWISE_CALLS,
+    SMALLER_CALLS,
+    elementwise_calls,
+)
 from opgrid.opinfos.inputs.operand_values import Number, combinations, landmarks, sweeps, tame
 from opgrid.opinfos.ops.binary.sparse import two_operands
 
@@ -59,6 +63,20 @@ def ordinary_number(domain: Domain, dtype: torch.dtype) -> Number:
     real = domain.low + 0.68 * (domain.high - domain.low)
     number: Number = round_to(complex(real, 0.7) if is_inexact(dtype) else real, dtype).item()
     return number
+
+
+class _Ties(Domain):
+    """A few whole numbers, and the one that samples pass as a Python number."""
+
+    def draw(self, rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Array:
+        drawn = np.round(super().draw(rng, shape, dtype)) + 0
+        if not is_inexact(dtype):
+            return np.asarray(drawn)
+        return np.where(drawn.real == self.high, ordinary_number(ANYWHERE, dtype), drawn)
+
+
+TIES = _Ties(-2, 3)  # random floats are never equal and never 0
+TIED_CALLS = elementwise_calls(domain=TIES)
 
 
 def tag_typical(sample: SampleInput, shapes: Sequence[Shape]) -> SampleInput:
@@ -199,6 +217,12 @@ def _factors(dtype: torch.dtype) -> dict[str, Number]:
     }
 
 
+def factor_calls(keyword: str) -> ValidCalls:
+    return elementwise_calls(
+        {keyword: lambda dtype: [*_factors(dtype).values()]}, {keyword: {keyword: -0.75}}
+    )
+
+
 def factor_samples(op: OpInfo, dtype: torch.dtype, keyword: str) -> Iterator[SampleInput]:
     family, factors = pointwise(op), _factors(dtype)
     *leading, last = operands(op, (2, 3), *[(3,)] * (family.operands - 1))
@@ -260,6 +284,7 @@ special_method = replace(
     number_on_right,
     samples=partial(_samples, shapes={"broadcast-right": ((2, 3), (3,))}, mixed=False),
     edge_cases=partial(_scalar_cases, tensors=False),
+    valid_calls=SMALLER_CALLS,
     errors=_errors,
     tags=OpTag.BINARY | OpTag.SPECIAL_METHOD,
 )

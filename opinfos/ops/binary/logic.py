@@ -24,8 +24,11 @@ from opgrid.opinfos.core.pointwise import pointwise
 from opgrid.opinfos.core.promotion import to_bool
 from opgrid.opinfos.core.recipes import ANYWHERE, Domain, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
+from opgrid.opinfos.inputs.elementwise_calls import elementwise_calls
 from opgrid.opinfos.inputs.operand_values import combinations, sweeps, tame
 from opgrid.opinfos.ops.binary.family import (
+    TIED_CALLS,
+    TIES,
     binary,
     number_on_left_lacks_out,
     number_on_right,
@@ -85,8 +88,16 @@ def _every_count(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield from where_defined(op, "every-count", combinations(shifted, counts))
 
 
-_predicate = partial(OpInfo, family=binary, dtypes=ALL_TYPES, result=to_bool, samples=_ties)
-_comparison = partial(OpInfo, family=number_on_right, dtypes=REALS, result=to_bool, samples=_ties)
+_ISCLOSE_CALLS = elementwise_calls(
+    {"rtol": (0, 0.5), "atol": (0, 2), "equal_nan": (True,)},
+    {"equal-nan": {"values": "nan", "equal_nan": True, "rtol": 0.5}},
+    domain=TIES,
+)
+
+_predicate = partial(
+    OpInfo, family=binary, dtypes=ALL_TYPES, result=to_bool, samples=_ties, valid_calls=TIED_CALLS
+)
+_comparison = partial(_predicate, family=number_on_right, dtypes=REALS)
 _bitwise = partial(OpInfo, family=number_on_left_lacks_out, dtypes=BOOL | INTEGERS | WIDE_UNSIGNED)
 _shift = partial(
     OpInfo,
@@ -125,6 +136,7 @@ OPS = (
         reference=_isclose,
         supports_out=False,
         samples=_tolerances,
+        valid_calls=_ISCLOSE_CALLS,
         edge_cases=_edge_tolerances,
         errors=_negative_tolerances,
     ),

@@ -15,6 +15,7 @@ from opgrid.opinfos.core.opinfo import Function, Lacks, OpInfo, Sampler
 from opgrid.opinfos.core.promotion import to_float
 from opgrid.opinfos.core.recipes import ANYWHERE, Domain
 from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.inputs.elementwise_calls import SMALLER_CALLS
 from opgrid.opinfos.inputs.operand_values import combinations
 from opgrid.opinfos.ops.binary.family import at_origin, binary, number_on_either_side, where_defined
 from opgrid.opinfos.ops.binary.references import FormatBound
@@ -96,6 +97,7 @@ def _polynomial(name: str, sequence: _Polynomials, high: float = 1) -> OpInfo:
         family=replace(number_on_either_side, defined=lambda x, n: (n >= -9) & (n <= 31)),
         dtypes=_REAL_NUMBERS - HALVES,
         result=to_float,
+        valid_calls=SMALLER_CALLS,
         reference=sequence.value,
         accuracy=Accuracy(scale=sequence.scale, signed_zeros=False),
         domains=(Domain(low - 0.5, high + 0.5), Domain(0, 6)),
@@ -122,6 +124,7 @@ def _incomplete_gamma(name: str, alias: str, reference: Function) -> OpInfo:
         name,
         family=binary,
         dtypes=FLOATS,
+        valid_calls=SMALLER_CALLS,
         reference=reference,
         accuracy=FormatBound(
             scale=scale,
@@ -147,6 +150,7 @@ _xlogy = partial(
     family=number_on_either_side,
     dtypes=_REAL_NUMBERS,
     result=to_float,
+    valid_calls=SMALLER_CALLS,
     accuracy=Accuracy(
         half_ulps=1.5, measured="1.3 ULPs in float16: the logarithm is rounded, then the product."
     ),
@@ -169,6 +173,7 @@ OPS = (
         family=replace(number_on_either_side, defined=lambda x, q: ~(q < -100)),
         dtypes=_REAL_NUMBERS - HALVES,
         result=to_float,
+        valid_calls=SMALLER_CALLS,
         reference=scipy_special("zeta"),
         accuracy=Accuracy(scale=_zeta_scale),
         domains=(Domain(1.25, 9), _POSITIVE),

@@ -28,9 +28,11 @@ from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Domain, Recipe, Shape, 
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.inputs.calls import listed, overlapping_out, raises
 from opgrid.opinfos.inputs.edge_values import edge_values, through_every_path
+from opgrid.opinfos.inputs.elementwise_calls import elementwise_calls
 from opgrid.opinfos.inputs.operand_values import combinations, landmarks, tame
 from opgrid.opinfos.ops.binary.family import (
     TERNARY_SHAPES,
+    factor_calls,
     factor_cases,
     factor_errors,
     factor_samples,
@@ -160,6 +162,7 @@ _MASKED_FILL = replace(
         raises("byte-mask", "only supports boolean", rand(3), _mask(3).of(torch.uint8), 1),
         raises("vector-value", "0-dimensional value", rand(3), _mask(3), rand(3)),
     ),
+    valid_calls=elementwise_calls(rows={"0-d-value": {"like": "scalar-right"}}),
     accuracy=EXACT,
     operands=1,
 )
@@ -185,12 +188,16 @@ def _addc(
         samples=partial(factor_samples, keyword="value"),
         edge_cases=partial(factor_cases, keyword="value"),
         errors=partial(factor_errors, keyword="value"),
+        valid_calls=factor_calls("value"),
     )
 
 
 def _divides_integers(x: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> bool:
     return not is_inexact(a.dtype) and not is_inexact(b.dtype)
 
+
+# Each of these leads to a kernel of its own.
+_BOUNDS = ("number-middle-right", "only-min/number", "only-max/number", "only-min/tensor")
 
 OPS = (
     OpInfo(
@@ -202,6 +209,7 @@ OPS = (
         domains=(ANYWHERE, Domain(-9, 3), Domain(-3, 9)),
         aliases=("clip",),
         samples=_one_bound,
+        valid_calls=elementwise_calls(rows={label: {"like": label} for label in _BOUNDS}),
         edge_cases=_one_special_bound,
         errors=listed(raises("no-bound", "must not be None", rand(3))),
     ),

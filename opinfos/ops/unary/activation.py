@@ -12,14 +12,17 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import EXACT, ONE_KERNEL, ROUNDED, Conditioned
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import ALL_TYPES, BOOL, COMPLEX, FLOATS, INTEGERS, WIDE_UNSIGNED
 from opgrid.opinfos.core.layouts import SPARSE
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Lacks, OpInfo
+from opgrid.opinfos.core.opinfo import Lacks, OpInfo, ValidCalls
 from opgrid.opinfos.core.promotion import to_float
 from opgrid.opinfos.core.recipes import rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
+from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.calls import listed, raises
+from opgrid.opinfos.inputs.elementwise_calls import elementwise_calls
 from opgrid.opinfos.ops.unary.family import (
     NEEDS_COALESCED,
     rejects,
@@ -120,6 +123,24 @@ def _prelu_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     yield raises("matrix-weight", message, rand(2, 3), weight=rand(3, 1))
 
 
+def _draw_prelu(op: OpInfo, c: Choices) -> SampleInput:
+    """Each channel has a weight of its own or the shared one, so that axis is a batch too."""
+    shape = c.shape("shape", batch=True)
+    weights = {"channels": shape[1:2] or (1,), "shared": (1,), "0-d": ()}
+    x = c.tensor(*shape, special=True)
+    if c.flag("channels_last") and len(shape) > 2:
+        x = x.then(memory.channels_last)
+    return c.call(x, weight=c.tensor(*weights[c.option("weight", *weights)], special=True))
+
+
+_PRELU_CALLS = ValidCalls(
+    _draw_prelu,
+    {
+        "arcface": {"shape": (16, 256, 14, 14), "weight": "channels", "channels_last": False},
+        "channels-last": {"shape": (2, 64, 56, 56), "weight": "channels", "channels_last": True},
+        "conv-tasnet": {"shape": (2, 512, 400), "weight": "shared", "channels_last": False},
+    },
+)
 _CROSSED_BOUNDS = SampleInput("crossed-bounds", rand(3), min_val=2, max_val=1)
 _PRELU_SAMPLES = listed(
     SampleInput("channels", rand(2, 3, 2, 3), weight=rand(3)),
@@ -151,6 +172,9 @@ OPS = (
         reference=_hardtanh,
         family=unary_with(
             {"bounds": {"min_val": -3, "max_val": 2}, "equal-bounds": {"min_val": 4, "max_val": 4}}
+        ),
+        valid_calls=elementwise_calls(
+            {"min_val": (-3, 0), "max_val": (0, 6)}, {"bounds": {"min_val": -3, "max_val": 6}}
         ),
         dtypes=INTEGERS - {torch.uint8} | FLOATS,
         errors=listed(
@@ -204,6 +228,7 @@ OPS = (
         accuracy=_ROUNDS_ONCE,
         aliases=("prelu", "Tensor.prelu"),
         samples=_PRELU_SAMPLES,
+        valid_calls=_PRELU_CALLS,
         errors=_prelu_errors,
     ),
     _activation(

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import EXACT
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import (
     EVERY_TYPE,
     FLOAT8,
@@ -16,12 +17,13 @@ from opgrid.opinfos.core.dtypes import (
     is_inexact,
 )
 from opgrid.opinfos.core.numerics import Array, float_format, numpy_dtype, round_to
-from opgrid.opinfos.core.opinfo import Family, OpInfo, Sharing, Strides
-from opgrid.opinfos.core.recipes import Domain, rand, values
+from opgrid.opinfos.core.opinfo import Family, OpInfo, Sharing, Strides, ValidCalls
+from opgrid.opinfos.core.recipes import ANYWHERE, Domain, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.core.strides import in_format
 from opgrid.opinfos.inputs.calls import listed
 from opgrid.opinfos.inputs.edge_values import edge_values, every_value, through_every_path
+from opgrid.opinfos.inputs.elementwise_calls import ACTIVATION
 from opgrid.opinfos.inputs.sweeps import sweeps
 from opgrid.opinfos.ops.unary.family import SHAPES, only_valid
 
@@ -80,6 +82,28 @@ def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield SampleInput(label, values(through_every_path(numbers)))
 
 
+def _draw(op: OpInfo, c: Choices) -> SampleInput:
+    kwargs = c.keywords(memory_format=(torch.contiguous_format, torch.channels_last))
+    shape, target = c.shape("shape", batch=True), op.result_dtypes(c.dtype)[0]
+    if kwargs.get("memory_format") == torch.channels_last:
+        shape = (*shape, 3, 2, 2, 3)[:4]
+    if c.dtype == target:
+        c.tag("same-dtype")
+    domain = ANYWHERE if target.is_signed else _HELD_BY_ALL
+    special = is_inexact(target) or target == torch.bool
+    return c.call(c.tensor(*shape, domain=domain, special=special), **kwargs)
+
+
+def _sharing(sample: SampleInput, target: torch.dtype) -> Sharing:
+    if sample.input.dtype != target:
+        return Sharing.NEVER
+    return Sharing.MAYBE if "memory_format" in sample.kwargs else Sharing.ALWAYS
+
+
+_REAL_SIZES = {
+    "activation": {"shape": ACTIVATION, "memory_format": torch.preserve_format},
+    "resnet": {"shape": (2, 256, 14, 14), "memory_format": torch.channels_last},
+}
 _NOT_4D = SampleInput("channels-last-matrix", rand(2, 3), memory_format=torch.channels_last)
 _CAST = Family(
     "cast",
@@ -87,6 +111,7 @@ _CAST = Family(
         *(SampleInput(label, rand(*shape, domain=_HELD_BY_ALL)) for label, shape in SHAPES.items())
     ),
     edge_cases=_edge_cases,
+    valid_calls=ValidCalls(_draw, _REAL_SIZES),
     errors=listed(ErrorInput(_NOT_4D, RuntimeError, "required rank 4 tensor")),
     elementwise=True,
     accuracy=EXACT,
@@ -100,10 +125,10 @@ def _cast(name: str, target: torch.dtype, *, takes_dtype: bool = False) -> OpInf
         kwargs={"dtype": target} if takes_dtype else {},
         family=_CAST,
         dtypes=EVERY_TYPE,
-        reference=functools.partial(round_to, dtype=target),
+        reference=lambda x, memory_format=None: round_to(x, target),
         result=lambda _: target,
         supports_out=False,
-        sharing=lambda sample: Sharing.ALWAYS if sample.input.dtype == target else Sharing.NEVER,
+        sharing=functools.partial(_sharing, target=target),
         strides=Strides(of_result=in_format(torch.preserve_format)),
     )
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import EXACT, ONE_KERNEL, ROUNDED
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import (
     ALL_TYPES,
     BOOL,
@@ -24,13 +25,14 @@ from opgrid.opinfos.core.dtypes import (
 )
 from opgrid.opinfos.core.layouts import COMPRESSED, COO, SPARSE
 from opgrid.opinfos.core.numerics import Array, as_complex, float_format, round_to
-from opgrid.opinfos.core.opinfo import Function, Lacks, OpInfo, Sharing
+from opgrid.opinfos.core.opinfo import Function, Lacks, OpInfo, Sharing, ValidCalls
 from opgrid.opinfos.core.promotion import to_bool, to_float, to_real, to_real_float
-from opgrid.opinfos.core.recipes import Domain
+from opgrid.opinfos.core.recipes import Domain, among
 from opgrid.opinfos.core.reference import PerDtype
-from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.core.samples import SampleInput, Tag
 from opgrid.opinfos.core.sparse_rules import ErrorRule, SparseRules, no_gradient, no_kernel
 from opgrid.opinfos.core.tags import OpTag
+from opgrid.opinfos.inputs.elementwise_calls import ACTIVATION, ONE_IMAGE, elementwise_calls
 from opgrid.opinfos.inputs.sparse.structures import Sparse, one_operand, structures
 from opgrid.opinfos.ops.unary.family import (
     NEEDS_COALESCED,
@@ -122,6 +124,24 @@ def _acosh(x: Array) -> Array:
     return as_complex(plain.real, np.where(revised, pi_like(x) / 2, plain.imag))
 
 
+def _draw_nan_to_num(op: OpInfo, c: Choices) -> SampleInput:
+    """Only NaN and the infinities show what the keywords do, so a call may have them all."""
+    x = c.tensor(*c.shape("shape", batch=True))
+    if c.dtype.is_floating_point and not c.flag("finite"):
+        x = replace(x, draw=among([np.nan, np.inf, -np.inf, 1.5, -6]))
+        c.tag(Tag.SPECIAL_VALUES)
+    return c.call(x, **c.keywords(nan=(2.5, -1.0), posinf=(7.0, -3.0), neginf=(0.0, -4.0)))
+
+
+_NAN_TO_NUM_CALLS = ValidCalls(
+    _draw_nan_to_num,
+    {
+        "activation": {"shape": ACTIVATION, "finite": False},
+        "finite": {"shape": ONE_IMAGE, "finite": True},
+    },
+)
+
+
 def _sparse_nan_to_num(
     op: OpInfo, dtype: torch.dtype, layout: torch.layout
 ) -> Iterator[SampleInput]:
@@ -152,6 +172,10 @@ _NO_COMPLEX = rejects(
     "(?i)not (supported|implemented) for.* complex|support complex", torch.complex64
 )
 
+# Ordinary values all get one answer from a predicate.
+_SPECIAL_ROWS = {kind: {"values": kind} for kind in ("nan", "inf", "whole")}
+_classifying = replace(unary, valid_calls=elementwise_calls(rows=_SPECIAL_ROWS))
+
 _ANY_SPARSE = sparse_rules()
 _COALESCED = sparse_rules(NEEDS_COALESCED)
 _UNBATCHED_GRADIENT = sparse_rules(
@@ -179,10 +203,8 @@ _rounding = partial(
     layouts=SPARSE,
     sparse=_COALESCED,
 )
-_predicate = partial(OpInfo, family=unary, accuracy=EXACT, result=to_bool)
-_sparse_predicate = partial(
-    OpInfo, family=unary, accuracy=EXACT, result=to_bool, layouts=SPARSE, sparse=_ANY_SPARSE
-)
+_predicate = partial(OpInfo, family=_classifying, accuracy=EXACT, result=to_bool)
+_sparse_predicate = partial(_predicate, layouts=SPARSE, sparse=_ANY_SPARSE)
 _zero_preserving = partial(
     OpInfo,
     family=unary,
@@ -299,6 +321,7 @@ OPS = (
             }
         ),
         dtypes=_NUMBERS,
+        valid_calls=_NAN_TO_NUM_CALLS,
         reference=_nan_to_num,
         lacks=Lacks.BACKWARD,  # for complex numbers
         layouts=(COO,),

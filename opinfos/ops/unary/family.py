@@ -17,7 +17,7 @@ from opgrid.opinfos.core.sparse_rules import ErrorRule, SparseRules, no_gradient
 from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.calls import NOT_A_TENSOR, overlapping_out, raises
 from opgrid.opinfos.inputs.edge_values import edge_values, through_every_path
-from opgrid.opinfos.inputs.elementwise_calls import ELEMENTWISE_CALLS
+from opgrid.opinfos.inputs.elementwise_calls import elementwise_calls
 from opgrid.opinfos.inputs.sparse.structures import one_operand
 from opgrid.opinfos.inputs.sweeps import sweeps
 
@@ -41,7 +41,8 @@ def unary_with(
 
     `options` are tried on ordinary values and on edge values, `edge_options` on the latter only.
     `valid` marks the edge values that may be passed at all. `checks_type` is false for a function
-    written in Python, which just calls a method of its argument.
+    written in Python, which just calls a method of its argument. The valid calls combine the
+    values that `options` have for each keyword.
     """
 
     def call(label: str, tensor: object, **kwargs: Any) -> SampleInput:
@@ -77,13 +78,21 @@ def unary_with(
         "unary",
         samples=samples,
         edge_cases=edge_cases,
-        valid_calls=ELEMENTWISE_CALLS,
+        valid_calls=elementwise_calls(_by_keyword(options or {}), options),
         errors=errors,
         sparse_samples=one_operand,
         elementwise=True,
         operands=len(leading) + 1,
         tags=OpTag.UNARY,
     )
+
+
+def _by_keyword(options: Options) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for kwargs in options.values():
+        for name, value in kwargs.items():
+            found.setdefault(name, []).append(value)
+    return found
 
 
 unary = unary_with()

@@ -24,6 +24,7 @@ from opgrid.opinfos.core.promotion import to_float
 from opgrid.opinfos.core.recipes import Domain, rand, values
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import listed, raises
+from opgrid.opinfos.inputs.elementwise_calls import SMALLER_CALLS
 from opgrid.opinfos.ops.unary.family import NO_SPARSE_GRADIENT, rejects, unary, unary_with
 from opgrid.opinfos.ops.unary.references import (
     EarlyUnderflow,
@@ -279,7 +280,7 @@ def _has_few_terms(x: Array) -> Array:
 
 
 def _polygamma_op(order: int) -> OpInfo:
-    return _special(
+    return _slow(
         "polygamma",
         variant=f"order_{order}",
         family=unary_with(leading=(order,), valid=_has_few_terms if order > 1 else None),
@@ -295,7 +296,7 @@ def _polygamma_op(order: int) -> OpInfo:
 
 def _mvlgamma_op(p: int) -> OpInfo:
     pole = (p - 1) / 2  # torch documents no result from here to the left
-    return _special(
+    return _slow(
         "mvlgamma",
         variant=f"p_{p}",
         family=unary_with(valid=lambda x: ~(x <= pole)),
@@ -312,14 +313,8 @@ def _mvlgamma_op(p: int) -> OpInfo:
 
 
 _special = partial(OpInfo, family=unary, dtypes=_REAL_NUMBERS, result=to_float, accuracy=ONE_KERNEL)
-_bessel = partial(
-    OpInfo,
-    family=unary,
-    dtypes=_NO_HALVES,
-    result=to_float,
-    accuracy=_SERIES,
-    lacks=Lacks.DERIVATIVES,
-)
+_slow = partial(_special, valid_calls=SMALLER_CALLS)
+_bessel = partial(_slow, dtypes=_NO_HALVES, accuracy=_SERIES, lacks=Lacks.DERIVATIVES)
 _J0, _J1, _Y0, _Y1 = bessel_j(0), bessel_j(1), bessel_y(0), bessel_y(1)
 
 OPS = (
@@ -332,7 +327,7 @@ OPS = (
         sparse=NO_SPARSE_GRADIENT,
     ),
     _special("erfc", reference=erfc, aliases=("special.erfc",)),
-    _special(
+    _slow(
         "erfinv",
         reference=erfinv,
         accuracy=replace(ONE_KERNEL, ulps=6, measured="3 ULPs, most of them SciPy's"),
@@ -341,13 +336,13 @@ OPS = (
         layouts=SPARSE,
         sparse=NO_SPARSE_GRADIENT,
     ),
-    _special(
+    _slow(
         "special.erfcx",
         dtypes=_NO_HALVES,
         reference=erfcx,
         accuracy=_rounded_argument(lambda x: np.minimum(x, 0) * erfcx(x), ulps=12, seen=6.7),
     ),
-    _special(
+    _slow(
         "special.ndtr",
         reference=ndtr,
         accuracy=Conditioned(
@@ -355,13 +350,13 @@ OPS = (
             measured="x / sqrt(2) is rounded, and the tail is steep",
         ),
     ),
-    _special(
+    _slow(
         "special.log_ndtr",
         dtypes=_NO_HALVES,
         reference=log_ndtr,
         accuracy=_rounded_argument(lambda x: (x > 0) * normal_density(x), ulps=12, seen=3.9),
     ),
-    _special(
+    _slow(
         "special.ndtri",
         dtypes=_NO_HALVES,
         reference=scipy_special("ndtri"),
@@ -396,14 +391,14 @@ OPS = (
         domains=_PROBABILITY,
         aliases=("special.logit",),
     ),
-    _special(
+    _slow(
         "special.entr",
         reference=entr,
         accuracy=Accuracy(half_ulps=1.5, measured="1.41 ULPs: the logarithm is rounded to 16 bits"),
         domains=_POSITIVE,
     ),
     # Gamma
-    _special(
+    _slow(
         "lgamma",
         reference=lgamma,
         accuracy=Conditioned(
@@ -416,7 +411,7 @@ OPS = (
         aliases=("special.gammaln",),
     ),
     *map(_mvlgamma_op, (2, 5)),
-    _special(
+    _slow(
         "digamma",
         reference=digamma,
         accuracy=replace(_POLYGAMMA, scale=partial(_polygamma_scale, 0), half_ulps=1),
@@ -425,8 +420,8 @@ OPS = (
     ),
     *map(_polygamma_op, (0, 1, 2, 5)),
     # Bessel and related functions
-    _special("i0", reference=bessel_i(0), accuracy=_SERIES, aliases=("special.i0",)),
-    _special(
+    _slow("i0", reference=bessel_i(0), accuracy=_SERIES, aliases=("special.i0",)),
+    _slow(
         "special.i0e",
         reference=scipy_special("i0e"),
         accuracy=replace(
@@ -434,8 +429,8 @@ OPS = (
         ),
     ),
     # These two have no gradient in 16 bits.
-    _special("special.i1", reference=bessel_i(1), accuracy=_SERIES, lacks=Lacks.BACKWARD),
-    _special("special.i1e", reference=scipy_special("i1e"), accuracy=_SERIES, lacks=Lacks.BACKWARD),
+    _slow("special.i1", reference=bessel_i(1), accuracy=_SERIES, lacks=Lacks.BACKWARD),
+    _slow("special.i1e", reference=scipy_special("i1e"), accuracy=_SERIES, lacks=Lacks.BACKWARD),
     _bessel("special.modified_bessel_i0", reference=bessel_i(0)),
     _bessel("special.modified_bessel_i1", reference=bessel_i(1)),
     _bessel("special.modified_bessel_k0", reference=bessel_k(0), domains=_POSITIVE),
@@ -458,7 +453,7 @@ OPS = (
         ),
     ),
     _bessel("special.spherical_bessel_j0", reference=spherical_j0, accuracy=ONE_KERNEL),
-    _special(
+    _slow(
         "sinc",
         dtypes=_REAL_NUMBERS | COMPLEX,
         reference=sinc,
