@@ -23,6 +23,7 @@ from opgrid.opinfos.core.recipes import Domain, Draw, Shape, rand
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.inputs.along_dim import MANY
 from opgrid.opinfos.inputs.calls import listed, raises
+from opgrid.opinfos.ops.spatial import convolution_calls
 from opgrid.opinfos.ops.spatial.images import Images, constant, ordinary, spatial_family
 from opgrid.opinfos.ops.spatial.sliding_windows import (
     Ints,
@@ -356,6 +357,7 @@ def _im2col_family(call: Callable[..., SampleInput], accuracy: Accuracy, *specia
         samples=samples,
         edge_cases=edge_cases,
         large=lambda op, dtype: [call(Images.for_two_threads(2), 2, stride=(2, 1))],
+        valid_calls=convolution_calls.of_im2col(call),
         errors=errors,
         accuracy=accuracy,
     )
@@ -369,6 +371,7 @@ def _conv(name: str, rank: int, *, transposed: bool = False) -> OpInfo:
         samples=calls.samples,
         edge_cases=calls.edge_cases,
         large=calls.large,
+        valid_calls=convolution_calls.of_convolution(rank, transposed),
         errors=calls.errors,
         operands=2,
         accuracy=_sum_of_products(reference, scattered=transposed),
@@ -392,6 +395,7 @@ OPS = (
             "convolution",
             samples=_of_any_rank(lambda calls: [calls.with_every_option()]),
             edge_cases=_of_any_rank(lambda calls: itertools.islice(calls.assorted(), 3)),
+            valid_calls=convolution_calls.ANY_CONVOLUTION,
             errors=_invalid_options,
             operands=2,
             accuracy=_sum_of_products(_any_convolution, scattered=True),
@@ -408,6 +412,7 @@ OPS = (
             edge_cases=_time_first(
                 wide=(19, 3, 35, 17, 4, 2), short=(2, 2, 2, 2, 5, 2), far=(3, 2, 2, 1, 1, 3)
             ),
+            valid_calls=convolution_calls.TIME_FIRST,
             errors=listed(
                 raises("channels", "channels", rand(5, 2, 3), rand(3, 2, 2), rand(2)),
                 raises("bias", "Bias size", rand(5, 2, 3), rand(3, 3, 2), rand(3)),

@@ -20,6 +20,7 @@ from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo
 from opgrid.opinfos.core.recipes import Dense, Recipe, Shape, rand
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput, Tag
 from opgrid.opinfos.inputs.calls import listed
+from opgrid.opinfos.ops.spatial import resampling_calls
 from opgrid.opinfos.ops.spatial.images import THREADED, Images, spatial_family
 from opgrid.opinfos.ops.spatial.interpolate import BLENDED, FILTERS, Taps, taps_around, with_one_nan
 from opgrid.opinfos.ops.spatial.sliding_windows import flatten_last
@@ -94,8 +95,9 @@ Points = Callable[[int, bool, torch.dtype], Array]  # those to choose from, alon
 
 
 def _off_kinks(size: int, aligned: bool, dtype: torch.dtype) -> Array:
-    """In and around the image, away from kinks and ties, and exact even in bfloat16."""
-    points = np.arange(-26, 27) / 16
+    """In and around the image, away from kinks and ties. Up to 127 pixels, exact in bfloat16."""
+    parts = max(16, 2 ** size.bit_length())  # with fewer, all might lie on kinks
+    points = np.arange(-26 * parts // 16, 26 * parts // 16 + 1) / parts
     from_kinks = np.abs(_coordinates(points, size, aligned) % 0.5 - 0.25)
     return points[from_kinks < 0.2] if size > aligned else points
 
@@ -135,6 +137,9 @@ class _Calls:
             samples=self.samples,
             edge_cases=self.edge_cases,
             large=self.large,
+            valid_calls=resampling_calls.of_grid_sampling(
+                self.call, self.ranks, self.modes, _PADDING_MODES
+            ),
             errors=self.errors,
             operands=2,
             accuracy=accuracy,
@@ -249,6 +254,7 @@ _AFFINE = spatial_family(
         each.labelled(THREADED + each.label).tagged(Tag.THREADED)
         for each in _affine_maps(plane=(3, 1, 73, 79))
     ),
+    valid_calls=resampling_calls.AFFINE_MAP,
     errors=listed(
         _invalid_map("theta", ValueError, "batch of 2D affine", rand(1, 3, 4), (1, 1, 2, 2)),
         _invalid_map("one-axis", NotImplementedError, "4D and 5D", rand(1, 1, 2), (1, 1, 2)),

@@ -5,18 +5,19 @@ Sizes and arguments are written for three axes. A lower rank takes the last of t
 
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import EVERY_TYPE, Dtypes, is_inexact
 from opgrid.opinfos.core.numerics import Array, float_format, numpy_dtype
-from opgrid.opinfos.core.opinfo import Family, OpInfo
+from opgrid.opinfos.core.opinfo import Family, OpInfo, ValidCalls
 from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Domain, Draw, Recipe, Shape, among
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput, Tag, Tags
 from opgrid.opinfos.core.tags import OpTag
@@ -26,13 +27,13 @@ SPECIAL = "values/"  # starts the label of a sample with `Tag.SPECIAL_VALUES`
 THREADED = "threaded/"  # and that of one with `Tag.THREADED`
 # Enough dtypes for a sample that tries what happens before a kernel is chosen.
 FLOAT_AND_DOUBLE = frozenset({torch.float32, torch.float64})
-_BYTES = Domain(0, 255)
+BYTES = Domain(0, 255)
 
 spatial_family = partial(Family, tags=OpTag.BACKWARD_BY_SIZE)
 
 
 def ordinary(rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Array:
-    return (_BYTES if dtype == torch.uint8 else ANYWHERE).draw(rng, shape, dtype)
+    return (BYTES if dtype == torch.uint8 else ANYWHERE).draw(rng, shape, dtype)
 
 
 def constant(rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Array:
@@ -169,6 +170,13 @@ Case = tuple[Images, dict[str, Any]]  # with the operator's keywords
 InvalidOptions = tuple[str, dict[str, Any], type[Exception], str]  # label, keywords, error, message
 
 
+class Cases(NamedTuple):
+    """`ValidCalls`, before the images and keywords are made into a call."""
+
+    draw: Callable[[Choices], Case]
+    real_sizes: Mapping[str, Mapping[str, Any]]
+
+
 def plain_call(images: Images, options: dict[str, Any]) -> SampleInput:
     return images.sample(images.tensor(), **images.for_rank(options))
 
@@ -183,6 +191,7 @@ class Geometry:
     edge_cases: Callable[[], Iterable[Case]]
     errors: Sequence[InvalidOptions]
     call: Callable[[Images, dict[str, Any]], SampleInput] = plain_call
+    valid: Cases | None = None
 
     def family(self, name: str, accuracy: Accuracy, special: Sequence[str]) -> Family:
         """`special` names the classes of values to try."""
@@ -204,12 +213,16 @@ class Geometry:
                 changed = typical(images).with_kwargs(**images.for_rank(options))
                 yield ErrorInput(changed.labelled(label), error, message)
 
+        def valid_calls(cases: Cases) -> ValidCalls:
+            return ValidCalls(lambda op, c: self.call(*cases.draw(c)), cases.real_sizes)
+
         threaded = Images.for_two_threads(self.rank).in_both_formats()
         return spatial_family(
             name,
             samples=lambda op, dtype: calls(self.samples, dtype),
             edge_cases=edge_cases,
             large=lambda op, dtype: map(typical, threaded),
+            valid_calls=valid_calls(self.valid) if self.valid else None,
             errors=errors,
             accuracy=accuracy,
         )

@@ -20,6 +20,7 @@ from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.recipes import Shape, rand
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.inputs.calls import listed, raises
+from opgrid.opinfos.ops.spatial import resampling_calls
 from opgrid.opinfos.ops.spatial.images import (
     FLOAT_AND_DOUBLE,
     Case,
@@ -231,7 +232,12 @@ def _family(mode: str, ranks: Sequence[int], *, corners: bool, recompute: bool) 
         )
 
     samples, edge_cases, large = map(joined, ("samples", "edge_cases", "large"))
-    return replace(families[ranks[0]], samples=samples, edge_cases=edge_cases, large=large)
+    valid = resampling_calls.of_resizing(
+        ranks, corners=corners, recompute=recompute, special=copies
+    )
+    return replace(
+        families[ranks[0]], samples=samples, edge_cases=edge_cases, large=large, valid_calls=valid
+    )
 
 
 def _antialiased_corners(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -243,6 +249,9 @@ def _antialiased_corners(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput
 def _output_sizes(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     for label, size in {"shrunk": (2, 3), "grown": (7, 8), "one-axis": (5, 2)}.items():
         yield SampleInput(label, rand(2, 2, 5, 7), output_size=size, align_corners=False)
+
+
+_SMOOTHED = resampling_calls.of_resizing([2], corners=True, recompute=True, special=False)
 
 
 def _interpolate(
@@ -259,6 +268,7 @@ def _interpolate(
         kwargs={"mode": mode} | ({"antialias": True} if antialias else {}),
         family=_family(mode, ranks, corners=aligns and not antialias, recompute=True),
         dtypes=dtypes,
+        valid_calls=_SMOOTHED if aligns and antialias else None,
         reference=interpolate,
         canonical=None if mode in _NEAREST else _within_a_level,
         errors=listed(*errors),
@@ -303,6 +313,7 @@ OPS = (
         "_upsample_bilinear2d_aa",
         function=lambda x, **sizes: torch.ops.aten._upsample_bilinear2d_aa.default(x, **sizes),
         family=spatial_family("resampling", samples=_output_sizes, accuracy=BLENDED),
+        valid_calls=resampling_calls.TO_OUTPUT_SIZE,
         dtypes=_NO_HALVES,
         reference=lambda x, output_size, **_: interpolate(x, size=output_size, **_BILINEAR_AA),
         canonical=lambda sample, results: _within_a_level(

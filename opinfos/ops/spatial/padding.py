@@ -14,6 +14,7 @@ from opgrid.opinfos.core.opinfo import Family, OpInfo
 from opgrid.opinfos.core.recipes import rand
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput, Tag
 from opgrid.opinfos.inputs.calls import listed, raises
+from opgrid.opinfos.ops.spatial import padding_calls
 from opgrid.opinfos.ops.spatial.images import FLOAT_AND_DOUBLE, SPECIAL, Images, spatial_family
 
 _SPECIAL_VALUES = ("nan", "zeros", "subnormal", "huge")  # which a copy must keep bit for bit
@@ -71,6 +72,7 @@ _PADDING = spatial_family(
     samples=_pad_samples,
     edge_cases=_pad_edge_cases,
     large=_pad_threaded,
+    valid_calls=padding_calls.PAD,
     errors=listed(
         raises("odd-length", "even|divisible by 2", rand(2, 3, 4), (1, 1, 1)),
         raises("too-many", "two times the input dim|no more than twice", rand(3), (1, 1, 1, 1)),
@@ -170,6 +172,7 @@ def _shuffling(*, channel_power: int = 0, size_power: int = 0) -> Family:
         samples=samples,
         edge_cases=edge_cases,
         large=lambda op, dtype: map(call, large),
+        valid_calls=padding_calls.of_pixel_shuffle(channel_power, size_power),
         errors=listed(
             raises("indivisible", "divisible", rand(1, 5, 3, 3), 2),
             raises("zero-factor", "positive", rand(1, 4, 2, 2), 0),
@@ -212,6 +215,7 @@ OPS = (
         "nn.functional.channel_shuffle",
         aliases=("native_channel_shuffle",),
         family=_shuffling(channel_power=1),
+        valid_calls=padding_calls.CHANNEL_SHUFFLE,
         reference=_channel_shuffle,
     ),
 )

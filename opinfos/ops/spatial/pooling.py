@@ -17,6 +17,7 @@ from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.promotion import to_float
 from opgrid.opinfos.core.recipes import Dense, Domain, Shape, rand
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
+from opgrid.opinfos.ops.spatial import pooling_calls
 from opgrid.opinfos.ops.spatial import pooling_references as references
 from opgrid.opinfos.ops.spatial.images import (
     FLOAT_AND_DOUBLE,
@@ -145,6 +146,7 @@ def _sliding(rank: int, *, padded: bool = True, **choices: Sequence[Any]) -> Geo
         ],
         edge_cases,
         errors,
+        valid=pooling_calls.sliding(rank, [*choices, *["padding"] * padded]),
     )
 
 
@@ -186,6 +188,7 @@ def _adaptive(rank: int) -> Geometry:
             ("negative-size", {"output_size": (2, 2, -1)}, RuntimeError, "negative|greater than"),
             ("four-sizes", {"output_size": [2, 2, 2, 2]}, Exception, "output_size|dimension"),
         ],
+        valid=pooling_calls.adaptive(rank),
     )
 
 
@@ -225,6 +228,7 @@ def _fractional(rank: int) -> Geometry:
             ("too-many-windows", {"output_size": (1, 1, 5)}, RuntimeError, "too large"),
         ],
         _with_random_samples,
+        pooling_calls.fractional(rank),
     )
 
 
@@ -250,6 +254,7 @@ def _unpooling(rank: int) -> Geometry:
         edge_cases,
         [("far-size", {"output_size": (3, 4, 20)}, ValueError, "invalid output_size")],
         _with_distinct_indices,
+        pooling_calls.unpooling(rank),
     )
 
 
@@ -337,7 +342,9 @@ def _lp_pool(name: str, rank: int, dtypes: Dtypes) -> OpInfo:
         growth=partial(_growth, rank),
         signed_zeros=False,
     )
-    geometry = replace(_sliding(rank, padded=False), call=_with_norm)
+    geometry = replace(
+        _sliding(rank, padded=False), call=_with_norm, valid=pooling_calls.norm(rank)
+    )
     return OpInfo(
         name,
         family=geometry.family("pooling", accuracy, ("nan", "inf", "zeros", "large")),
@@ -377,6 +384,7 @@ class _MaxPool:
             aliases=(alias,),
             kwargs={"return_indices": True},
             dtypes=self.dtypes,
+            valid_calls=pooling_calls.with_far_indices(values.family.valid_calls, rank),
             result=lambda dtype: (dtype, torch.int64),
             canonical=partial(self._first_among_ties, rank),
         )
@@ -393,9 +401,11 @@ class _MaxPool:
 
 
 def _max_unpool(name: str, rank: int) -> OpInfo:
+    family = _unpooling(rank).family("pooling", EXACT, ("nan", "inf", "zeros", "subnormal"))
     return OpInfo(
         name,
-        family=_unpooling(rank).family("pooling", EXACT, ("nan", "inf", "zeros", "subnormal")),
+        family=family,
+        valid_calls=pooling_calls.with_far_indices(family.valid_calls, rank, pooled=True),
         dtypes=FLOATS,
         reference=partial(references.max_unpool, rank),
         errors=_invalid_indices,
@@ -406,10 +416,8 @@ def _max_unpool(name: str, rank: int) -> OpInfo:
 _SLIDING = _MaxPool(_dilated, references.sliding_windows, FLOATS | INTEGERS)
 _ADAPTIVE = _MaxPool(_adaptive, references.adaptive_windows)
 _FRACTIONAL = _MaxPool(_fractional, references.fractional_windows, constants=("_random_samples",))
-_BACKWARD = Accuracy(
-    scale=lambda cotangent, x, **rest: references.max_pool_gradient(abs(cotangent), x, **rest),
-    signed_zeros=False,
-)
+_BACKWARD = Accuracy(scale=references.max_pool_gradient_scale, signed_zeros=False)
+_GRADIENT = replace(_dilated(2), call=_backward).family("pooling", _BACKWARD, ("nan", "inf"))
 
 OPS = (
     _avg_pool("nn.functional.avg_pool1d", 1, _SUMMABLE),
@@ -447,7 +455,8 @@ OPS = (
         function=lambda *args, **kwargs: torch.ops.aten.max_pool2d_with_indices_backward(
             *args, **kwargs
         ),
-        family=replace(_dilated(2), call=_backward).family("pooling", _BACKWARD, ("nan", "inf")),
+        family=_GRADIENT,
+        valid_calls=pooling_calls.with_far_indices(_GRADIENT.valid_calls, 2),
         dtypes=FLOATS,
         reference=references.max_pool_gradient,
         supports_out=False,

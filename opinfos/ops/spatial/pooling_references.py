@@ -159,6 +159,12 @@ def max_pool_gradient(cotangent: Array, x: Array, *, indices: Array, **window: A
     return flat.reshape(x.shape)
 
 
+def max_pool_gradient_scale(cotangent: Array, x: Array, **rest: Any) -> Array:
+    """Terms are added up in the result, so each after the first may cost half an ULP."""
+    counts = max_pool_gradient(np.ones_like(cotangent), x, **rest)
+    return np.asarray(max_pool_gradient(abs(cotangent), x, **rest) * np.maximum(counts - 1, 2) / 2)
+
+
 def _quotient(sums: Array, divisors: Array | int) -> Array:
     """That of integers is rounded towards zero."""
     if sums.dtype.kind == "f":
