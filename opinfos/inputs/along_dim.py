@@ -1,24 +1,27 @@
 """Inputs for operators that work on each line of a tensor: its 1-d slices along one dimension.
 
 This module says which tensors to try, and along which dimension. A family adds a `Call`, which
-turns each case into the arguments that its operators take.
+turns each case into the arguments that its operators take. `line_calls` describes all valid calls
+from the same `Call`, and from the options of one operator.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import Accuracy
-from opgrid.opinfos.core.choices import Choices
+from opgrid.opinfos.core.choices import MOST_RANK, Choices
 from opgrid.opinfos.core.dtypes import is_inexact
 from opgrid.opinfos.core.numerics import Array, round_to
 from opgrid.opinfos.core.opinfo import Family, OpInfo, Sampler, ValidCalls
-from opgrid.opinfos.core.recipes import Dense, Domain, Shape, rand, values
+from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Domain, Shape, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
+from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.rows import peaks, plain_row, row_classes
 
 SHORT = 5
@@ -26,11 +29,22 @@ LONG = 263  # four vectors of the narrowest dtype, the most that a kernel unroll
 MANY = 4352  # float16 cannot count to this in steps of one, and uint8 wraps to zero
 THREADED = 33_001
 _LENGTHS = (2, 8, 15, 16, 17, 31, 33, 64, 127, 1031)
+_LENGTH_CLASSES = (1, 8, 16, 256, 2048)
+_POSITIVE = Domain(0.5, 2)  # nothing cancels, so the bound on a long sum is tight in 16 bits too
+
+Rows = Mapping[str, Mapping[str, Any]]
 # For a description that asks for `Choices.lines`.
-LINE_SIZES = {
-    "attention": {"batch": (2, 12, 197), "length": 197, "dim": "last", "all": False},
-    "vocabulary": {"batch": (3,), "length": 32_000, "dim": "last", "all": False},
-    "tokens": {"batch": (384,), "length": 1024, "dim": "first", "all": False},
+LINE_SIZES: Rows = {
+    "attention": {"over": "one", "batch": (12, 64), "length": 64, "dim": "last"},
+    "vocabulary": {"over": "one", "batch": (1,), "length": 32_000, "dim": "last", "positive": True},
+    "tokens": {"over": "one", "batch": (192,), "length": 256, "dim": "first", "positive": True},
+}
+_REAL_SIZES: Rows = {
+    **LINE_SIZES,
+    "weights": {"over": "all", "shape": (64, 3, 7, 7), "positive": True},
+    # The statistics of each channel of a batch of images, as (4, 256, 7, 7).
+    "channels": {"over": "several", "batch": (256,), "length": 4, "dim": "first", "positive": True}
+    | {"more": (7, 7), "more0.at": 2, "more1.at": 3},
 }
 
 
@@ -38,12 +52,14 @@ LINE_SIZES = {
 class DimCase:
     label: str
     x: Dense
-    dim: int | None  # None: the whole tensor is one line
+    dim: int | tuple[int, ...] | None  # None: the whole tensor is one line
     keepdim: bool = False
 
     @property
     def length(self) -> int:
         shape = self.x.shape
+        if isinstance(self.dim, tuple):
+            return math.prod(shape[each] for each in self.dim)
         if self.dim is None or not -len(shape) <= self.dim < len(shape):
             return math.prod(shape)
         return shape[self.dim]
@@ -57,6 +73,8 @@ class DimCase:
 
 
 Call = Callable[[DimCase], Iterable[SampleInput]]
+# Adds to the sample of a drawn case what only some operators take.
+Option = Callable[[Choices, DimCase, SampleInput], SampleInput]
 
 
 def along_dim(case: DimCase, **kwargs: object) -> Iterator[SampleInput]:
@@ -88,35 +106,103 @@ def along_dim_family(name: str, call: Call, accuracy: Accuracy, *, operands: int
         samples=sampler(_ordinary),
         edge_cases=sampler(_edge_cases),
         large=sampler(_threaded),
-        valid_calls=ValidCalls(partial(_draw, call), LINE_SIZES),
+        valid_calls=line_calls(call),
         errors=errors,
         operands=operands,
         accuracy=accuracy,
     )
 
 
-def draw_case(op: OpInfo, c: Choices, call: Call, least: int = 1) -> DimCase:
+def line_calls(
+    call: Call,
+    *options: Option,
+    least: int = 1,
+    several: bool = False,
+    real_sizes: Rows | None = None,
+) -> ValidCalls:
+    """All calls on lines of at least `least` elements. With `several`, `dim` may be a tuple."""
+    extents = _extents(call, several)
+    rows = {
+        label: {**row, "dtype": None}
+        for label, row in _REAL_SIZES.items()
+        if row["over"] in extents
+    }
+    draw = partial(_draw, call, options=options, least=least, several=several)
+    return ValidCalls(draw, {**rows, **(real_sizes or {})})
+
+
+def keywords(**choices: Sequence[Any]) -> Option:
+    return lambda c, case, sample: sample.with_kwargs(**c.keywords(**choices))
+
+
+def draw_case(
+    op: OpInfo, c: Choices, call: Call, least: int = 1, *, several: bool = False
+) -> DimCase:
     """Any tensor and dimension that `call` can pass on, with lines of at least `least` elements."""
-
-    def passes(case: DimCase, keyword: str) -> bool:
-        return any(keyword in sample.kwargs for sample in call(case))
-
-    probe = DimCase("", rand(2, 3), 0, keepdim=True)
-    is_whole = not passes(probe, "dim")
-    if not (is_whole or passes(replace(probe, dim=None), "dim")):
-        is_whole = c.flag("all")
-    if is_whole:
-        shape, dim = c.shape("shape", least=least), None
+    extents = _extents(call, several)
+    over = c.option("over", *extents) if len(extents) > 1 else extents[0]
+    dim: int | tuple[int, ...] | None
+    if over == "all":
+        ranks = (1, 3) if "one" in extents else (0, MOST_RANK)  # its lines have the other ranks
+        shape, dim = c.shape("shape", ranks, least=least), None
     else:
-        shape, dim = c.lines(least)
-    x = c.tensor(*shape, domain=op.domain(), special=True)
-    return DimCase("", x, dim, not is_whole and passes(probe, "keepdim") and c.flag("keepdim"))
+        shape, dim = c.lines(least) if over == "one" else _several_dims(c, least)
+    may_cancel = op.bound.scale and op.domain() == ANYWHERE
+    domain = _POSITIVE if may_cancel and c.flag("positive") else op.domain()
+    x = c.tensor(*shape, domain=domain, special=True)
+    if over == "several" and len(shape) == 4 and c.flag("channels_last"):
+        x = x.then(memory.channels_last)
+    keepdim = dim is not None and _passes(call, "keepdim", dim=0) and c.flag("keepdim")
+    case = DimCase("", x, dim, keepdim)
+    c.tag(*[f"terms>{n}" for n in _LENGTH_CLASSES if case.length > n] or [f"terms={case.length}"])
+    return case
 
 
-def _draw(call: Call, op: OpInfo, c: Choices) -> SampleInput:
-    samples = {each.label.strip("/"): each for each in call(draw_case(op, c, call))}
+def _passes(call: Call, keyword: str, dim: int | None) -> bool:
+    probe = DimCase("", rand(2, 3), dim, keepdim=True)
+    return any(keyword in sample.kwargs for sample in call(probe))
+
+
+@cache
+def _extents(call: Call, several: bool) -> tuple[str, ...]:
+    """How many dimensions a line may span."""
+    if not _passes(call, "dim", dim=0):
+        return ("all",)
+    return ("one", *["all"] * (not _passes(call, "dim", dim=None)), *["several"] * several)
+
+
+def _several_dims(c: Choices, least: int) -> tuple[Shape, tuple[int, ...]]:
+    """Lines that span one or two more dimensions, in any order and counted from both ends.
+
+    Only `length` gets long, since the reference has to compute all of each line.
+    """
+    shape, dim = c.lines(least)
+    sizes, axes = list(shape), [dim % len(shape)]
+    for number, size in enumerate(c.shape("more", (1, 2), least=least, most=31)):
+        at = c.integer(f"more{number}.at", 0, len(sizes))
+        sizes.insert(at, size)
+        axes = [*(axis + (axis >= at) for axis in axes), at]
+    c.tag("adjacent" if max(axes) - min(axes) < len(axes) else "apart")
+    from_end = enumerate(axes, start=dim < 0)
+    return tuple(sizes), tuple(axis - len(sizes) * (turn % 2) for turn, axis in from_end)
+
+
+def _draw(
+    call: Call,
+    op: OpInfo,
+    c: Choices,
+    *,
+    options: Sequence[Option] = (),
+    least: int = 1,
+    several: bool = False,
+) -> SampleInput:
+    case = draw_case(op, c, call, least, several=several)
+    samples = {each.label.strip("/"): each for each in call(case)}
     c.require(samples)
-    return samples[c.option("call", *samples) if len(samples) > 1 else next(iter(samples))]
+    sample = samples[c.option("call", *samples) if len(samples) > 1 else next(iter(samples))]
+    for option in options:
+        sample = option(c, case, sample)
+    return sample
 
 
 def _ordinary(domain: Domain, dtype: torch.dtype) -> Iterator[DimCase]:

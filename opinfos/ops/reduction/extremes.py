@@ -28,6 +28,7 @@ from opgrid.opinfos.ops.reduction.family import (
     sparse_all_dims,
     with_indices,
 )
+from opgrid.opinfos.ops.reduction.valid_calls import over_any_dims, zeros
 
 
 def _extreme_and_index(find: Function) -> Function:
@@ -56,6 +57,7 @@ _over_dims = partial(
     samples=several_dims,
     edge_cases=several_long_dims,
     errors=joined(no_identity, _empty_tensor(), repeated_dims),
+    valid_calls=over_any_dims(),
 )
 _with_index = partial(
     OpInfo,
@@ -79,6 +81,7 @@ _logical = partial(
     dtypes=EVERY_TYPE,
     result=lambda dtype: dtype if dtype == torch.uint8 else torch.bool,
     samples=empty_lines,
+    valid_calls=over_any_dims(zeros("few", "most"), least=0),
 )
 
 OPS = (

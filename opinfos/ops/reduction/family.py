@@ -88,6 +88,12 @@ class Factors(Domain):
 FACTORS = Factors(-3, 3)
 
 
+def with_keywords_in_graph(function: Function, x: torch.Tensor, **options: Any) -> Any:
+    """Some calls ignore a tensor among their keywords. The gradient by that one is then 0."""
+    tensors = (each for each in options.values() if isinstance(each, torch.Tensor))
+    return sum((each.flatten()[:0].sum() for each in tensors), function(x, **options))
+
+
 def with_indices(dtype: torch.dtype) -> tuple[torch.dtype, torch.dtype]:
     return dtype, torch.int64
 
@@ -102,6 +108,10 @@ def along_optional_dim(case: DimCase, **kwargs: object) -> Iterator[SampleInput]
 
 def along_required_dim(case: DimCase, **kwargs: object) -> Iterator[SampleInput]:
     return along_optional_dim(replace(case, dim=-1) if case.dim is None else case, **kwargs)
+
+
+def without_keepdim(case: DimCase) -> Iterator[SampleInput]:
+    return along_optional_dim(replace(case, keepdim=False))
 
 
 def several_dims(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:

@@ -7,14 +7,16 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import ALL_TYPES, BOOL, is_inexact
 from opgrid.opinfos.core.numerics import Array, float_format
-from opgrid.opinfos.core.opinfo import Family, Function, OpInfo
+from opgrid.opinfos.core.opinfo import Family, Function, OpInfo, ValidCalls
 from opgrid.opinfos.core.promotion import to_float
 from opgrid.opinfos.core.recipes import Dense, Domain, Recipe, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
-from opgrid.opinfos.inputs.along_dim import LONG
+from opgrid.opinfos.inputs.along_dim import LINE_SIZES, LONG, draw_case
 from opgrid.opinfos.inputs.calls import listed, no_such_dim, raises
+from opgrid.opinfos.ops.reduction.family import without_keepdim
 
 
 def _along_each_dim(gradient: Callable[[Array, Any, int, Any], Any]) -> Function:
@@ -32,9 +34,11 @@ def _gradient(x: Array, spacing: Array, dim: int, edge_order: Any) -> Any:
 
 
 def _gradient_scale(x: Array, spacing: Array, dim: int, edge_order: Any) -> Any:
-    """A derivative is a weighted sum of values. Those of the unit vectors are the weights."""
-    weights = _gradient(np.eye(x.shape[dim]), spacing.astype(float), 0, edge_order)
-    return np.moveaxis(np.tensordot(np.abs(weights), np.abs(x).astype(float), (1, dim)), 0, dim)
+    """A derivative is a weighted sum of three neighbours. Every third value gives one term."""
+    sizes = np.moveaxis(np.abs(x).astype(float), dim, -1)
+    thirds = (np.where(np.arange(x.shape[dim]) % 3 == start, sizes, 0) for start in range(3))
+    terms = (_gradient(each, spacing.astype(float), -1, edge_order) for each in thirds)
+    return np.moveaxis(np.sum([np.abs(term) for term in terms], axis=0), -1, dim)
 
 
 def _coordinates(length: int, sign: int = 1) -> Recipe:
@@ -71,6 +75,22 @@ def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield SampleInput("int-range", values([limits.min, 0, limits.max, limits.min]))
 
 
+def _draw(op: OpInfo, c: Choices) -> SampleInput:
+    order = c.option("edge_order", 1, 2)
+    case = draw_case(op, c, without_keepdim, least=order + 1, several=True)
+    shape, spacing = case.x.shape, c.option("spacing", "default", "number", "list", "coordinates")
+    lengths = shape if case.dim is None else [shape[dim] for dim in np.atleast_1d(case.dim)]
+    c.require(lengths)
+    sample = next(without_keepdim(case)).with_kwargs(edge_order=order)
+    if spacing == "coordinates":
+        c.require(c.dtype.itemsize >= 4 or max(lengths) < 64)  # they must stay distinct
+        return sample.with_kwargs(spacing=[*map(_coordinates, lengths)])
+    steps = [0.3 * (-2) ** turn for turn in range(len(lengths))]
+    if spacing == "default":
+        return sample
+    return sample.with_kwargs(spacing=steps if spacing == "list" else steps[0])
+
+
 def _errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     x = rand(2, 3)
     yield no_such_dim(x, dim=2)
@@ -91,6 +111,7 @@ OPS = (
             samples=_ordinary,
             edge_cases=_edge_cases,
             large=listed(SampleInput("threaded", rand(131, LONG), edge_order=2)),
+            valid_calls=ValidCalls(_draw, {"attention": LINE_SIZES["attention"]}),
         ),
         dtypes=ALL_TYPES - BOOL - {torch.uint8},
         reference=_along_each_dim(_gradient),

@@ -11,15 +11,15 @@ import torch
 from opgrid.opinfos.core.accuracy import ROUNDED
 from opgrid.opinfos.core.dtypes import EVERY_TYPE, FLOATS, HALVES, INTEGERS
 from opgrid.opinfos.core.numerics import Array, float_format
-from opgrid.opinfos.core.opinfo import ErrorSampler, Family, Lacks, OpInfo, Sampler
+from opgrid.opinfos.core.opinfo import ErrorSampler, Family, Function, Lacks, OpInfo, Sampler
 from opgrid.opinfos.core.promotion import to_index
 from opgrid.opinfos.core.recipes import Dense, Domain, Recipe, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.inputs.along_dim import LONG, MANY, THREADED
 from opgrid.opinfos.inputs.calls import index, listed, raises
+from opgrid.opinfos.ops.reduction import histogram_calls
 from opgrid.opinfos.ops.reduction.family import INEXACT, sequential
-
-_WEIGHTS = Domain(1, 9)
+from opgrid.opinfos.ops.reduction.histogram_calls import WEIGHTS
 
 
 def _bincount(bins: Array, weights: Array | None = None, minlength: int = 0) -> Array:
@@ -71,6 +71,31 @@ def _histogramdd(
     counts = _counts(points, edges, weight)
     volumes = math.prod(np.ix_(*map(np.diff, edges)))
     return counts / counts.sum() / volumes if density else counts, np.concatenate(edges)
+
+
+def _histogramdd_scale(x: Array, bins: Any, **options: Any) -> tuple[Any, Any]:
+    """An edge that is computed is off by an ULP of the outermost, and so is the width of a bin."""
+    bins = [bins] * x.shape[-1] if isinstance(bins, int) else bins
+    if np.ndim(bins[0]):
+        return 0, 0
+    counts, joined = _histogramdd(x, bins, **options)
+    edges = np.split(joined, np.cumsum(np.add(bins, 1))[:-1])
+    outermost = [np.abs(along).max() for along in edges]
+    in_widths = sum(
+        top / (along[1] - along[0]) for top, along in zip(outermost, edges, strict=True)
+    )
+    return counts * in_widths if options.get("density") else 0, np.repeat(
+        outermost, np.add(bins, 1)
+    )
+
+
+def _of_one_coordinate(function: Function) -> Function:
+    return lambda x, bins=100, **options: function(x[..., None], [bins], **options)
+
+
+def _weight_growth(sample: SampleInput) -> float:
+    """Weights are added in turn. Counts are exact."""
+    return sequential(sample) if "weight" in sample.kwargs else 1
 
 
 def _with_joined_edges(x: torch.Tensor, **options: Any) -> tuple[torch.Tensor, torch.Tensor]:
@@ -138,12 +163,12 @@ def _threaded_with_weights(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInp
 def _histogram_options(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     x, edges = values([[0.5, 3, 1], [7, 8, 2.5]]), values([0, 1, 4, 7])
     yield SampleInput("given-edges", x, bins=edges)
-    yield SampleInput("weight", x, bins=edges, weight=rand(2, 3, domain=_WEIGHTS))
+    yield SampleInput("weight", x, bins=edges, weight=rand(2, 3, domain=WEIGHTS))
     yield SampleInput("density", x, bins=edges, density=True)
 
 
 def _uneven_histograms(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
-    x, weight = values(np.arange(-3, 140) / 2), rand(143, domain=_WEIGHTS)
+    x, weight = values(np.arange(-3, 140) / 2), rand(143, domain=WEIGHTS)
     yield SampleInput("many-edges", x, bins=values(np.arange(67) ** 2 // 64 + np.arange(67) / 4))
     yield SampleInput("repeated-edge", x, bins=values([0, 2, 2, 5]))
     yield SampleInput("infinite-edges", x, bins=values([-np.inf, 0, 3, np.inf]))
@@ -161,7 +186,7 @@ def _histogram_errors(**backwards_range: object) -> ErrorSampler:
 
 def _histogramdd_samples(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     edges, limits = [values([-9, -1, 0, 7]), values([-4, 2, 9])], [-8, 8, -6, 6]
-    weight, points = rand(2, 4, domain=_WEIGHTS), values([[-3, 1], [1, 3], [5, 8], [8, 0]])
+    weight, points = rand(2, 4, domain=WEIGHTS), values([[-3, 1], [1, 3], [5, 8], [8, 0]])
     yield SampleInput("ranged", _eighths(9, 2), bins=[4, 3], range=limits)
     yield SampleInput("own-range", values([[-3.0, 1], [0.5, 9], [5, 2.5], [2.5, 6]]), bins=4)
     yield SampleInput("given-edges", _eighths(2, 4, 2), bins=edges, weight=weight)
@@ -180,7 +205,7 @@ def _histogramdd_edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleIn
     yield SampleInput("one-flat-coordinate", values([[3, 0], [3, 4], [3, 1]]), bins=[3, 2])
     special = values(np.array([[np.nan, 1], [1, np.nan], [1, 1], [np.inf, 1], [-1, -np.inf]]))
     yield SampleInput("nan-inf", special, bins=[2, 2], range=square)
-    options = {"range": [-8, 8, -6, 6, -9, 9], "weight": rand(67, domain=_WEIGHTS), "density": True}
+    options = {"range": [-8, 8, -6, 6, -9, 9], "weight": rand(67, domain=WEIGHTS), "density": True}
     yield SampleInput("weighted-density", _eighths(67, 3), bins=[4, 3, 2], **options)
 
 
@@ -248,17 +273,22 @@ OPS = (
         accuracy=ROUNDED,
         lacks=Lacks.DERIVATIVES,
         errors=_histogram_errors(min=2, max=1),
+        valid_calls=histogram_calls.HISTC,
     ),
     OpInfo(
         "histogram",
         family=replace(_counting(*_HISTOGRAM), large=_threaded_with_weights, accuracy=INEXACT),
         dtypes=FLOATS - HALVES,
-        reference=lambda x, bins=100, **how: _histogramdd(x[..., None], [bins], **how),
+        reference=_of_one_coordinate(_histogramdd),
+        accuracy=replace(
+            INEXACT, scale=_of_one_coordinate(_histogramdd_scale), growth=_weight_growth
+        ),
         result=lambda dtype: (dtype, dtype),
         lacks=Lacks.DERIVATIVES | Lacks.META,
         samples=_histogram_options,
         edge_cases=_uneven_histograms,
         errors=_histogram_errors(range=(2, 1)),
+        valid_calls=histogram_calls.HISTOGRAM,
     ),
     OpInfo(
         "histogramdd",
@@ -267,10 +297,11 @@ OPS = (
         dtypes=FLOATS - HALVES,
         reference=_histogramdd,
         result=lambda dtype: (dtype, dtype),
-        accuracy=INEXACT,
+        accuracy=replace(INEXACT, scale=_histogramdd_scale, growth=_weight_growth),
         supports_out=False,
         lacks=Lacks.DERIVATIVES | Lacks.META,
         errors=_histogramdd_errors,
+        valid_calls=histogram_calls.HISTOGRAMDD,
     ),
     OpInfo(
         "bincount",
@@ -282,6 +313,7 @@ OPS = (
         lacks=Lacks.META,
         edge_cases=_high_bin,
         errors=_bincount_errors,
+        valid_calls=histogram_calls.BINCOUNT,
     ),
     OpInfo(
         "bincount",
@@ -299,5 +331,6 @@ OPS = (
         supports_out=False,
         lacks=Lacks.DERIVATIVES | Lacks.META,
         errors=listed(raises("too-few-weights", "same length as input", rand(2), index([1, 2, 0]))),
+        valid_calls=histogram_calls.WEIGHTED_BINCOUNT,
     ),
 )

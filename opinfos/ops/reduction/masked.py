@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import (
     ALL_TYPES,
     BOOL,
@@ -24,7 +25,7 @@ from opgrid.opinfos.core.dtypes import (
 )
 from opgrid.opinfos.core.layouts import COO, CSR
 from opgrid.opinfos.core.numerics import Array, to_numpy, to_tensor
-from opgrid.opinfos.core.opinfo import Family, Function, Lacks, OpInfo
+from opgrid.opinfos.core.opinfo import Family, Function, Lacks, OpInfo, ValidCalls
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.promotion import accumulated, to_float, to_real
 from opgrid.opinfos.core.recipes import Domain, rand, values
@@ -36,6 +37,7 @@ from opgrid.opinfos.core.sparse_rules import (
     no_gradient,
     through_coo,
 )
+from opgrid.opinfos.inputs.along_dim import along_dim, keywords
 from opgrid.opinfos.inputs.calls import joined, listed
 from opgrid.opinfos.ops.reduction.family import (
     FACTORS,
@@ -49,14 +51,18 @@ from opgrid.opinfos.ops.reduction.family import (
 )
 from opgrid.opinfos.ops.reduction.masked_samples import (
     mask_of,
+    masked_calls,
     masked_median,
     masked_reduction,
     masked_scan,
+    random_mask,
     several_dims,
     sparse_samples,
 )
 from opgrid.opinfos.ops.reduction.scan_family import finite_magnitudes, scanning
 from opgrid.opinfos.ops.reduction.softmax_references import log_softmax, logsumexp, logsumexp_scale
+from opgrid.opinfos.ops.reduction.sums import LOGSUMEXP
+from opgrid.opinfos.ops.reduction.valid_calls import corrections
 
 
 def _paired(x: Array, mask: Any) -> Array:
@@ -192,6 +198,13 @@ def _logaddexp_edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInpu
     yield SampleInput("empty", rand(0, 3), rand(3), other_mask=mask_of(3))
 
 
+def _draw_logaddexp(op: OpInfo, c: Choices) -> SampleInput:
+    shape = c.shape("batch", batch=True)
+    shapes = {"input_mask": shape, "other_mask": c.broadcastable("other", shape)}
+    masks = {name: random_mask(each) for name, each in shapes.items() if c.flag(name)}
+    return c.call(*(c.tensor(*each, special=True) for each in shapes.values()), **masks)
+
+
 def _logaddexp_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     sample = SampleInput("mask-too-deep", rand(3), rand(2, 3), input_mask=rand(2, 3))
     yield ErrorInput(sample, IndexError, "expected broadcastable mask")
@@ -251,6 +264,7 @@ def _arg_extreme(name: str, find: Function) -> OpInfo:
         lacks=Lacks.DERIVATIVES,
         samples=listed(SampleInput("all", rand(3, 4, domain=Domain(1, 9)), mask=mask_of(3, 4))),
         errors=None,
+        valid_calls=masked_calls(),
     )
 
 
@@ -273,6 +287,7 @@ def _variance_op(name: str, root: Function) -> OpInfo:
             measured="2.3 in 16 bits, to which the mean, the squares and their sum are each rounded",
         ),
         samples=joined(several_dims, _corrections),
+        valid_calls=masked_calls(corrections, several=True),
     )
 
 
@@ -340,12 +355,13 @@ OPS = (
         accuracy=replace(INEXACT, growth=sequential),
         samples=joined(several_dims, _orders),
         edge_cases=_rare_orders,
+        valid_calls=masked_calls(keywords(ord=(1.0, 3.0, np.inf)), several=True),
     ),
     _reduction(
         "masked.logsumexp",
         dtypes=ALL_TYPES - BOOL,
         reference=_of_kept(logsumexp),
-        accuracy=replace(INEXACT, scale=_of_kept(logsumexp_scale), growth=pairwise),
+        accuracy=replace(LOGSUMEXP, scale=_of_kept(logsumexp_scale)),
     ),
     _scan(
         "masked.cumsum",
@@ -375,6 +391,7 @@ OPS = (
         reference=_along_kept(lambda x, ord, eps=1e-12: x / np.maximum(_norm(x, ord), eps)),
         accuracy=_ROUNDED_TWICE,
         samples=joined(_orders, listed(_with("large-eps", eps=32.0))),
+        valid_calls=masked_calls(keywords(ord=(1.0, np.inf), eps=(32.0,)), call=along_dim),
     ),
     OpInfo(
         "masked.logaddexp",
@@ -382,6 +399,7 @@ OPS = (
             "masked-pair",
             samples=_logaddexp_samples,
             edge_cases=_logaddexp_edge_cases,
+            valid_calls=ValidCalls(_draw_logaddexp, {"attention": {"batch": (12, 64, 128)}}),
             operands=2,
             accuracy=replace(INEXACT, scale=lambda *operands, **masks: 1),
         ),

@@ -1,18 +1,28 @@
 """Samples of `torch.masked`, which leaves out the elements at which a mask is False."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import INTEGERS
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Family, OpInfo
-from opgrid.opinfos.core.recipes import Domain, Recipe, Shape, rand, values
+from opgrid.opinfos.core.opinfo import Family, OpInfo, ValidCalls
+from opgrid.opinfos.core.recipes import Dense, Domain, Recipe, Shape, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput, Tag
-from opgrid.opinfos.inputs.along_dim import MANY, THREADED
+from opgrid.opinfos.inputs.along_dim import (
+    LINE_SIZES,
+    MANY,
+    THREADED,
+    Call,
+    DimCase,
+    Option,
+    along_dim,
+    line_calls,
+)
 from opgrid.opinfos.inputs.calls import no_such_dim, raises
 from opgrid.opinfos.inputs.rows import row_classes
 from opgrid.opinfos.inputs.sparse.structures import (
@@ -22,7 +32,13 @@ from opgrid.opinfos.inputs.sparse.structures import (
     Structure,
     structures,
 )
-from opgrid.opinfos.ops.reduction.family import INEXACT, sparse_many_ones
+from opgrid.opinfos.ops.reduction.family import (
+    INEXACT,
+    along_optional_dim,
+    along_required_dim,
+    sparse_many_ones,
+)
+from opgrid.opinfos.ops.reduction.valid_calls import double_dtype
 
 # The dense operators have the other classes, which test arithmetic that a mask does not change.
 _KEPT_CLASSES = (
@@ -37,6 +53,7 @@ _KEPT_CLASSES = (
     "neighbours",
     "large-mean",
 )
+_REAL_MASKS = {"attention": "fewer", "tokens": "same"}
 
 
 def mask_of(*shape: int) -> Recipe:
@@ -109,6 +126,36 @@ def several_dims(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("two-dims", batch, dim=(2, 0), mask=mask_of(2, 3, 2))
 
 
+def random_mask(shape: Shape, dims: Sequence[int] | None = None) -> Dense:
+    """It keeps some of each line along `dims`, since the result for an empty one is left open."""
+
+    def draw(rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Array:
+        kept = np.asarray(rng.random(shape) < 0.75)
+        return kept if dims is None else np.asarray(kept | ~kept.any(tuple(dims), keepdims=True))
+
+    return Dense(shape, draw, dtype=torch.bool)
+
+
+def _any_mask(c: Choices, case: DimCase, sample: SampleInput) -> SampleInput:
+    if not c.flag("masked"):
+        return sample
+    rank, shape = len(case.x.shape), c.broadcastable("mask", case.x.shape)
+    dims = range(rank) if case.dim is None else np.atleast_1d(case.dim)
+    from_end = [int(dim) % rank - rank for dim in dims]
+    return sample.with_kwargs(mask=random_mask(shape, [d for d in from_end if d >= -len(shape)]))
+
+
+def masked_calls(
+    *options: Option, call: Call = along_optional_dim, several: bool = False
+) -> ValidCalls:
+    """The plain operators have the other real sizes, and these call them."""
+    rows = {
+        label: {**LINE_SIZES[label], "masked": True, "mask": mask, "dtype": None}
+        for label, mask in _REAL_MASKS.items()
+    }
+    return replace(line_calls(call, _any_mask, *options, several=several), real_sizes=rows)
+
+
 @dataclass(frozen=True, eq=False)
 class _FixedMask(Recipe):
     """Booleans that are the same under every seed, since they decide which paths a call takes."""
@@ -161,10 +208,17 @@ masked_scan = Family(
     samples=_samples,
     edge_cases=_edge_cases,
     large=_large,
+    valid_calls=masked_calls(double_dtype, call=along_dim),
     errors=_errors,
     sparse_samples=_sparse_masks,
     accuracy=INEXACT,
 )
-masked_reduction = replace(masked_scan, samples=_reduction_samples)
+masked_reduction = replace(
+    masked_scan, samples=_reduction_samples, valid_calls=masked_calls(double_dtype, several=True)
+)
 # The median of no elements is NaN, so that call raises for integers.
-masked_median = replace(masked_reduction, edge_cases=partial(_edge_cases, needs_nan=True))
+masked_median = replace(
+    masked_reduction,
+    edge_cases=partial(_edge_cases, needs_nan=True),
+    valid_calls=masked_calls(call=along_required_dim),
+)

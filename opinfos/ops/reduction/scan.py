@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import EXACT, ROUNDED, Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import (
     ALL_TYPES,
     BOOL,
@@ -24,7 +25,13 @@ from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.promotion import accumulated, to_float
 from opgrid.opinfos.core.recipes import rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
-from opgrid.opinfos.inputs.along_dim import along_dim_family, along_dim_unless_scalar
+from opgrid.opinfos.inputs.along_dim import (
+    DimCase,
+    along_dim,
+    along_dim_family,
+    along_dim_unless_scalar,
+    line_calls,
+)
 from opgrid.opinfos.inputs.calls import joined, listed, raises
 from opgrid.opinfos.ops.reduction.family import (
     FACTORS,
@@ -36,6 +43,7 @@ from opgrid.opinfos.ops.reduction.family import (
     sequential,
     wider_dtype,
     with_indices,
+    with_keywords_in_graph,
 )
 from opgrid.opinfos.ops.reduction.order_references import same, take
 from opgrid.opinfos.ops.reduction.scan_family import (
@@ -44,6 +52,7 @@ from opgrid.opinfos.ops.reduction.scan_family import (
     scan,
     scanning,
 )
+from opgrid.opinfos.ops.reduction.valid_calls import any_dtype, changed, zeros
 
 _cumsum = partial(np.cumsum, axis=-1)
 
@@ -97,7 +106,7 @@ def _diff(x: Array, n: int = 1, dim: int = -1, **ends: Array) -> Array:
 
 def _diff_scale(x: Array, n: int = 1, dim: int = -1, **ends: Array) -> Any:
     """One subtraction is rounded once. Later ones also carry the errors of their operands."""
-    sizes = [np.abs(part).max(initial=0) for part in (x, *ends.values())]
+    sizes = [finite_magnitudes(part).max(initial=0) for part in (x, *ends.values())]
     return max(sizes) * n * 2**n if n > 1 else 0
 
 
@@ -121,6 +130,15 @@ def _orders_and_ends(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("both-ends", rand(2, 2), n=2, dim=0, prepend=rand(1, 2), append=rand(2, 2))
 
 
+def _any_order_and_ends(c: Choices, case: DimCase, sample: SampleInput) -> SampleInput:
+    for end in ("prepend", "append"):
+        if c.flag(end):
+            shape = list(case.x.shape)
+            shape[sample.kwargs["dim"]] = c.size(f"{end}ed")
+            sample = sample.with_kwargs(**{end: c.tensor(*shape, special=True)})
+    return sample.with_kwargs(**c.keywords(n=(0, 2, 3)))
+
+
 def _diff_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     yield raises("scalar", "at least one-dimensional", rand())
     yield raises("negative-order", "order must be non-negative", rand(3), n=-1)
@@ -132,6 +150,16 @@ def _spacings(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("step", rand(2, 4), dx=0.75)
     yield SampleInput("shared-points", rand(4, 2), values([0, 1, 3, 7]), dim=0)
     yield SampleInput("own-points", rand(2, 3), values([[1, 2, 5], [0, 4, 6]]))
+
+
+def _any_spacing(c: Choices, case: DimCase, sample: SampleInput) -> SampleInput:
+    spacing = c.option("spacing", "default", "step", "shared-points", "own-points")
+    if spacing in ("default", "step"):
+        return sample.with_kwargs(dx=-0.75) if spacing == "step" else sample
+    shape, dim = (
+        (case.x.shape, sample.kwargs["dim"]) if spacing == "own-points" else ((case.length,), 0)
+    )
+    return sample.with_args(case.x, changed(c.tensor(*shape), lambda rng, x: np.sort(x, dim)))
 
 
 def _trapezoid(
@@ -162,6 +190,7 @@ def _trapezoid(
         ),
         supports_out=False,
         samples=_spacings,
+        valid_calls=line_calls(along_dim, _any_spacing, least=int(running)),
         errors=listed(
             raises("too-few-points", "one `x` value for each sample point", rand(2, 4), rand(3))
         ),
@@ -185,6 +214,7 @@ OPS = (
         reference=scanning(_cumsum),
         accuracy=replace(INEXACT, scale=scanning(lambda x: _cumsum(np.abs(x))), growth=sequential),
         samples=joined(empty_lines, wider_dtype),
+        valid_calls=line_calls(along_dim, any_dtype, least=0),
     ),
     _total(
         "cumprod",
@@ -192,6 +222,7 @@ OPS = (
         accuracy=Accuracy(growth=sequential),
         domains=(FACTORS,),
         samples=joined(empty_lines, wider_dtype, _zero_factors),
+        valid_calls=line_calls(along_dim, any_dtype, zeros("none", "few"), least=0),
     ),
     _extreme("cummax", reference=_running(np.maximum)),
     _extreme("cummin", reference=_running(np.minimum)),
@@ -212,6 +243,8 @@ OPS = (
         accuracy=replace(ROUNDED, scale=_diff_scale),
         samples=_orders_and_ends,
         errors=_diff_errors,
+        differentiated=with_keywords_in_graph,
+        valid_calls=line_calls(along_dim, _any_order_and_ends, least=0),
     ),
     _trapezoid(
         "trapezoid",

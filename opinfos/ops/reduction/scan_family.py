@@ -1,15 +1,18 @@
 """What scans share: they map each line along `dim` to a line, as `cumsum` and `softmax` do."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opgrid.opinfos.core.numerics import Array
 from opgrid.opinfos.core.opinfo import Function
-from opgrid.opinfos.inputs.along_dim import along_dim, along_dim_family
+from opgrid.opinfos.inputs.along_dim import along_dim, along_dim_family, line_calls
 from opgrid.opinfos.ops.reduction.family import INEXACT
 
-scan = along_dim_family("scan", along_dim, INEXACT)
+scan = replace(
+    along_dim_family("scan", along_dim, INEXACT), valid_calls=line_calls(along_dim, least=0)
+)
 
 
 def scanning(function: Function) -> Function:

@@ -16,6 +16,7 @@ from opgrid.opinfos.core.opinfo import Function, OpInfo
 from opgrid.opinfos.core.recipes import Domain
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.core.sparse_rules import SparseRules, no_dtype
+from opgrid.opinfos.inputs.along_dim import along_dim, line_calls
 from opgrid.opinfos.inputs.calls import joined
 from opgrid.opinfos.inputs.sparse.structures import PLAIN, Sparse, Structure, structures
 from opgrid.opinfos.ops.reduction.family import (
@@ -27,6 +28,7 @@ from opgrid.opinfos.ops.reduction.family import (
 )
 from opgrid.opinfos.ops.reduction.scan_family import finite_magnitudes, scan, scanning
 from opgrid.opinfos.ops.reduction.softmax_references import log_softmax
+from opgrid.opinfos.ops.reduction.valid_calls import any_dtype
 
 
 def _minus_max(x: Array) -> Array:
@@ -94,6 +96,7 @@ _dense_op = partial(
     dtypes=FLOATS,
     samples=joined(empty_lines, wider_dtype),
     edge_cases=other_dtypes,
+    valid_calls=line_calls(along_dim, any_dtype, least=0),
 )
 
 OPS = (

@@ -21,5 +21,8 @@ def logsumexp(x: Array, axis: int = -1) -> Any:
 
 
 def logsumexp_scale(x: Array, axis: int = -1) -> Any:
-    largest = finite_magnitudes(x).max(axis, initial=0)
-    return exponential_sum_scale(logsumexp(x, axis), logsumexp(x.real, axis), largest)
+    """The largest element is added to a logarithm that has been rounded, and the two may cancel."""
+    largest, of_real_parts = finite_magnitudes(x).max(axis, initial=0), logsumexp(x.real, axis)
+    result = logsumexp(x, axis) if np.iscomplexobj(x) else of_real_parts
+    logarithm = of_real_parts - x.real.astype(of_real_parts.dtype).max(axis, initial=-np.inf)
+    return np.fmax(exponential_sum_scale(result, of_real_parts, largest), logarithm)

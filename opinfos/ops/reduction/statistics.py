@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import (
     ALL_TYPES,
     BOOL,
@@ -22,16 +23,17 @@ from opgrid.opinfos.core.dtypes import (
     is_inexact,
 )
 from opgrid.opinfos.core.numerics import Array, float_format, to_numpy
-from opgrid.opinfos.core.opinfo import Family, Function, Lacks, OpInfo
+from opgrid.opinfos.core.opinfo import Family, Function, Lacks, OpInfo, ValidCalls
 from opgrid.opinfos.core.promotion import to_float, to_real, to_real_float
-from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Domain, Recipe, Shape, rand, values
+from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Domain, Recipe, Shape, among, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
-from opgrid.opinfos.inputs.along_dim import LONG, MANY, THREADED, DimCase
+from opgrid.opinfos.inputs.along_dim import LONG, MANY, THREADED, DimCase, line_calls
 from opgrid.opinfos.inputs.calls import index, joined, listed, raises
 from opgrid.opinfos.ops.reduction.family import (
     INEXACT,
     SELECTED,
     along_optional_dim,
+    along_required_dim,
     dim_required,
     empty_lines,
     full_reduction,
@@ -41,6 +43,7 @@ from opgrid.opinfos.ops.reduction.family import (
     sequential,
     with_dim_tuples,
     with_indices,
+    with_keywords_in_graph,
 )
 from opgrid.opinfos.ops.reduction.order_references import (
     earliest_among_ties,
@@ -48,13 +51,19 @@ from opgrid.opinfos.ops.reduction.order_references import (
     take,
     with_first_index,
 )
+from opgrid.opinfos.ops.reduction.valid_calls import (
+    LATE_MIDDLE,
+    corrections,
+    over_any_dims,
+    presorted,
+)
 
 
 def _moments(x: Array, correction: float = 1, unbiased: bool = True) -> tuple[Array, Array]:
     """The variance and the mean of the last axis, in two passes."""
     count = x.real.dtype.type(x.shape[-1])
     mean = x.sum(-1, keepdims=True) / count
-    squares = (np.abs(x - mean) ** 2).sum(-1)
+    squares = (np.abs(x - mean) ** 2).sum(-1) + (0 if count else np.nan)  # as the mean is
     return squares / np.maximum(count - correction * unbiased, 0), mean[..., 0]
 
 
@@ -199,6 +208,23 @@ def _cov_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     yield raises("no-weight", "sum to zero", x, fweights=index([0, 0, 0]))
 
 
+def _draw_observations(op: OpInfo, c: Choices, least: int = 2) -> SampleInput:
+    variables = () if c.flag("vector") else (c.size("variables", most=64),)
+    return c.call(_observations(*variables, c.size("observations", least)))
+
+
+def _draw_cov(op: OpInfo, c: Choices) -> SampleInput:
+    """There are enough observations for any weights to leave some degrees of freedom."""
+    options = c.keywords(correction=(0, 2))
+    sample = _draw_observations(op, c, least=6 if options.get("correction") else 2)
+    weights = rand(c.size("observations"), domain=Domain(1, 3))
+    if c.flag("fweights"):
+        options["fweights"] = weights.of(torch.int64)
+    if c.flag("aweights"):
+        options["aweights"] = weights.of(to_real_float(c.dtype))
+    return sample.with_kwargs(**options)
+
+
 def _cov_growth(sample: SampleInput) -> float:
     return 1 + math.sqrt(sample.input.shape[-1] if sample.input.ndim else 1) / 2
 
@@ -239,6 +265,14 @@ def _interpolations(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield SampleInput(f"{mode}/nan", with_nan, q=q, dim=1, interpolation=mode)
 
 
+def _any_quantiles(c: Choices, case: DimCase, sample: SampleInput) -> SampleInput:
+    """Sixteenths are exact too. A tensor of them has a gradient, so it stays clear of 0 and 1."""
+    form, inner = c.option("q", "number", "0-d", "vector"), among(np.arange(1, 16) / 16)
+    shape = (c.batch("quantiles", least=1),) if form == "vector" else ()
+    q = c.integer("sixteenths", 0, 16) / 16 if form == "number" else Dense(shape, inner)
+    return sample.with_kwargs(q=q, interpolation=c.option("interpolation", *_ROUNDINGS))
+
+
 def _quantile_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     for label, q in {"above-one": 1.5, "negative": values([0.5, -0.1]), "nan": np.nan}.items():
         yield raises(label, r"must be in the range \[0, 1\]", rand(2, 3), q=q)
@@ -270,6 +304,7 @@ def _variance_op(name: str, *, root: bool, with_mean: bool) -> OpInfo:
         supports_out=not with_mean,
         samples=_corrections,
         edge_cases=joined(empty_lines, _no_degrees_of_freedom),
+        valid_calls=over_any_dims(corrections, least=0),
     )
 
 
@@ -284,15 +319,19 @@ def _quantile_op(name: str, *, skip_nan: bool) -> OpInfo:
         samples=_several_quantiles,
         edge_cases=_interpolations,
         errors=_quantile_errors,
+        differentiated=with_keywords_in_graph,
+        valid_calls=line_calls(_at_three_eighths, _any_quantiles),
     )
 
 
+_COV_SIZES = {"features": {"vector": False, "variables": 64, "observations": 256}}
 _covariances = Family(
     "covariance",
     well_posed=_no_constant_row,
     samples=_cov_samples,
     edge_cases=_cov_edge_cases,
     large=listed(SampleInput("threaded", _observations(33, THREADED // 32))),
+    valid_calls=ValidCalls(_draw_observations, _COV_SIZES),
     errors=listed(raises("batch", "two or fewer dimensions", rand(2, 2, 3))),
 )
 _COV_ACCURACY = Accuracy(
@@ -310,6 +349,7 @@ _with_index = partial(
     accuracy=SELECTED,
     canonical=earliest_among_ties,
     errors=no_identity,
+    valid_calls=line_calls(along_required_dim, presorted, real_sizes=LATE_MIDDLE),
 )
 _full_median = partial(
     OpInfo,
@@ -338,6 +378,7 @@ OPS = (
         samples=_cov_weights,
         edge_cases=_other_cov_weights,
         errors=_cov_errors,
+        valid_calls=ValidCalls(_draw_cov, _COV_SIZES),
     ),
     OpInfo(
         "corrcoef",

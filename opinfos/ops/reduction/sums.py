@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import (
     ALL_TYPES,
     BOOL,
@@ -21,7 +22,7 @@ from opgrid.opinfos.core.dtypes import (
 )
 from opgrid.opinfos.core.layouts import COO, SPARSE
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Function, OpInfo
+from opgrid.opinfos.core.opinfo import Function, OpInfo, ValidCalls
 from opgrid.opinfos.core.promotion import accumulated, to_double, to_float, to_index
 from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Domain, Shape, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
@@ -34,7 +35,7 @@ from opgrid.opinfos.core.sparse_rules import (
     no_kernel,
 )
 from opgrid.opinfos.core.tags import OpTag
-from opgrid.opinfos.inputs.along_dim import MANY
+from opgrid.opinfos.inputs.along_dim import MANY, line_calls
 from opgrid.opinfos.inputs.calls import joined, raises
 from opgrid.opinfos.inputs.sparse.structures import PLAIN, Sparse, Structure, structures
 from opgrid.opinfos.ops.reduction.family import (
@@ -42,6 +43,7 @@ from opgrid.opinfos.ops.reduction.family import (
     INEXACT,
     NO_KEEPDIM,
     along_optional_dim,
+    along_required_dim,
     dim_required,
     empty_lines,
     multi_dim,
@@ -58,8 +60,10 @@ from opgrid.opinfos.ops.reduction.family import (
     sparse_only,
     wider_dtype,
     with_dim_tuples,
+    without_keepdim,
 )
 from opgrid.opinfos.ops.reduction.softmax_references import logsumexp, logsumexp_scale
+from opgrid.opinfos.ops.reduction.valid_calls import any_dtype, over_any_dims, zeros
 from opgrid.opinfos.ops.shape.rearranging_samples import matrices
 
 
@@ -166,7 +170,21 @@ def _sparse_unless_all_reduced(sample: SampleInput) -> torch.layout:
     return torch.strided if set(range(x.sparse_dim())) <= set(dims) else COO
 
 
-_like_sum = partial(OpInfo, family=multi_dim, samples=_sum_samples, edge_cases=_sum_edge_cases)
+def _draw_matrix(op: OpInfo, c: Choices) -> SampleInput:
+    return c.call(c.tensor(c.size("rows"), c.size("columns"), special=True))
+
+
+LOGSUMEXP = replace(
+    INEXACT,
+    scale=reducing(logsumexp_scale),
+    growth=pairwise,
+    half_ulps=2,
+    measured="1.23 in bfloat16: the powers, their sum, its logarithm and the result are each rounded",
+)
+_SUMS = over_any_dims(any_dtype, least=0)
+_like_sum = partial(
+    OpInfo, family=multi_dim, samples=_sum_samples, edge_cases=_sum_edge_cases, valid_calls=_SUMS
+)
 
 OPS = (
     OpInfo(
@@ -178,6 +196,7 @@ OPS = (
         accuracy=_sum_accuracy(np.sum),
         samples=_sum_samples,
         edge_cases=_sum_edge_cases,
+        valid_calls=_SUMS,
         layouts=SPARSE,
         sparse=SparseRules(
             samples=_sparse_samples,
@@ -241,6 +260,7 @@ OPS = (
         domains=(FACTORS,),
         samples=joined(empty_lines, wider_dtype, _zero_factors),
         edge_cases=other_dtypes,
+        valid_calls=line_calls(along_optional_dim, any_dtype, zeros("none", "few"), least=0),
     ),
     OpInfo(
         "logsumexp",
@@ -249,8 +269,9 @@ OPS = (
         dtypes=ALL_TYPES | WIDE_UNSIGNED,
         reference=reducing(logsumexp),
         result=to_float,
-        accuracy=replace(INEXACT, scale=reducing(logsumexp_scale), growth=pairwise),
+        accuracy=LOGSUMEXP,
         samples=empty_lines,
+        valid_calls=line_calls(along_required_dim, least=0, several=True),
     ),
     OpInfo(
         "trace",
@@ -267,16 +288,18 @@ OPS = (
         accuracy=replace(INEXACT, scale=lambda x: np.abs(np.diagonal(x)).sum()),
         supports_out=False,
         errors=_not_a_matrix,
+        valid_calls=ValidCalls(_draw_matrix, {"gram": {"rows": 256, "columns": 256}}),
     ),
     OpInfo(
         "count_nonzero",
-        family=reduction_family(lambda case: along_optional_dim(replace(case, keepdim=False))),
+        family=reduction_family(without_keepdim),
         dtypes=ALL_TYPES | COMPLEX32,
         reference=reducing(np.count_nonzero),
         result=to_index,
         supports_out=False,
         samples=joined(_two_dims, empty_lines),
         errors=repeated_dims,
+        valid_calls=line_calls(without_keepdim, zeros("few", "half"), least=0, several=True),
     ),
     OpInfo(
         "hash_tensor",
@@ -285,5 +308,6 @@ OPS = (
         reference=reducing(_xor_of_bits),
         result=lambda dtype: torch.uint64,
         errors=no_identity,
+        valid_calls=over_any_dims(),
     ),
 )

@@ -21,6 +21,7 @@ from opgrid.opinfos.inputs.along_dim import DimCase, along_dim_family, without_d
 from opgrid.opinfos.inputs.calls import NOT_A_TENSOR, index, listed, no_such_dim, raises
 from opgrid.opinfos.ops.reduction.family import SELECTED
 from opgrid.opinfos.ops.reduction.order_references import stable_order, take
+from opgrid.opinfos.ops.sorting import searching_calls
 
 _STEPS = values([1, 3, 3, 5, 8])
 
@@ -219,6 +220,7 @@ _nonzero = partial(
     reference=np.argwhere,
     result=to_index,
     errors=listed(NOT_A_TENSOR),
+    valid_calls=searching_calls.NONZERO,
 )
 _unique = partial(
     OpInfo,
@@ -230,6 +232,7 @@ _unique = partial(
     lacks=Lacks.DERIVATIVES | Lacks.META,
     samples=_slices,
     edge_cases=_other_slices,
+    valid_calls=searching_calls.DISTINCT,
     errors=listed(no_such_dim(rand(2, 3), dim=2)),
 )
 
@@ -241,6 +244,7 @@ OPS = (
             reference=_searchsorted,
             samples=_search_options,
             errors=_search_errors,
+            valid_calls=searching_calls.SEARCHSORTED,
         )
     ),
     *_in_both_widths(
@@ -250,6 +254,7 @@ OPS = (
             reference=lambda x, boundaries, **options: _searchsorted(boundaries, x, **options),
             samples=_bucket_options,
             errors=_bucket_errors,
+            valid_calls=searching_calls.BUCKETIZE,
         )
     ),
     _search(
@@ -258,6 +263,7 @@ OPS = (
         reference=_isin,
         result=to_bool,
         samples=_membership_options,
+        valid_calls=searching_calls.ISIN,
         errors=listed(
             raises("bool-candidates", "Unsupported input type", rand(3), rand(2).of(torch.bool))
         ),
@@ -269,6 +275,7 @@ OPS = (
         reference=_nonzero_static,
         kwargs={"size": 9},
         samples=_sizes,
+        valid_calls=searching_calls.NONZERO_STATIC,
         errors=listed(raises("negative-size", "non-negative", rand(3), size=-1)),
     ),
     *_with_fewer_outputs(

@@ -8,14 +8,22 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import EXACT
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import BOOL, REALS, WIDE_UNSIGNED
 from opgrid.opinfos.core.numerics import Array, to_numpy, to_tensor
-from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.opinfo import OpInfo, ValidCalls
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.promotion import to_index
 from opgrid.opinfos.core.recipes import rand
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
-from opgrid.opinfos.inputs.along_dim import DimCase, along_dim, along_dim_family
+from opgrid.opinfos.inputs.along_dim import (
+    LINE_SIZES,
+    DimCase,
+    along_dim,
+    along_dim_family,
+    keywords,
+    line_calls,
+)
 from opgrid.opinfos.inputs.calls import listed, raises
 from opgrid.opinfos.ops.reduction.family import (
     SELECTED,
@@ -31,6 +39,7 @@ from opgrid.opinfos.ops.reduction.order_references import (
     with_first_index,
 )
 from opgrid.opinfos.ops.reduction.scan_family import scanning
+from opgrid.opinfos.ops.reduction.valid_calls import LATE_MIDDLE, presorted
 
 
 def _sort(x: Array, descending: bool = False, stable: bool = False) -> tuple[Array, Array]:
@@ -45,8 +54,13 @@ def _topk(x: Array, k: int, largest: bool = True, sorted: bool = True) -> tuple[
 
 def _canonical_topk(sample: SampleInput, results: Tensors) -> Tensors:
     if not sample.kwargs.get("sorted", True):
-        order = stable_order(to_numpy(results[0]), sample.kwargs.get("largest", True))
-        results = tuple(to_tensor(take(to_numpy(x), order), x.dtype, x.device) for x in results)
+        dim, largest = sample.kwargs.get("dim", -1), sample.kwargs.get("largest", True)
+        found = [np.atleast_1d(to_numpy(x)) for x in results]
+        order = scanning(stable_order)(found[0], dim, descending=largest)
+        results = tuple(
+            to_tensor(np.take_along_axis(numbers, order, dim).reshape(x.shape), x.dtype, x.device)
+            for numbers, x in zip(found, results, strict=True)
+        )
     return earliest_among_ties(sample, results)
 
 
@@ -85,15 +99,37 @@ def _other_counts(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("unsorted/smallest", rand(3, 263), k=4, sorted=False, largest=False)
 
 
+def _any_count(c: Choices, case: DimCase, sample: SampleInput) -> SampleInput:
+    half = (case.length + 1) // 2
+    low, high = (min(half, 1), min(half, 50)) if c.flag("few") else (half, case.length)
+    options = c.keywords(largest=(False,), sorted=(False,))
+    return sample.with_kwargs(k=c.integer("k", low, high), **options)
+
+
+def _any_rank(c: Choices, case: DimCase, sample: SampleInput) -> SampleInput:
+    return sample.with_kwargs(k=c.integer("k", 1, case.length))
+
+
+def _draw_columns(op: OpInfo, c: Choices) -> SampleInput:
+    return c.call(c.tensor(c.size("length"), *c.shape("batch", (0, 5), batch=True), special=True))
+
+
 def _bad_k(label: str, k: int) -> ErrorInput:
     return raises(label, "k out of range", rand(2, 3), k=k)
 
+
+_TOP_SIZES = {
+    "vocabulary": {**LINE_SIZES["vocabulary"], "few": True, "k": 50},
+    "experts": {"batch": (1024,), "length": 64, "dim": "last", "few": True, "k": 8},
+}
+_RANK_SIZES = {label: {**row, "k": 35_001} for label, row in LATE_MIDDLE.items()}
 
 _sorting = partial(
     OpInfo,
     family=along_dim_family("sorting", _both_directions, SELECTED),
     dtypes=REALS | WIDE_UNSIGNED,
     samples=empty_lines,
+    valid_calls=line_calls(along_dim, keywords(descending=(True,)), presorted, least=0),
 )
 _SORT = _sorting("sort", reference=scanning(_sort), result=with_indices)
 _ARGSORT = _sorting(
@@ -110,6 +146,7 @@ OPS = (
         family=along_dim_family("sorting", _along_first_dim, SELECTED),
         dtypes=REALS | WIDE_UNSIGNED,
         reference=partial(scanning(np.sort), dim=0),
+        valid_calls=ValidCalls(_draw_columns, {"tokens": LINE_SIZES["tokens"]}),
         errors=listed(
             raises("dim", "unexpected keyword argument 'dim'", rand(2, 3), dim=1, error=TypeError)
         ),
@@ -122,6 +159,7 @@ OPS = (
         result=with_indices,
         canonical=_canonical_topk,
         edge_cases=_other_counts,
+        valid_calls=line_calls(along_dim, _any_count, presorted, least=0, real_sizes=_TOP_SIZES),
         errors=listed(_bad_k("too-many", 4), _bad_k("negative", -1)),
     ),
     OpInfo(
@@ -131,6 +169,7 @@ OPS = (
         reference=reducing(lambda x, axis, k: with_first_index(x, np.sort(x)[..., k - 1])),
         result=with_indices,
         canonical=earliest_among_ties,
+        valid_calls=line_calls(along_required_dim, _any_rank, presorted, real_sizes=_RANK_SIZES),
         errors=listed(_bad_k("too-many", 4), _bad_k("negative", -1), _bad_k("zero", 0)),
     ),
 )
