@@ -10,9 +10,10 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import EXACT
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import ALL_TYPES, EVERY_TYPE, FLOAT8, INTEGERS
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Family, Function, Lacks, OpInfo, Strides
+from opgrid.opinfos.core.opinfo import Family, Function, Lacks, OpInfo, Strides, ValidCalls
 from opgrid.opinfos.core.promotion import same, to_default, to_index
 from opgrid.opinfos.core.recipes import FromTest, Shape
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
@@ -22,6 +23,12 @@ from opgrid.opinfos.inputs.calls import listed, raises
 from opgrid.opinfos.ops.shape.family import WIDTH
 from opgrid.opinfos.ops.shape.operands import MATRIX, SCALAR
 from opgrid.opinfos.ops.shape.sweeps import Arguments, with_each_value
+from opgrid.opinfos.ops.shape.valid_calls import (
+    MODEL_SIZES,
+    converted,
+    diagonal_offset,
+    strided_part,
+)
 
 _SIZES: dict[str, Shape] = {"scalar": (), "empty": (0, 3), "images": (2, 3, 5, WIDTH)}
 _GEOMETRIES: dict[str, tuple[Shape, Shape]] = {
@@ -62,7 +69,10 @@ def _sized(*before: Any, after: Arguments = ()) -> Family:
         raises("negative-size", _NEGATIVE, *before, (2, -1), *after),
         raises("too-many-elements", "overflow", *before, (2**62, 2**62), *after),
     )
-    return replace(from_numbers, samples=listed(*samples), errors=errors)
+    calls = ValidCalls(
+        lambda op, c: c.call(*before, c.shape("shape", batch=True), *after), MODEL_SIZES
+    )
+    return replace(from_numbers, samples=listed(*samples), errors=errors, valid_calls=calls)
 
 
 def _strided(*before: Any) -> Family:
@@ -71,7 +81,8 @@ def _strided(*before: Any) -> Family:
         raises("negative-size", _NEGATIVE, *before, (-1,), (1,)),
         raises("missing-stride", "must match", *before, (2, 3), (1,)),
     )
-    return replace(from_numbers, samples=listed(*samples), errors=errors)
+    calls = ValidCalls(lambda op, c: c.call(*before, *strided_part(c)[1:3]))
+    return replace(from_numbers, samples=listed(*samples), errors=errors, valid_calls=calls)
 
 
 def _threaded(family: Family, *arguments: Any) -> Family:
@@ -97,6 +108,26 @@ def _triangles(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield SampleInput("{}x{}/{}".format(*call), *call)
 
 
+def _draw_full(op: OpInfo, c: Choices) -> SampleInput:
+    return c.call(c.shape("shape", batch=True), c.option("value", True, 0, 3, 2.7))
+
+
+def _draw_eye(op: OpInfo, c: Choices) -> SampleInput:
+    if c.flag("square"):
+        return c.call(c.size("order", most=512))
+    return c.call(c.size("rows"), c.size("columns"))
+
+
+def _draw_permuted(op: OpInfo, c: Choices) -> SampleInput:
+    size = c.shape("shape")
+    return c.call(size, tuple(dim % len(size) for dim in c.dims("order", len(size), len(size))))
+
+
+def _draw_triangle(op: OpInfo, c: Choices) -> SampleInput:
+    matrix = c.size("rows"), c.size("columns")
+    return c.call(*matrix) if c.flag("main") else c.call(*matrix, diagonal_offset(c, *matrix))
+
+
 def _triangle(name: str, keep: Callable[[Array, int], Array]) -> OpInfo:
     def reference(rows: int, columns: int, offset: int = 0) -> Array:
         indices = np.indices((rows, columns))
@@ -111,6 +142,7 @@ def _triangle(name: str, keep: Callable[[Array, int], Array]) -> OpInfo:
         supports_out=False,
         samples=listed(SampleInput("wide", 3, 4), SampleInput("tall", 5, 3, -1)),
         edge_cases=_triangles,
+        valid_calls=ValidCalls(_draw_triangle, {"pairs": {"rows": 512, "columns": 512}}),
         errors=listed(raises("negative-size", "must be non-negative", -1, 2)),
     )
 
@@ -123,11 +155,16 @@ def _new(name: str, reference: Function, calls: Family) -> OpInfo:
         yield SampleInput("other-dtype", SCALAR, *given[-1].args, dtype=torch.int16)
         yield from given
 
+    def draw(op: OpInfo, c: Choices) -> SampleInput:
+        assert calls.valid_calls
+        return calls.valid_calls.draw(op, c).with_kwargs(**converted(c))
+
     return OpInfo(
         name,
         family=replace(calls, name="new", samples=samples, operands=1),
         dtypes=EVERY_TYPE,
         reference=lambda x, *args: reference(*args),
+        valid_calls=ValidCalls(draw, MODEL_SIZES),
         lacks=Lacks.DERIVATIVES,
         supports_out=False,
     )
@@ -149,6 +186,7 @@ OPS = (
         ),
         edge_cases=with_each_value(lambda number: ((WIDTH,), number)),
         errors=_full_errors,
+        valid_calls=ValidCalls(_draw_full, MODEL_SIZES),
     ),
     factory(
         "scalar_tensor",
@@ -171,6 +209,7 @@ OPS = (
             raises("negative-rows", "greater or equal to 0", -1),
             raises("negative-columns", "greater or equal to 0", 2, -1),
         ),
+        valid_calls=ValidCalls(_draw_eye, {"labels": {"square": True, "order": 512}}),
     ),
     factory("empty", tags=OpTag.ARBITRARY_VALUES, family=_sized(), reference=_uninitialized),
     factory(
@@ -195,6 +234,7 @@ OPS = (
             raises("repeated-dim", "Duplicate dim", (2, 3), (0, 0)),
             raises("missing-dim", "Number of dimensions", (2, 3), (0,)),
         ),
+        valid_calls=ValidCalls(_draw_permuted),
     ),
     _triangle("tril_indices", np.less_equal),
     _triangle("triu_indices", np.greater_equal),

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import EXACT
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import EVERY_TYPE
 from opgrid.opinfos.core.layouts import COMPRESSED, SPARSE
 from opgrid.opinfos.core.numerics import Array
@@ -22,6 +23,7 @@ from opgrid.opinfos.inputs.edge_values import edge_values, through_every_path
 from opgrid.opinfos.inputs.sparse.structures import Sparse, one_operand
 from opgrid.opinfos.ops.shape.family import WIDTH
 from opgrid.opinfos.ops.shape.sweeps import with_each_value
+from opgrid.opinfos.ops.shape.valid_calls import converted, copies, formatted, operand
 from opgrid.opinfos.ops.unary.family import unary
 
 
@@ -46,6 +48,11 @@ def _fill_values(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield SampleInput(f"fill/{each.label}", rand(WIDTH), fill_value=each.input)
 
 
+def _draw(op: OpInfo, c: Choices) -> SampleInput:
+    shape, options = formatted(c, torch.preserve_format)
+    return c.call(operand(c, *shape), **options, **converted(c))
+
+
 def sparse_samples(op: OpInfo, dtype: torch.dtype, layout: torch.layout) -> Iterator[SampleInput]:
     yield from one_operand(op, dtype, layout)
     yield SampleInput((Tag.PLAIN, "other-dtype"), Sparse(layout), dtype=torch.float64)
@@ -67,6 +74,7 @@ _like = partial(
         "like",
         samples=_samples,
         edge_cases=_edge_cases,
+        valid_calls=copies(_draw),
         errors=listed(NOT_A_TENSOR, _NO_CHANNELS),
         sparse_samples=sparse_samples,
         accuracy=EXACT,

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import ALL_TYPES, BOOL, REALS, is_inexact
 from opgrid.opinfos.core.numerics import Array, float_format
-from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.opinfo import OpInfo, ValidCalls
 from opgrid.opinfos.core.promotion import same, to_float
 from opgrid.opinfos.core.recipes import values
 from opgrid.opinfos.core.samples import SampleInput
@@ -136,6 +137,57 @@ def _long_arange(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("threaded", start, start + count)
 
 
+def _whole_steps(c: Choices) -> tuple[int, int, int]:
+    """A start, a step and a number of steps, with all that they reach in the range of the dtype."""
+    step = c.option("step", 1, 3, -2)
+    count = c.size("length", most=100 // abs(step) if c.dtype.itemsize == 1 else math.inf)
+    lowest = c.integer("lowest", -20 * c.dtype.is_signed, 20)
+    return lowest - min(step, 0) * count, step, count
+
+
+def _draw_arange(op: OpInfo, c: Choices) -> SampleInput:
+    start, step, count = _whole_steps(c)
+    if is_inexact(c.dtype) and c.flag("fractions"):
+        # Half a step short, since a rounding would decide whether an exact end is included.
+        return c.call(start / 7, start / 7 + max(count - 0.5, 0) * step / 10, step / 10)
+    if step != 1:
+        short = c.integer("short", 0, abs(step) - 1) * (count > 0) * (1 if step > 0 else -1)
+        return c.call(start, start + count * step - short, step)
+    return c.call(count) if c.flag("from_zero") else c.call(start, start + count)
+
+
+def _ends(c: Choices, *ends: complex) -> list[Any]:
+    return [values(each) for each in ends] if c.flag("tensors") else list(ends)
+
+
+def _fractions(c: Choices, largest: int) -> list[complex]:
+    """Two ends, which every dtype holds exactly."""
+
+    def number(name: str) -> float:
+        return c.integer(name, -8 * largest, 8 * largest) / 8
+
+    if c.dtype.is_complex:
+        return [complex(number(name), number(f"{name}.imag")) for name in ("start", "end")]
+    return [number("start"), number("end")]
+
+
+def _draw_linspace(op: OpInfo, c: Choices) -> SampleInput:
+    if is_inexact(c.dtype):
+        return c.call(*_ends(c, *_fractions(c, 30)), c.size("length"))
+    # Truncation would turn a rounding of any other step into an error of 1.
+    start, step, count = _whole_steps(c)
+    return c.call(*_ends(c, start, start + step * max(count - 1, 0)), count)
+
+
+def _draw_logspace(op: OpInfo, c: Choices) -> SampleInput:
+    if is_inexact(c.dtype):
+        return c.call(*_ends(c, *_fractions(c, 4)), c.size("length"), **c.keywords(base=(2.0, 0.3)))
+    start, end = c.integer("start", 0, 6), c.integer("end", 0, 6)
+    return c.call(*_ends(c, start, end), abs(end - start) + 1, base=2.0)
+
+
+_POSITIONS = {"positions": {"length": 8192, "step": 1}}
+_SCHEDULE = {"noise-schedule": {"length": 1000}}
 _NEGATIVE_STEPS = raises("negative-steps", "non-negative", 0, 1, -1)
 
 OPS = (
@@ -161,6 +213,7 @@ OPS = (
             raises("wrong-way", "inconsistent with step sign", 5, 0, 1),
             raises("endless", "unsupported range|without overflow", 0, math.inf),
         ),
+        valid_calls=ValidCalls(_draw_arange, _POSITIONS),
     ),
     factory(
         "linspace",
@@ -181,6 +234,7 @@ OPS = (
         ),
         edge_cases=_linspace_edges,
         errors=listed(_NEGATIVE_STEPS, raises("vector", "0-dimensional", values([1, 2]), 5, 3)),
+        valid_calls=ValidCalls(_draw_linspace, _SCHEDULE),
     ),
     factory(
         "logspace",
@@ -195,5 +249,6 @@ OPS = (
         samples=listed(SampleInput("tens", 0, 2, 5), SampleInput("twos", 6.0, 1.0, 6, 2.0)),
         edge_cases=_logspace_edges,
         errors=listed(_NEGATIVE_STEPS),
+        valid_calls=ValidCalls(_draw_logspace, _SCHEDULE),
     ),
 )

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.layouts import COO, SPARSE
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Function, Lacks, OpInfo
-from opgrid.opinfos.core.recipes import Shape, rand
+from opgrid.opinfos.core.opinfo import Function, Lacks, OpInfo, ValidCalls
+from opgrid.opinfos.core.recipes import Dense, Shape, rand
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.core.sparse_rules import ErrorRule, SparseRules, no_gradient, no_kernel
 from opgrid.opinfos.inputs.calls import NOT_A_TENSOR, listed, no_such_dim, raises
@@ -21,6 +22,7 @@ from opgrid.opinfos.ops.shape import sparse_samples
 from opgrid.opinfos.ops.shape.family import WIDTH, copy_form, edge_mix, view
 from opgrid.opinfos.ops.shape.operands import BATCH, IMAGES, MATRIX, SCALAR, VECTOR, shape_only
 from opgrid.opinfos.ops.shape.sweeps import Arguments, dims_of, swept
+from opgrid.opinfos.ops.shape.valid_calls import alone, any_dim, broadcasting, inserted, operand
 
 _ONES = rand(1, 3, 1, 2)
 
@@ -61,6 +63,69 @@ def _expansions(shape: Shape) -> Iterator[Arguments]:
         yield from ((size,), ((2, 1, *size),))
 
 
+def _draw_transpose(op: OpInfo, c: Choices) -> SampleInput:
+    shape = c.shape("shape", batch=True)
+    return c.call(operand(c, *shape), *(any_dim(c, name, len(shape)) for name in ("dim0", "dim1")))
+
+
+def _draw_permute(op: OpInfo, c: Choices) -> SampleInput:
+    shape = c.shape("shape", batch=True)
+    return c.call(operand(c, *shape), c.dims("dims", len(shape), len(shape)))
+
+
+def _draw_movedim(op: OpInfo, c: Choices) -> SampleInput:
+    if not c.flag("several"):
+        return _draw_transpose(op, c)
+    shape = c.shape("shape", batch=True)
+    count = c.integer("count", 0, len(shape))
+    return c.call(operand(c, *shape), *(c.dims(name, len(shape), count) for name in ("from", "to")))
+
+
+def _draw_squeeze(op: OpInfo, c: Choices) -> SampleInput:
+    shape = c.shape("shape", (0, 4), batch=True)
+    for one in range(c.integer("ones", 0, 2)):
+        shape = inserted(shape, c.integer(f"one{one}", 0, len(shape)), 1)
+    x, which = operand(c, *shape), c.option("which", "all", "one", "several")
+    if which == "several":
+        return c.call(x, c.dims("dims", len(shape)))
+    return c.call(x, any_dim(c, "axis", len(shape))) if which == "one" else c.call(x)
+
+
+def _draw_unsqueeze(op: OpInfo, c: Choices) -> SampleInput:
+    shape = c.shape("shape", (0, 5), batch=True)
+    return c.call(operand(c, *shape), any_dim(c, "axis", len(shape) + 1))
+
+
+def _draw_at_least(op: OpInfo, c: Choices) -> SampleInput:
+    shape = c.shape("shape", batch=True)
+    return c.call(*(operand(c, *shape[fewer:]) for fewer in range(c.option("count", 1, 2))))
+
+
+def _stretched(c: Choices) -> tuple[Dense, Shape]:
+    shape = c.shape("shape", batch=True)
+    return operand(c, *c.broadcastable("input", shape)), shape
+
+
+def _draw_expand(op: OpInfo, c: Choices) -> SampleInput:
+    x, shape = _stretched(c)
+    size, kept = list(shape), c.integer("kept", 0, len(x.shape))  # counted from the end
+    if kept and x.shape[-kept] == shape[-kept]:
+        size[-kept] = -1
+    return c.call(x, tuple(size))
+
+
+def _draw_expand_as(op: OpInfo, c: Choices) -> SampleInput:
+    x, shape = _stretched(c)
+    return c.call(x, shape_only(*shape))
+
+
+def _draw_meshgrid(op: OpInfo, c: Choices) -> SampleInput:
+    vectors = [operand(c, length) for length in c.shape("shape", (1, 4), batch=True)]
+    if c.flag("scalar"):
+        vectors.insert(c.integer("position", 0, len(vectors)), operand(c))
+    return c.call(vectors, indexing=c.option("indexing", "ij", "xy"))
+
+
 def _at_least(name: str, reference: Function) -> OpInfo:
     return view(
         name,
@@ -71,6 +136,7 @@ def _at_least(name: str, reference: Function) -> OpInfo:
             SampleInput("several", SCALAR, rand(2, 3), rand(0)),
         ),
         errors=listed(NOT_A_TENSOR),
+        valid_calls=ValidCalls(_draw_at_least),
     )
 
 
@@ -84,6 +150,7 @@ OPS = (
         reference=np.copy,
         samples=listed(SampleInput("scalar", SCALAR), SampleInput("batch", BATCH)),
         edge_cases=swept(lambda shape: [()]),
+        valid_calls=ValidCalls(alone()),
     ),
     replace(copy_form("alias_copy", _alias_op), errors=listed(NOT_A_TENSOR)),
     _detach_op := replace(
@@ -102,6 +169,7 @@ OPS = (
         reference=np.transpose,
         samples=_MATRIX_SAMPLES,
         edge_cases=swept(lambda shape: [()], (0, 3), (4, 4)),
+        valid_calls=ValidCalls(alone(2, 2)),
     ),
     replace(
         _T_op,
@@ -116,6 +184,7 @@ OPS = (
         samples=listed(SampleInput("matrix", MATRIX), SampleInput("batch", rand(2, 3, 2, 2))),
         edge_cases=swept(lambda shape: [()], (0, 3), (2, 3, 4), (0, 2, 1)),
         errors=listed(raises("vector", "only supported on matrices or batches", VECTOR)),
+        valid_calls=ValidCalls(alone(2)),
     ),
     replace(_adjoint_op, name="mH", function=attrgetter("mH")),
     replace(
@@ -135,6 +204,7 @@ OPS = (
             meta=SPARSE,
             has_arguments=False,
         ),
+        valid_calls=ValidCalls(alone(0, 2)),
     ),
     copy_form("t_copy", _t_op, lambda n: (edge_mix(WIDTH, n),)),
     _transpose_op := view(
@@ -160,6 +230,7 @@ OPS = (
             ),
             meta=SPARSE,
         ),
+        valid_calls=ValidCalls(_draw_transpose),
     ),
     copy_form("transpose_copy", _transpose_op, lambda n: (edge_mix(WIDTH, n), 1, 0)),
     _permute_op := view(
@@ -181,6 +252,7 @@ OPS = (
             samples=sparse_samples.permute,
             errors=(ErrorRule("mixed", "between sparse and dense dimensions"),),
         ),
+        valid_calls=ValidCalls(_draw_permute),
     ),
     copy_form("permute_copy", _permute_op, lambda n: (edge_mix(2, WIDTH, n // 2), (0, 2, 1))),
     view(
@@ -196,6 +268,7 @@ OPS = (
             raises("repeated-dim", "repeated dim in `source`", BATCH, (0, -3), (1, 2)),
             raises("unpaired", "same number of dims", BATCH, (0, 1), (1,)),
         ),
+        valid_calls=ValidCalls(_draw_movedim),
     ),
     _squeeze_op := view(
         "squeeze",
@@ -209,6 +282,7 @@ OPS = (
         errors=listed(
             no_such_dim(BATCH, 3), raises("repeated-dim", "multiple times", _ONES, (0, -4))
         ),
+        valid_calls=ValidCalls(_draw_squeeze),
     ),
     copy_form("squeeze_copy", _squeeze_op, lambda n: (edge_mix(n, 1, WIDTH), 1)),
     _unsqueeze_op := view(
@@ -225,6 +299,7 @@ OPS = (
         sparse=SparseRules(
             samples=sparse_samples.unsqueeze, errors=(no_kernel("inplace"), no_gradient())
         ),
+        valid_calls=ValidCalls(_draw_unsqueeze),
     ),
     copy_form("unsqueeze_copy", _unsqueeze_op, lambda n: (edge_mix(n, WIDTH), 1)),
     _at_least("atleast_1d", np.atleast_1d),
@@ -244,6 +319,7 @@ OPS = (
             raises("fewer-dims", "must be greater or equal to the number of dim", MATRIX, (4,)),
             raises("new-dim-kept", "allowed in a leading, non-existing dim", MATRIX, (-1, 3, 4)),
         ),
+        valid_calls=ValidCalls(_draw_expand),
     ),
     copy_form("expand_copy", _expand_op, lambda n: (edge_mix(n, 1), (n, WIDTH))),
     replace(_expand_op, name="broadcast_to"),
@@ -256,6 +332,7 @@ OPS = (
             SampleInput("empty", rand(1), shape_only(2, 0)),
         ),
         errors=listed(raises("not-a-singleton", "must match the existing", VECTOR, shape_only(4))),
+        valid_calls=ValidCalls(_draw_expand_as),
     ),
     view(
         "broadcast_tensors",
@@ -266,6 +343,7 @@ OPS = (
             SampleInput("empty", rand(1, 2), rand(0, 1)),
         ),
         errors=listed(raises("mismatched-shapes", "must match the size", VECTOR, MATRIX)),
+        valid_calls=ValidCalls(lambda op, c: c.call(*broadcasting(c))),
     ),
     view(
         "meshgrid",
@@ -283,5 +361,6 @@ OPS = (
             raises("matrix", "Expected 0D or 1D tensor", [MATRIX], indexing="ij"),
             raises("unknown-indexing", "must be one of", [VECTOR], indexing="yx"),
         ),
+        valid_calls=ValidCalls(_draw_meshgrid),
     ),
 )

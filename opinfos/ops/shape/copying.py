@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import EVERY_TYPE
 from opgrid.opinfos.core.layouts import COMPRESSED, SPARSE
 from opgrid.opinfos.core.numerics import Array
@@ -22,6 +23,7 @@ from opgrid.opinfos.ops.shape import sparse_samples
 from opgrid.opinfos.ops.shape.family import WIDTH, copying, edge_mix
 from opgrid.opinfos.ops.shape.operands import BATCH, MATRIX, SCALAR, VECTOR, shape_only
 from opgrid.opinfos.ops.shape.sweeps import with_each_value
+from opgrid.opinfos.ops.shape.valid_calls import alone, converted, copies, formatted, operand
 
 _IMAGES, _VOLUMES = rand(2, 3, 2, 2), rand(2, 2, 1, 2, 2)
 _DIGITS = Domain(0, 9)  # every dtype has room for these
@@ -48,6 +50,35 @@ def _from_other_dtypes(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     for source in (torch.bool, torch.int64, torch.bfloat16, torch.float64):
         label = f"from-{source}".replace("torch.", "")
         yield SampleInput(label, rand(3, WIDTH), rand(3, WIDTH, domain=_DIGITS).of(source))
+
+
+def _draw_duplicate(op: OpInfo, c: Choices, *formats: torch.memory_format) -> SampleInput:
+    shape, options = formatted(c, *formats)
+    return c.call(operand(c, *shape), **options)
+
+
+def _draw_to(op: OpInfo, c: Choices) -> SampleInput:
+    shape, options = formatted(c, torch.preserve_format)
+    options |= c.keywords(copy=(True,)) | converted(c)
+    x = c.tensor(*shape, domain=_DIGITS) if "dtype" in options else operand(c, *shape)
+    return c.call(x, **options)
+
+
+def _draw_type_as(op: OpInfo, c: Choices) -> SampleInput:
+    return c.call(c.tensor(*c.shape("shape", batch=True), domain=_DIGITS), shape_only(2))
+
+
+def _draw_copy(op: OpInfo, c: Choices) -> SampleInput:
+    shape = c.shape("shape", batch=True)
+    x, source = operand(c, *shape), c.broadcastable("source", shape)
+    if c.flag("converted"):
+        return c.call(x, c.tensor(*source, domain=_DIGITS).of(torch.int32))
+    return c.call(x, operand(c, *source))
+
+
+def _draw_fill(op: OpInfo, c: Choices) -> SampleInput:
+    x = operand(c, *c.shape("shape", batch=True))
+    return c.call(x, operand(c) if c.flag("tensor") else c.integer("value", 0, 9))
 
 
 _FORMATS = (
@@ -82,12 +113,14 @@ OPS = (
         samples=listed(*_FORMATS, _TO_CONTIGUOUS),
         layouts=SPARSE,
         sparse=SparseRules(samples=one_operand, meta=SPARSE, has_arguments=False),
+        valid_calls=copies(lambda op, c: _draw_duplicate(op, c, torch.preserve_format)),
     ),
     _duplicate(
         "contiguous",
         samples=listed(*_FORMATS),
         sharing=_unless_in_format,
         strides=Strides(of_result=in_format(torch.contiguous_format)),
+        valid_calls=copies(_draw_duplicate),
     ),
     # The casts, such as `float`, test the conversions between dtypes.
     _duplicate(
@@ -103,6 +136,7 @@ OPS = (
         sharing=_unless_converted,
         layouts=SPARSE,
         sparse=SparseRules(samples=sparse_samples.to, has_arguments=False),
+        valid_calls=copies(_draw_to),
     ),
     _copy(
         "type_as",
@@ -113,6 +147,7 @@ OPS = (
         samples=listed(SampleInput("batch", rand(2, 3, 4, domain=_DIGITS), shape_only(5))),
         edge_cases=listed(SampleInput("scalar", rand(domain=_DIGITS), shape_only(0))),
         errors=listed(raises("number", "must be Tensor", VECTOR, 1, error=TypeError)),
+        valid_calls=copies(_draw_type_as),
     ),
     _copy(
         "copy_",
@@ -130,6 +165,7 @@ OPS = (
         ),
         edge_cases=_from_other_dtypes,
         errors=listed(raises("mismatched-shapes", "must match", MATRIX, VECTOR)),
+        valid_calls=copies(_draw_copy),
     ),
     _copy(
         "fill",
@@ -147,6 +183,7 @@ OPS = (
             samples=sparse_samples.fill,
             dense_equivalent=lambda stored, x, value: torch.fill(x, value).masked_fill(~stored, 0),
         ),
+        valid_calls=copies(_draw_fill),
     ),
     _copy(
         "zero_",
@@ -158,5 +195,6 @@ OPS = (
         errors=listed(NOT_A_TENSOR),
         layouts=SPARSE,
         sparse=SparseRules(samples=one_operand, has_arguments=False),
+        valid_calls=copies(alone()),
     ),
 )

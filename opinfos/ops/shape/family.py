@@ -18,6 +18,7 @@ from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.calls import listed
 from opgrid.opinfos.inputs.edge_values import edge_values
 from opgrid.opinfos.ops.shape.sweeps import Arguments
+from opgrid.opinfos.ops.shape.valid_calls import ONE_MODEL, copies
 
 # From a number of rows to a call whose result has about that many rows of `WIDTH` elements.
 LongCall = Callable[[int], Arguments]
@@ -51,10 +52,12 @@ def copying(*, threaded: bool = True, **long_calls: LongCall) -> Family:
 
 def copy_form(name: str, op: OpInfo, long: LongCall = lambda n: (edge_mix(n, WIDTH),)) -> OpInfo:
     """The `_copy` form of the view `op`. It takes the same calls, but for the sparse ones."""
+    assert op.valid_calls
     return replace(
         op,
         name=name,
         family=copying(rows=long, threaded=False),
+        valid_calls=copies(op.valid_calls.draw, ONE_MODEL),
         function=None,
         aliases=(),
         supports_out=True,

@@ -1,17 +1,17 @@
 """Operators that put several tensors together."""
 
-import itertools
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.choices import MOST_RANK, Choices
 from opgrid.opinfos.core.dtypes import ALL_TYPES, EVERY_TYPE
 from opgrid.opinfos.core.layouts import COO
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Function, Lacks, OpInfo, Sharing
-from opgrid.opinfos.core.recipes import Shape, rand
+from opgrid.opinfos.core.opinfo import Function, Lacks, OpInfo, Sharing, ValidCalls
+from opgrid.opinfos.core.recipes import Dense, Shape, rand
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.core.sparse_rules import (
     DEFAULT_RULES,
@@ -26,6 +26,7 @@ from opgrid.opinfos.ops.shape import sparse_samples
 from opgrid.opinfos.ops.shape.family import WIDTH, copying, edge_mix
 from opgrid.opinfos.ops.shape.operands import BATCH, IMAGES, MATRIX, SCALAR, VECTOR
 from opgrid.opinfos.ops.shape.sweeps import dims_of
+from opgrid.opinfos.ops.shape.valid_calls import MODEL_SIZES, ONE_MODEL, copies, inserted, operand
 
 
 def _cat(xs: list[Array], dim: int = 0) -> Array:
@@ -44,7 +45,7 @@ def _block_diag(*blocks: Array) -> Array:
 
 
 def _cartesian_prod(*xs: Array) -> Array:
-    rows = np.array(list(itertools.product(*xs)), xs[0].dtype).reshape(-1, len(xs))
+    rows = np.stack(np.meshgrid(*xs, indexing="ij"), -1).reshape(-1, len(xs))
     return rows if len(xs) > 1 else rows[:, 0]
 
 
@@ -85,8 +86,57 @@ def _empty_and_mixed(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield SampleInput("mixed-dtypes", [MATRIX.of(torch.int16), MATRIX])
 
 
+def _pieces(c: Choices, others: Shape, axis: int) -> list[Dense]:
+    """Tensors that differ in their length along `axis` alone."""
+    count, first = c.option("count", 1, 2, 5), c.size("length")
+    lengths = (first, c.size("second"), 1, 0, first) if count > 1 else (first,)
+    return [operand(c, *inserted(others, axis, length)) for length in lengths[:count]]
+
+
+def _draw_cat(op: OpInfo, c: Choices) -> SampleInput:
+    others = c.shape("batch", (0, MOST_RANK - 1), batch=True)
+    dim = c.dim("dim", len(others) + 1)
+    tensors = _pieces(c, others, dim % (len(others) + 1))
+    if c.flag("empty_vector"):
+        tensors.insert(c.integer("position", 0, len(tensors)), rand(0))
+    return c.call(tensors, dim)
+
+
+def _draw_stack(op: OpInfo, c: Choices) -> SampleInput:
+    shape = c.shape("shape", (0, MOST_RANK - 1), batch=True)
+    tensors = [operand(c, *shape) for _ in range(c.option("count", 1, 2, 5))]
+    return c.call(tensors, c.dim("dim", len(shape) + 1))
+
+
+def _draw_stacking(axis: int, op: OpInfo, c: Choices) -> SampleInput:
+    fewest = max(axis, 1)
+    if c.flag("flat"):  # these gain dimensions first
+        shape = c.shape("few", (0, fewest))
+        return c.call([operand(c, *shape), operand(c, *shape)])
+    return c.call(_pieces(c, c.shape("batch", (fewest, MOST_RANK - 1), batch=True), axis))
+
+
+def _draw_chunk_cat(op: OpInfo, c: Choices) -> SampleInput:
+    leading = c.shape("leading", (0, 2), least=1, batch=True)
+    first = operand(c, *leading, *c.shape("factors", (1, 3), least=1))
+    second = [operand(c, *leading, c.size("second", 1))] if c.flag("pair") else []
+    return c.call([first, *second], len(leading), c.integer("chunks", 1, 8))
+
+
+def _draw_block_diag(op: OpInfo, c: Choices) -> SampleInput:
+    blocks = [(c.size("rows"), c.size("columns")), (c.integer("width", 0, 3),), (), (2, 3)]
+    count, first = c.option("count", 1, 2, 4), c.integer("first", 0, 3)
+    chosen = blocks[:count]
+    c.tag(*["empty-vector"] * ((0,) in chosen))
+    return c.call(*(operand(c, *shape) for shape in chosen[first:] + chosen[:first]))
+
+
+def _draw_cartesian_prod(op: OpInfo, c: Choices) -> SampleInput:
+    return c.call(*(operand(c, length) for length in c.shape("lengths", (1, 4))))
+
+
 def _stacking(
-    name: str, reference: Function, *aliases: str, coo: bool = True, **shapes: Shape
+    name: str, reference: Function, axis: int, *aliases: str, coo: bool = True, **shapes: Shape
 ) -> OpInfo:
     """`shapes` are of a second tensor that fits a vector of five, a matrix and a batch."""
     first = {"vector": VECTOR, "matrix": MATRIX, "batch": BATCH}
@@ -100,12 +150,14 @@ def _stacking(
             *(SampleInput(key, [first[key], rand(*shape)]) for key, shape in shapes.items()),
         ),
         edge_cases=_empty_and_mixed,
+        valid_calls=copies(partial(_draw_stacking, axis), {"resnet": _PAIRS["resnet"]}),
         errors=listed(_NO_TENSORS, raises("mismatched-shapes", _MISMATCH, [MATRIX, rand(2, 5)])),
         layouts=(COO,) if coo else (),
         sparse=_THROUGH_CAT if coo else DEFAULT_RULES,
     )
 
 
+_PAIRS = {label: row | {"count": 2} for label, row in MODEL_SIZES.items()}
 _MISMATCH = "Sizes of tensors must match"
 _NO_TENSORS = raises("no-tensors", "non-empty", [], error=Exception)
 _ERRORS = (ErrorRule("with-dense", "a dense tensor was found at position 1"), no_kernel("out"))
@@ -139,6 +191,7 @@ OPS = (
         ),
         layouts=(COO,),
         sparse=SparseRules(samples=sparse_samples.cat, errors=(*_ERRORS, no_gradient())),
+        valid_calls=copies(_draw_cat, _PAIRS),
     ),
     _joining(
         "stack",
@@ -161,11 +214,12 @@ OPS = (
         ),
         layouts=(COO,),
         sparse=SparseRules(samples=sparse_samples.stack, errors=_ERRORS),
+        valid_calls=copies(_draw_stack, _PAIRS),
     ),
-    _stacking("hstack", np.hstack, vector=(2,), batch=(2, 1, 4)),
-    _stacking("vstack", np.vstack, "row_stack", vector=(2, 5), batch=(1, 3, 4)),
-    _stacking("dstack", np.dstack, vector=(1, 5), matrix=(3, 4, 2)),
-    _stacking("column_stack", np.column_stack, coo=False, vector=(5, 2), batch=(2, 1, 4)),
+    _stacking("hstack", np.hstack, 1, vector=(2,), batch=(2, 1, 4)),
+    _stacking("vstack", np.vstack, 0, "row_stack", vector=(2, 5), batch=(1, 3, 4)),
+    _stacking("dstack", np.dstack, 2, vector=(1, 5), matrix=(3, 4, 2)),
+    _stacking("column_stack", np.column_stack, 1, coo=False, vector=(5, 2), batch=(2, 1, 4)),
     _joining(
         "_chunk_cat",
         family=copying(pair=lambda n: ([edge_mix(7, WIDTH), edge_mix(n)], 0, 4), threaded=False),
@@ -176,6 +230,7 @@ OPS = (
             SampleInput("inner", [rand(2, 3), rand(2, 1, 2)], 1, 3),
         ),
         errors=listed(raises("no-chunks", "positive num_chunks", [VECTOR], 0, 0)),
+        valid_calls=copies(_draw_chunk_cat, ONE_MODEL),
     ),
     _joining(
         "block_diag",
@@ -188,6 +243,7 @@ OPS = (
             SampleInput("empty", rand(0, 2), rand(2, 2), rand(1, 0)),
         ),
         errors=listed(raises("batch", "2 or fewer dimensions", MATRIX, BATCH)),
+        valid_calls=copies(_draw_block_diag),
     ),
     _joining(
         "cartesian_prod",
@@ -201,5 +257,6 @@ OPS = (
             SampleInput("empty", rand(2), rand(0)),
         ),
         errors=listed(raises("matrix", "Expect a 1D vector", VECTOR, MATRIX)),
+        valid_calls=ValidCalls(_draw_cartesian_prod, {"anchors": {"lengths": (100, 152)}}),
     ),
 )

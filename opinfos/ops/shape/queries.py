@@ -10,9 +10,10 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import EXACT
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import COMPLEX, COMPLEX32, EVERY_TYPE, FLOAT8, FLOATS, is_inexact
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Family, Function, Lacks, OpInfo, Strides
+from opgrid.opinfos.core.opinfo import Family, Function, Lacks, OpInfo, Strides, ValidCalls
 from opgrid.opinfos.core.promotion import ResultRule, category, to_bool, to_index
 from opgrid.opinfos.core.recipes import Dense, SameAs, Shape, rand, values
 from opgrid.opinfos.core.samples import SampleInput
@@ -22,8 +23,10 @@ from opgrid.opinfos.inputs.edge_values import edge_values
 from opgrid.opinfos.ops.shape.family import WIDTH
 from opgrid.opinfos.ops.shape.operands import MATRIX, SCALAR, VECTOR
 from opgrid.opinfos.ops.shape.sweeps import with_each_value
+from opgrid.opinfos.ops.shape.valid_calls import broadcasting, operand, strided_part
 
 _PYTHON_TYPES = (torch.bool, torch.int64, torch.float64, torch.complex128)  # by category
+_LAST_TOKEN = {"tokens": {"shape": (128, 768), "differs": "last"}}
 
 
 def _as_tensor(query: Function) -> Function:
@@ -37,6 +40,10 @@ def _item(x: torch.Tensor) -> Any:
     """Python's integers have no bound, so one of uint64 is taken modulo 2**64."""
     number = x.item()
     return number - 2**64 if x.dtype == torch.uint64 and number >= 2**63 else number
+
+
+def _broadcast_shapes(*xs: torch.Tensor) -> Array:
+    return np.array(torch.broadcast_shapes(*(x.shape for x in xs)), np.int64)
 
 
 def _allclose(a: Array, b: Array, **options: Any) -> bool:
@@ -103,12 +110,27 @@ def _tolerances(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
             yield SampleInput(f"default-atol/{error}", values([error / 1000]), values([0]))
 
 
+def _draw_comparison(op: OpInfo, c: Choices, *, exact: bool) -> SampleInput:
+    shape, differs = c.shape("shape"), c.option("differs", "nowhere", "somewhere", "last")
+    count = math.prod(shape)
+    flipped = None
+    if count and differs != "nowhere":
+        flipped = c.integer("position", 0, count - 1) if differs == "somewhere" else -1
+    options = {} if exact else c.keywords(rtol=(0.3, 1.5), atol=(0.3, 1.5))
+    return c.call(_pattern(*shape), _pattern(*shape, flipped=flipped), **options)
+
+
+def _draw_shapes(op: OpInfo, c: Choices) -> SampleInput:
+    return c.call(*broadcasting(c, batch=False))
+
+
 def _comparing(*, exact: bool) -> Family:
     return replace(
         _querying,
         samples=lambda op, dtype: _pairs(2, 3, 2, same=None, first=0, last=-1),
         edge_cases=partial(_edge_pairs, exact=exact),
         large=lambda op, dtype: _pairs(2**15 + 77, threaded=None, early=5, late=-1),
+        valid_calls=ValidCalls(partial(_draw_comparison, exact=exact), _LAST_TOKEN),
         operands=2,
     )
 
@@ -125,6 +147,7 @@ _geometries = replace(
         SampleInput("expanded", VECTOR, (3, 2), (0, 1), 1),
     ),
     errors=listed(raises("past-the-end", "out of bounds", VECTOR, (3,), (2,), 1)),
+    valid_calls=ValidCalls(lambda op, c: c.call(*strided_part(c))),
 )
 
 
@@ -161,6 +184,7 @@ OPS = (
             raises("several", "cannot be converted to Scalar", VECTOR),
             raises("none", "cannot be converted to Scalar", rand(0)),
         ),
+        valid_calls=ValidCalls(lambda op, c: c.call(operand(c, *(1,) * c.rank("rank")))),
     ),
     _query(
         "equal",
@@ -193,10 +217,11 @@ OPS = (
             SampleInput("three", rand(3, 1), SCALAR, rand(2, 1, 2)),
             SampleInput("empty", rand(1, 2), rand(0, 1)),
         ),
-        function=_as_tensor(lambda *xs: torch.broadcast_shapes(*(x.shape for x in xs))),
+        function=_as_tensor(_broadcast_shapes),
         reference=lambda *xs: np.array(np.broadcast_shapes(*(x.shape for x in xs))),
         result=to_index,
         errors=listed(raises("mismatched-shapes", "broadcast", VECTOR, MATRIX)),
+        valid_calls=ValidCalls(_draw_shapes),
     ),
     _geometry("size", lambda size, stride, offset: size),
     _geometry("stride", lambda size, stride, offset: stride),

@@ -1,6 +1,7 @@
 """Operators that build a larger tensor from the elements of one, and the sum that undoes that."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -9,16 +10,28 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import ALL_TYPES, EVERY_TYPE, WIDE_UNSIGNED
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo
+from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo, Sharing, ValidCalls
 from opgrid.opinfos.core.promotion import accumulated
-from opgrid.opinfos.core.recipes import Domain, Shape, rand, values
+from opgrid.opinfos.core.recipes import ANYWHERE, Domain, Shape, rand, values
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import index, listed, no_such_dim, raises
 from opgrid.opinfos.ops.shape.family import WIDTH, copying, edge_mix
 from opgrid.opinfos.ops.shape.operands import BATCH, IMAGES, MATRIX, SCALAR, VECTOR
 from opgrid.opinfos.ops.shape.sweeps import Arguments, lengths_of, swept
+from opgrid.opinfos.ops.shape.valid_calls import (
+    MODEL_SIZES,
+    copies,
+    diagonal_offset,
+    operand,
+    several_dims,
+)
+
+_MOST_DIAGONAL = 65  # the result has the square of that
+_CLASS_TOKEN = {"class-token": {"others": (197,), "along": (768,), "count": "more", "copies": 2}}
+_BIAS = {"bias": {"others": (256,), "along": (8, 14, 14), "positive": True}}
 
 
 def _diag_embed(x: Array, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Array:
@@ -46,6 +59,11 @@ def _sum_to_size(x: Array, size: Shape) -> Array:
     return np.asarray(x.sum(axes).reshape(size))
 
 
+def _tree_depth(sample: SampleInput) -> float:
+    """Each level of a pairwise sum rounds once."""
+    return math.log2(sample.input.numel() / max(math.prod(sample.args[0]), 1) + 1) / 4
+
+
 def _repeats(shape: Shape, fewer: bool = False) -> Iterator[Arguments]:
     for count in range(0 if fewer else len(shape), len(shape) + 2):
         yield from ((each,) for each in itertools.product((1, 3), repeat=count))
@@ -68,6 +86,65 @@ def _interleavings(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
 
 def _diagonals(shape: Shape) -> Iterator[Arguments]:
     return ((k,) for k in range(-5, 6))
+
+
+def _draw_repeat(op: OpInfo, c: Choices, *, may_be_fewer: bool = False) -> SampleInput:
+    shape, dims = several_dims(c, least=0)
+    repeats = [1] * len(shape)
+    for position, dim in enumerate(dims):
+        repeats[dim] = c.integer(f"repeats{position}", 0 if c.varied else 1, 3)
+    count = c.option("count", "same", "more", *["fewer"] * may_be_fewer)
+    if count == "more":
+        repeats.insert(0, c.batch("copies"))
+    return c.call(operand(c, *shape), tuple(repeats[1:] if count == "fewer" else repeats))
+
+
+def _draw_interleave(op: OpInfo, c: Choices) -> SampleInput:
+    shape, dim = (c.shape("flattened"), None) if c.flag("flat") else c.lines()
+    x, length = operand(c, *shape), math.prod(shape) if dim is None else shape[dim]
+    kind, times = c.option("repeats", "number", "one", "each"), c.integer("times", 1, 3)
+    if kind == "number":
+        return c.call(x, times, dim)
+    counts = np.full(1, times) if kind == "one" else (np.arange(length) ** 2 + times) % 7 % 4
+    # Without its size, the meta device could not tell the result's shape.
+    return c.call(x, index(counts), dim, output_size=int(np.broadcast_to(counts, length).sum()))
+
+
+def _draw_counts(op: OpInfo, c: Choices) -> SampleInput:
+    return c.call(c.tensor(c.size("length"), domain=Domain(0, c.size("count"))))
+
+
+def _draw_combinations(op: OpInfo, c: Choices) -> SampleInput:
+    x = operand(c, c.size("length", most=17))
+    return c.call(x, c.option("r", 0, 1, 2, 3), c.flag("with_replacement"))
+
+
+def _draw_diag(op: OpInfo, c: Choices) -> SampleInput:
+    if c.flag("flat"):
+        return c.call(operand(c, c.size("length", most=_MOST_DIAGONAL)), c.integer("offset", -3, 3))
+    matrix = c.size("rows"), c.size("columns")
+    return c.call(operand(c, *matrix), diagonal_offset(c, *matrix))
+
+
+def _draw_diagflat(op: OpInfo, c: Choices) -> SampleInput:
+    shape = (c.size("length", most=_MOST_DIAGONAL), 1, 2)[: c.rank("rank", 0, 3)]
+    return c.call(operand(c, *shape), c.integer("offset", -3, 3))
+
+
+def _draw_diag_embed(op: OpInfo, c: Choices) -> SampleInput:
+    batch = (c.batch("vectors"), 1, 2, 1)[: c.rank("batch.rank", 0, 4)]
+    x = operand(c, *batch, c.size("length", most=_MOST_DIAGONAL))
+    return c.call(x, c.integer("offset", -3, 3), *c.dims("dims", len(batch) + 2, 2))
+
+
+def _draw_sum_to_size(op: OpInfo, c: Choices) -> SampleInput:
+    shape, dims = several_dims(c)
+    summed = {dim % len(shape) for dim in dims}
+    size = tuple(1 if axis in summed else length for axis, length in enumerate(shape))
+    if c.flag("fewer_dims"):
+        size = size[len(list(itertools.takewhile(summed.__contains__, range(len(shape))))) :]
+    c.tag(*["same-shape"] * (size == shape))
+    return c.call(c.tensor(*shape, domain=Domain(1, 2) if c.flag("positive") else ANYWHERE), size)
 
 
 _building = partial(OpInfo, dtypes=EVERY_TYPE, supports_out=False)
@@ -93,7 +170,8 @@ _summing = Family(
         SampleInput("long-rows", rand(3, 2100, domain=Domain(1, 2)), (3, 1)),
     ),
     errors=listed(raises("other-length", "is not expandable to", MATRIX, (2, 4))),
-    accuracy=Accuracy(scale=lambda x, size: _sum_to_size(np.abs(x), size)),
+    valid_calls=copies(_draw_sum_to_size, MODEL_SIZES | _BIAS),
+    accuracy=Accuracy(scale=lambda x, size: _sum_to_size(np.abs(x), size), growth=_tree_depth),
 )
 
 OPS = (
@@ -106,6 +184,7 @@ OPS = (
         errors=listed(
             _NEGATIVE_REPEATS, raises("too-few", "can not be smaller than", MATRIX, (2,))
         ),
+        valid_calls=copies(_draw_repeat, _CLASS_TOKEN),
     ),
     _building(
         "tile",
@@ -114,6 +193,7 @@ OPS = (
         samples=listed(*_TILINGS[2:], SampleInput("fewer-dims", rand(2, 2, 2), (3, 2))),
         edge_cases=swept(partial(_repeats, fewer=True), (), (0, 3), (2, 1, 3)),
         errors=listed(_NEGATIVE_REPEATS),
+        valid_calls=copies(partial(_draw_repeat, may_be_fewer=True), _CLASS_TOKEN),
     ),
     _building(
         "repeat_interleave",
@@ -137,6 +217,7 @@ OPS = (
             raises("too-few-counts", "same size as input along dim", VECTOR, index([1, 2])),
             raises("other-size", "size", rand(2), index([1, 2]), output_size=4),
         ),
+        valid_calls=copies(_draw_interleave),
     ),
     _building(
         "repeat_interleave",
@@ -150,6 +231,7 @@ OPS = (
             SampleInput("counts", values([0, 3, 1, 0, 2])), SampleInput("none", rand(0))
         ),
         errors=listed(raises("negative", "can not be negative", values([1, -1]))),
+        valid_calls=ValidCalls(_draw_counts, {"graphs": {"length": 256, "count": 1024}}),
     ),
     _building(
         "combinations",
@@ -163,6 +245,7 @@ OPS = (
             raises("matrix", "Expect a 1D vector", MATRIX),
             raises("negative", "non-negative number", VECTOR, -1),
         ),
+        valid_calls=ValidCalls(_draw_combinations),
     ),
     _building(
         "diag",
@@ -177,6 +260,7 @@ OPS = (
         ),
         edge_cases=swept(_diagonals, (0,), (2,), (3, 4)),
         errors=listed(raises("batch", "1D or 2D", BATCH)),
+        valid_calls=copies(_draw_diag),
     ),
     _building(
         "diagflat",
@@ -185,6 +269,7 @@ OPS = (
         samples=listed(SampleInput("scalar", SCALAR), SampleInput("below", rand(2, 2), -1)),
         edge_cases=swept(_diagonals, (0, 2), (2, 1, 2)),
         errors=listed(raises("half-offset", "must be int", VECTOR, 0.5, error=TypeError)),
+        valid_calls=copies(_draw_diagflat, {}),
     ),
     _building(
         "diag_embed",
@@ -199,6 +284,9 @@ OPS = (
         errors=listed(
             no_such_dim(VECTOR, 0, 0, 2), raises("same-dims", "be identical", MATRIX, 0, 1, -2)
         ),
+        valid_calls=copies(
+            _draw_diag_embed, {"variances": {"vectors": 64, "batch.rank": 1, "length": 64}}
+        ),
     ),
     _building(
         "sum_to_size",
@@ -206,5 +294,6 @@ OPS = (
         dtypes=ALL_TYPES | WIDE_UNSIGNED,
         reference=_sum_to_size,
         result=accumulated,
+        sharing=lambda call: Sharing.MAYBE if call.input.shape == call.args[0] else Sharing.NEVER,
     ),
 )

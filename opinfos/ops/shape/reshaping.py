@@ -4,17 +4,19 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.choices import MOST_RANK, Choices
 from opgrid.opinfos.core.dtypes import COMPLEX, COMPLEX32, FLOATS, dtype_name
 from opgrid.opinfos.core.layouts import COO
 from opgrid.opinfos.core.numerics import Array, as_complex, numpy_dtype, to_codes
-from opgrid.opinfos.core.opinfo import Function, Lacks, OpInfo, Sharing, Strides
+from opgrid.opinfos.core.opinfo import Function, Lacks, OpInfo, Sharing, Strides, ValidCalls
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.promotion import promote_types, to_real
-from opgrid.opinfos.core.recipes import Shape, rand
+from opgrid.opinfos.core.recipes import Dense, Shape, rand
 from opgrid.opinfos.core.reference import PerDtype
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.core.sparse_rules import SparseRules, no_gradient
@@ -26,6 +28,7 @@ from opgrid.opinfos.ops.shape import sparse_samples
 from opgrid.opinfos.ops.shape.family import WIDTH, copy_form, edge_mix, is_resolved, view
 from opgrid.opinfos.ops.shape.operands import BATCH, IMAGES, MATRIX, SCALAR, VECTOR, shape_only
 from opgrid.opinfos.ops.shape.sweeps import Arguments, dims_of, lengths_of, swept
+from opgrid.opinfos.ops.shape.valid_calls import ONE_MODEL, alone, copies, operand, placed
 
 _TRANSPOSED = MATRIX.then(memory.transposed)
 
@@ -64,6 +67,59 @@ def _spans(shape: Shape) -> Iterator[Arguments]:
     return ((start, end) for start, end in pairs if start % rank <= end % rank)
 
 
+def _regrouped(c: Choices) -> tuple[Dense, Shape]:
+    """A tensor, and another shape for its elements. Each has some of the same factors merged."""
+    leading, factors = c.shape("leading", (0, 2), batch=True), c.shape("factors", (0, 4))
+
+    def merged(name: str, factors: Shape) -> Shape:
+        start = c.integer(f"{name}.start", 0, len(factors))
+        end = c.integer(f"{name}.end", start, len(factors))
+        return (*leading, *factors[:start], math.prod(factors[start:end]), *factors[end:])
+
+    others = factors[::-1] if c.flag("reversed") else factors
+    return operand(c, *merged("from", factors)), merged("to", others)
+
+
+def _left_open(c: Choices, size: Shape) -> Shape:
+    """Perhaps with -1 for a length that follows from the others."""
+    axis = c.integer("open", 0, len(size)) if all(size) else None
+    return tuple(-1 if each == axis else length for each, length in enumerate(size))
+
+
+def _draw_view(op: OpInfo, c: Choices) -> SampleInput:
+    x, size = _regrouped(c)
+    return c.call(x, _left_open(c, size))
+
+
+def _draw_view_as(op: OpInfo, c: Choices) -> SampleInput:
+    x, size = _regrouped(c)
+    return c.call(x, shape_only(*size))
+
+
+def _draw_flatten(op: OpInfo, c: Choices) -> SampleInput:
+    leading, factors = c.shape("leading", (0, 2), batch=True), c.shape("factors", (1, 3))
+    trailing = [c.batch("trailing")] if c.flag("inner") else []
+    x, ends = operand(c, *leading, *factors, *trailing), (0, len(factors) - 1)
+    first = len(leading) - len(x.shape) * c.flag("from_end")
+    return c.call(x, *(first + each for each in ends))
+
+
+def _draw_unflatten(op: OpInfo, c: Choices) -> SampleInput:
+    factors = c.shape("factors", (1, 3))
+    shape, dims = placed(c, c.shape("others", (0, 3), batch=True), (math.prod(factors),))
+    return c.call(operand(c, *shape), *dims, _left_open(c, factors))
+
+
+def _draw_pairs(op: OpInfo, c: Choices) -> SampleInput:
+    return c.call(operand(c, *c.shape("shape", (0, MOST_RANK - 1), batch=True), 2))
+
+
+def _draw_resize(argument: Callable[[Shape], object], op: OpInfo, c: Choices) -> SampleInput:
+    shape, size = c.shape("shape", (0, 3)), c.shape("size", (0, 3))
+    c.tag(*["larger"] * (math.prod(size) > math.prod(shape)))
+    return c.call(operand(c, *shape), argument(size))
+
+
 def _needs_no_copy(reference: Function) -> Callable[[SampleInput], bool]:
     return lambda sample: has_strides(reference(positions_of(sample.input), *sample.args))
 
@@ -75,7 +131,15 @@ def _view_if(exists: Callable[[SampleInput], bool]) -> Callable[[SampleInput], S
 def _reshape_form(name: str, op: OpInfo, *errors: ErrorInput) -> OpInfo:
     """The form that copies where the view `op` does not exist."""
     sharing = _view_if(op.strides.accepted)
-    return replace(op, name=name, sharing=sharing, strides=Strides(), errors=listed(*errors))
+    assert op.valid_calls
+    return replace(
+        op,
+        name=name,
+        sharing=sharing,
+        strides=Strides(),
+        errors=listed(*errors),
+        valid_calls=copies(op.valid_calls.draw, ONE_MODEL),
+    )
 
 
 def _in_whole_groups(x: torch.Tensor, group: int) -> bool:
@@ -97,6 +161,13 @@ def _view_as_dtype(target: torch.dtype) -> OpInfo:
             yield raises("scalar", "cannot be 0 to view", SCALAR, target)
             yield raises("transposed", "must be (1|divisible)", _TRANSPOSED, target)
 
+    def draw(op: OpInfo, c: Choices) -> SampleInput:
+        batch, group = (
+            c.shape("batch", (0, MOST_RANK - 1), batch=True),
+            target.itemsize // c.dtype.itemsize,
+        )
+        return c.call(c.tensor(*batch, c.size("length", 1) * max(group, 1)), target)
+
     return view(
         "view",
         variant=dtype_name(target),
@@ -107,6 +178,7 @@ def _view_as_dtype(target: torch.dtype) -> OpInfo:
             SampleInput("vector", rand(8), target), SampleInput("batch", rand(2, 3, 4), target)
         ),
         errors=errors,
+        valid_calls=ValidCalls(draw),
     )
 
 
@@ -145,6 +217,7 @@ OPS = (
         ),
         edge_cases=_EVERY_SHAPE,
         errors=listed(*_BAD_SHAPES, raises("transposed", _NO_VIEW, _TRANSPOSED, (12,))),
+        valid_calls=ValidCalls(_draw_view),
     ),
     replace(
         copy_form("view_copy", _view_op, lambda n: (edge_mix(n, WIDTH), (WIDTH, n))),
@@ -162,6 +235,7 @@ OPS = (
             SampleInput("empty", rand(0, 3), shape_only(2, 0)),
         ),
         errors=listed(_BAD_OTHER, raises("transposed", _NO_VIEW, _TRANSPOSED, shape_only(12))),
+        valid_calls=ValidCalls(_draw_view_as),
     ),
     _view_as_dtype(torch.uint8),
     _view_as_dtype(torch.int32),
@@ -178,6 +252,7 @@ OPS = (
         ),
         edge_cases=swept(_spans, (), (2, 0, 3), (2, 3, 1, 4)),
         errors=listed(no_such_dim(BATCH, 3), raises("reversed", "cannot come after", BATCH, 2, 1)),
+        valid_calls=copies(_draw_flatten, {}),
     ),
     view(
         "ravel",
@@ -186,6 +261,7 @@ OPS = (
         samples=listed(SampleInput("scalar", SCALAR), SampleInput("images", IMAGES)),
         edge_cases=swept(lambda shape: [()]),
         errors=listed(NOT_A_TENSOR),
+        valid_calls=ValidCalls(lambda op, c: c.call(operand(c, *c.shape("shape")))),
     ),
     view(
         "unflatten",
@@ -203,6 +279,7 @@ OPS = (
             raises("other-count", "don't multiply up to the size", BATCH, 1, (2, 2)),
             raises("no-sizes", "must be non-empty", BATCH, 1, ()),
         ),
+        valid_calls=ValidCalls(_draw_unflatten),
     ),
     _view_as_real_op := view(
         "view_as_real",
@@ -217,6 +294,7 @@ OPS = (
         ),
         layouts=(COO,),
         sparse=SparseRules(samples=one_operand, errors=(no_gradient(),), has_arguments=False),
+        valid_calls=ValidCalls(alone()),
     ),
     replace(
         copy_form("view_as_real_copy", _view_as_real_op), strides=Strides(), errors=listed(_REAL)
@@ -238,6 +316,7 @@ OPS = (
         sparse=SparseRules(
             samples=sparse_samples.view_as_complex, errors=(no_gradient(),), has_arguments=False
         ),
+        valid_calls=ValidCalls(_draw_pairs),
     ),
     replace(
         copy_form("view_as_complex_copy", _view_as_complex_op, lambda n: (edge_mix(n, WIDTH, 2),)),
@@ -262,6 +341,7 @@ OPS = (
             SampleInput(("larger", "from-empty"), rand(0), (2, 3)),
         ),
         errors=listed(raises("negative-size", "negative dimension|overflow", VECTOR, (2, -1))),
+        valid_calls=ValidCalls(partial(_draw_resize, tuple)),
     ),
     replace(
         _resize_op,
@@ -276,5 +356,6 @@ OPS = (
         errors=listed(
             raises("format", "rank 4", VECTOR, shape_only(5), memory_format=torch.channels_last)
         ),
+        valid_calls=ValidCalls(partial(_draw_resize, lambda size: shape_only(*size))),
     ),
 )

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.layouts import COMPRESSED, COO, SPARSE
 from opgrid.opinfos.core.numerics import Array, to_numpy, to_tensor
-from opgrid.opinfos.core.opinfo import Function, Lacks, OpInfo, Sampler, Strides
+from opgrid.opinfos.core.opinfo import Function, Lacks, OpInfo, Sampler, Strides, ValidCalls
 from opgrid.opinfos.core.recipes import Recipe, Shape, rand
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.core.sparse_rules import ErrorRule, SparseRules, no_gradient, no_kernel
@@ -20,16 +21,24 @@ from opgrid.opinfos.ops.shape import sparse_samples
 from opgrid.opinfos.ops.shape.family import WIDTH, copy_form, edge_mix, view
 from opgrid.opinfos.ops.shape.operands import BATCH, IMAGES, MATRIX, SCALAR, VECTOR
 from opgrid.opinfos.ops.shape.sweeps import INT64_MAX, Arguments, lengths_of, swept
+from opgrid.opinfos.ops.shape.valid_calls import (
+    ONE_MODEL,
+    diagonal_offset,
+    operand,
+    planes,
+    span,
+    strided_part,
+)
 
 
 def _slice(
     x: Array, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Array:
-    return np.take(x, np.arange(x.shape[dim])[start:end:step], dim)
+    return np.moveaxis(np.moveaxis(x, dim, 0)[start:end:step], 0, dim)
 
 
 def _select(x: Array, dim: int, index: int) -> Array:
-    return np.asarray(np.take(x, index, dim))
+    return np.moveaxis(x, dim, 0)[index, ...]
 
 
 def _narrow(x: Array, dim: int, start: int, length: int) -> Array:
@@ -83,6 +92,56 @@ def _windows(shape: Shape) -> Iterator[Arguments]:
         yield dim, n, INT64_MAX
 
 
+def _draw_select(op: OpInfo, c: Choices) -> SampleInput:
+    shape, dim = c.lines(least=1)
+    index = c.integer("index", shape[dim] // 2 * (not c.varied), shape[dim] - 1)
+    return c.call(operand(c, *shape), dim, index - shape[dim] * c.flag("from_end"))
+
+
+def _draw_slice(op: OpInfo, c: Choices) -> SampleInput:
+    shape, dim = c.lines()
+    length, (start, end) = shape[dim], span(c, shape[dim])
+    bounds = {
+        "inside": (start, end),
+        "from-end": (start - length - 1, end - length - 1),
+        "open": (None, end) if start % 2 else (start, None),
+        "beyond": (start, length + end + 1),
+    }
+    chosen = bounds[c.option("bounds", *bounds)]
+    return c.call(operand(c, *shape), dim, *chosen, c.integer("step", 1, 3))
+
+
+def _draw_narrow(op: OpInfo, c: Choices) -> SampleInput:
+    shape, dim = c.lines()
+    start, end = span(c, shape[dim])
+    back = shape[dim] if c.flag("from_end") and start < shape[dim] else 0
+    c.tag(*["to-the-end"] * (end == shape[dim]))
+    return c.call(operand(c, *shape), dim, start - back, end - start)
+
+
+def _draw_diagonal(op: OpInfo, c: Choices) -> SampleInput:
+    shape, (dim1, dim2) = planes(c)
+    return c.call(operand(c, *shape), diagonal_offset(c, shape[dim1], shape[dim2]), dim1, dim2)
+
+
+def _draw_diagonal_by_keyword(op: OpInfo, c: Choices) -> SampleInput:
+    x, offset, dim1, dim2 = _draw_diagonal(op, c).positional
+    return c.call(x, offset=offset, dim1=dim1, dim2=dim2)
+
+
+def _draw_unfold(op: OpInfo, c: Choices) -> SampleInput:
+    shape, dim = c.lines()
+    step = c.integer("step", 1, min(shape[dim] // 2, 16) + 1)
+    # Windows that overlap more would make a large result many times larger than its input.
+    window = c.integer("window", 0 if c.varied else 1, min(shape[dim], 3 * step))
+    return c.call(operand(c, *shape), dim, window, step)
+
+
+def _draw_as_strided(op: OpInfo, c: Choices) -> SampleInput:
+    *arguments, offset = strided_part(c)
+    return c.call(*arguments, offset) if offset else c.call(*arguments)
+
+
 def _scatter_form(name: str, copy: OpInfo, misfit: Arguments, supports_out: bool = False) -> OpInfo:
     """The form that overwrites, in a copy of its input, the part that the form `copy` returns.
 
@@ -105,6 +164,12 @@ def _scatter_form(name: str, copy: OpInfo, misfit: Arguments, supports_out: bool
             if "overlapping" not in sample.tags
         )
 
+    def draw(op: OpInfo, c: Choices) -> SampleInput:
+        assert copy.valid_calls
+        x, *args = copy.valid_calls.draw(op, c).positional
+        c.require("overlapping=True" not in c.tags)
+        return c.call(x, operand(c, *part(np.broadcast_to(False, x.shape), *args).shape), *args)
+
     return OpInfo(
         name,
         family=replace(copy.family, edge_cases=calls(copy.family.edge_cases)),
@@ -115,6 +180,7 @@ def _scatter_form(name: str, copy: OpInfo, misfit: Arguments, supports_out: bool
         lacks=copy.lacks,
         samples=calls(copy.samples),
         edge_cases=calls(copy.edge_cases),
+        valid_calls=ValidCalls(draw, ONE_MODEL),
         errors=listed(raises("other-shape", "size equal to the slice", MATRIX, VECTOR, *misfit)),
     )
 
@@ -157,6 +223,7 @@ OPS = (
             ),
             delegates=True,
         ),
+        valid_calls=ValidCalls(_draw_select),
     ),
     # The other forms of `select` and `slice` lack a backward for complex numbers.
     _select_copy := replace(
@@ -184,6 +251,7 @@ OPS = (
         errors=listed(
             no_such_dim(BATCH, 3), raises("no-step", "must be positive", VECTOR, 0, 0, 5, 0)
         ),
+        valid_calls=ValidCalls(_draw_slice),
     ),
     _slice_copy := replace(
         copy_form("slice_copy", _slice_op, lambda n: (edge_mix(n, WIDTH + 3), 1, 1, -2)),
@@ -207,6 +275,7 @@ OPS = (
             raises("negative-length", "non-negative|exceeds dimension", BATCH, 0, 1, -1),
             raises("start-too-low", "out of range", BATCH, 0, -3, 1, error=IndexError),
         ),
+        valid_calls=ValidCalls(_draw_narrow),
     ),
     replace(
         copy_form("narrow_copy", _narrow_op, lambda n: (edge_mix(n, WIDTH + 3), 1, 1, WIDTH)),
@@ -230,6 +299,7 @@ OPS = (
         ),
         edge_cases=swept(_diagonals, (0, 3), (3, 2, 4)),
         errors=_BAD_DIAGONALS,
+        valid_calls=ValidCalls(_draw_diagonal),
     ),
     _diagonal_copy := copy_form(
         "diagonal_copy", _diagonal_op, lambda n: (edge_mix(WIDTH + 1, WIDTH), -1)
@@ -245,6 +315,7 @@ OPS = (
         ),
         edge_cases=listed(SampleInput("outside", MATRIX, offset=5)),
         errors=_BAD_DIAGONALS,
+        valid_calls=ValidCalls(_draw_diagonal_by_keyword),
     ),
     _unfold_op := view(
         "unfold",
@@ -262,6 +333,7 @@ OPS = (
             raises("too-long", "maximum size for tensor at dimension", VECTOR, 0, 6, 1),
             raises("no-step", "must be > 0", VECTOR, 0, 2, 0),
         ),
+        valid_calls=ValidCalls(_draw_unfold),
     ),
     copy_form("unfold_copy", _unfold_op, lambda n: (edge_mix(n + WIDTH), 0, WIDTH, 1)),
     _as_strided_op := view(
@@ -280,6 +352,7 @@ OPS = (
             raises("negative-stride", "Negative strides", VECTOR, (2,), (-1,), 3),
             raises("missing-stride", "mismatch in length", VECTOR, (2, 2), (1,)),
         ),
+        valid_calls=ValidCalls(_draw_as_strided),
     ),
     _as_strided_copy := copy_form(
         "as_strided_copy",

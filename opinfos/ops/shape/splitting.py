@@ -1,15 +1,17 @@
 """Operators that cut a tensor into several views, and their `_copy` forms."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.choices import MOST_RANK, Choices
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Function, OpInfo, Sharing, find_in_torch
+from opgrid.opinfos.core.opinfo import Function, OpInfo, Sharing, ValidCalls, find_in_torch
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.recipes import Shape, rand
 from opgrid.opinfos.core.samples import SampleInput
@@ -18,8 +20,11 @@ from opgrid.opinfos.inputs.calls import index, listed, no_such_dim, raises
 from opgrid.opinfos.ops.shape.family import WIDTH, LongCall, copy_form, edge_mix, is_resolved, view
 from opgrid.opinfos.ops.shape.operands import BATCH, IMAGES, MATRIX, SCALAR, VECTOR
 from opgrid.opinfos.ops.shape.sweeps import INT64_MAX, Arguments, lengths_of, swept
+from opgrid.opinfos.ops.shape.valid_calls import inserted, operand
 
 Pieces = tuple[Array, ...]
+
+_MOST_PIECES = 5  # each is compared and differentiated on its own
 
 
 def _split(x: Array, sizes: Any, dim: int = 0) -> Pieces:
@@ -61,6 +66,48 @@ def _cuts(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("places-tensor", MATRIX, index([1, -1]).then(torch.Tensor.cpu), 1)
 
 
+def _places(c: Choices, low: int, high: int) -> tuple[int, ...]:
+    return tuple(c.integer(f"cut{each}", low, high) for each in range(c.integer("cuts", 0, 3)))
+
+
+def _along_a_dim(cuts: Callable[[Choices, int], object]) -> ValidCalls:
+    """`cuts` gives the second argument, from the length that is cut."""
+
+    def draw(op: OpInfo, c: Choices) -> SampleInput:
+        shape, dim = c.lines()
+        return c.call(operand(c, *shape), cuts(c, shape[dim]), dim)
+
+    return ValidCalls(draw)
+
+
+def _count(c: Choices, length: int) -> int:
+    return c.integer("count", 1, _MOST_PIECES)
+
+
+def _one_size(c: Choices, length: int) -> int:
+    return c.integer("piece", length // _MOST_PIECES + 1, length + 1)
+
+
+def _all_sizes(c: Choices, length: int) -> Shape:
+    return tuple(np.diff([0, *sorted(_places(c, 0, length)), length]).tolist())
+
+
+def _count_or_places(c: Choices, length: int) -> int | Shape:
+    return _places(c, -length - 1, length + 1) if c.flag("places") else _count(c, length)
+
+
+def _draw_axis_split(axis: int, rank: int, op: OpInfo, c: Choices) -> SampleInput:
+    others, length = c.shape("batch", (rank - 1, MOST_RANK - 1), batch=True), c.size("length")
+    cuts = _count_or_places(c, length)
+    length += -length % cuts if isinstance(cuts, int) else 0
+    return c.call(operand(c, *inserted(others, axis, length)), cuts)
+
+
+def _draw_unbind(op: OpInfo, c: Choices) -> SampleInput:
+    shape, dim = c.lines(most=_MOST_PIECES)
+    return c.call(operand(c, *shape), dim)
+
+
 def _unsafe_form(name: str, op: OpInfo) -> OpInfo:
     """These do not count as views, so a conjugate or negative input is resolved."""
     return replace(
@@ -87,11 +134,14 @@ def _copy_form(name: str, op: OpInfo, long: LongCall) -> OpInfo:
     return replace(copy, function=function, family=replace(copy.family, takes_out=_takes_out))
 
 
-def _axis_split(name: str, reference: Function, rank: int, *samples: SampleInput) -> OpInfo:
+def _axis_split(
+    name: str, reference: Function, axis: int, rank: int, *samples: SampleInput
+) -> OpInfo:
     return view(
         name,
         reference=lambda x, cuts: tuple(reference(x, cuts)),
         samples=listed(*samples),
+        valid_calls=ValidCalls(partial(_draw_axis_split, axis, rank)),
         edge_cases=swept(lambda shape: ((1,), (3,), ((),), ((-1, 2, 9),)), (3, 6, 9), (0, 0, 0)),
         errors=listed(
             raises("too-few-dims", f"at least {rank} dim", rand(*(2,) * (rank - 1)), 1),
@@ -117,6 +167,7 @@ OPS = (
         errors=listed(
             no_such_dim(BATCH, 2, 3), _NO_DIMS, raises("none", "greater than 0", VECTOR, 0)
         ),
+        valid_calls=_along_a_dim(_count),
     ),
     _unsafe_form("unsafe_chunk", _chunk_op),
     _split_op := view(
@@ -127,6 +178,7 @@ OPS = (
         errors=listed(
             no_such_dim(BATCH, 2, 3), _NO_DIMS, raises("size-zero", "can only be 0 if", VECTOR, 0)
         ),
+        valid_calls=_along_a_dim(_one_size),
     ),
     _copy_form("split_copy", _split_op, lambda n: (edge_mix(n, 2 * WIDTH - 1), WIDTH, 1)),
     _unsafe_form("unsafe_split", _split_op),
@@ -145,6 +197,7 @@ OPS = (
             raises("sum-overflows", "sum exactly|exceeds dimension", VECTOR, _WRAPS_TO_FIVE),
             raises("negative-size", "non-negative entries", VECTOR, (-1, 6)),
         ),
+        valid_calls=_along_a_dim(_all_sizes),
     ),
     replace(_with_sizes_op, name="split", variant="sizes"),
     _copy_form(
@@ -163,20 +216,28 @@ OPS = (
         errors=listed(
             no_such_dim(BATCH, 2, 3), _NO_DIMS, raises("none", "larger than 0", VECTOR, 0)
         ),
+        valid_calls=_along_a_dim(_count_or_places),
     ),
     _axis_split(
         "hsplit",
         np.hsplit,
         1,
+        1,
         SampleInput("vector", rand(6), 3),
         SampleInput("places", BATCH, (1, 2)),
     ),
     _axis_split(
-        "vsplit", np.vsplit, 2, SampleInput("even", BATCH, 2), SampleInput("places", MATRIX, (1,))
+        "vsplit",
+        np.vsplit,
+        0,
+        2,
+        SampleInput("even", BATCH, 2),
+        SampleInput("places", MATRIX, (1,)),
     ),
     _axis_split(
         "dsplit",
         np.dsplit,
+        2,
         3,
         SampleInput("even", BATCH, 2),
         SampleInput("places", rand(2, 1, 3, 2), (1,)),
@@ -187,6 +248,7 @@ OPS = (
         samples=listed(SampleInput("vector", rand(3)), SampleInput("middle", BATCH, -2)),
         edge_cases=swept(lambda shape: ((dim,) for dim, _ in lengths_of(shape))),
         errors=listed(no_such_dim(BATCH, 3)),
+        valid_calls=ValidCalls(_draw_unbind),
     ),
     _copy_form("unbind_copy", _unbind_op, lambda n: (edge_mix(n, 2, WIDTH), 1)),
 )

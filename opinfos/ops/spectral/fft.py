@@ -2,7 +2,7 @@
 
 import importlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import EXACT, Accuracy
+from opgrid.opinfos.core.choices import MOST_RANK, Choices
 from opgrid.opinfos.core.dtypes import (
     ALL_TYPES,
     COMPLEX,
@@ -21,11 +22,12 @@ from opgrid.opinfos.core.dtypes import (
     is_inexact,
 )
 from opgrid.opinfos.core.numerics import Array, float_format
-from opgrid.opinfos.core.opinfo import Family, Function, OpInfo
+from opgrid.opinfos.core.opinfo import Family, Function, OpInfo, ValidCalls
 from opgrid.opinfos.core.promotion import to_complex, to_float, to_real_float
 from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Domain, Recipe, Shape, rand
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.inputs.calls import listed, no_such_dim, raises
+from opgrid.opinfos.ops.shape.valid_calls import copies, operand, placed, several_dims
 
 Samples = Iterator[SampleInput]
 
@@ -171,15 +173,91 @@ def _errors(op: OpInfo, dtype: torch.dtype, *, one_dim: bool = False) -> Iterato
         yield raises("complex", "real|floating-point", x.of(torch.complex64))
 
 
+def _draw_transform(ranks: tuple[int, int], op: OpInfo, c: Choices) -> SampleInput:
+    """`ranks` bounds the number of dimensions that are transformed."""
+    resized = c.option("resized", "no", "trimmed", "padded")
+    is_unfolded = not op.result_dtypes(torch.float32)[0].is_complex  # to twice the length
+    *lengths, last = c.shape("signal", ranks, least=1)
+    if c.varied and not c.integer("short", 0, 3):
+        last = 2 ** c.integer("log2", 6, 13) if c.flag("power") else c.integer("long", 67, 5003)
+    lengths.append(max(last, 2) if is_unfolded and resized == "no" else last)
+    shape, dims = placed(c, c.shape("batch", (0, 2), batch=True), tuple(lengths))
+    c.require(not c.varied or math.prod(shape) <= 2**14)
+
+    options = c.keywords(norm=("forward", "ortho"))
+    if resized == "no":
+        points = [*lengths[:-1], 2 * lengths[-1] - 2] if is_unfolded else lengths
+    else:
+        bounds = ((n // 2 + 1, n) if resized == "trimmed" else (n, 2 * n + 1) for n in lengths)
+        points = [c.integer(f"points{axis}", *each) for axis, each in enumerate(bounds)]
+        options |= {"n": points[0]} if ranks == (1, 1) else {"s": tuple(points)}
+    is_implied = ranks[0] == ranks[1] or resized != "no" or len(dims) == len(shape)
+    if not (is_implied and dims == tuple(range(-len(dims), 0))):
+        options["dim"] = dims[0] if ranks == (1, 1) else dims
+    c.tag(
+        *["large-factor"] * any(map(_has_large_factor, points)), *_batch_tags(shape, dims, points)
+    )
+    return c.call(c.tensor(*shape), **options)
+
+
+def _batch_tags(shape: Shape, dims: Shape, points: Sequence[int]) -> Iterator[str]:
+    """Whether several signals are far longer than wide, and whether they lie side by side."""
+    batch = {axis for axis, n in enumerate(shape) if n > 1} - {dim % len(shape) for dim in dims}
+    if batch and max(points) >= 8 * max(min((n for n in points if n > 1), default=1), 3):
+        yield "oblong"
+    if batch and math.prod(shape[max(batch) + 1 :]) == 1:
+        yield "batch-last"
+
+
+def _has_large_factor(length: int) -> bool:
+    """A prime above 13, for which a library has no code of its own."""
+    return pow(2 * 3 * 5 * 7 * 11 * 13, length.bit_length(), length) != 0
+
+
+def _draw_shift(op: OpInfo, c: Choices) -> SampleInput:
+    if c.flag("flat"):
+        return c.call(operand(c, *c.shape("all", (1, MOST_RANK))))
+    shape, dims = several_dims(c)
+    return c.call(operand(c, *shape), dim=dims if len(dims) > 1 else dims[0])
+
+
+def _transforms(ranks: tuple[int, int], **sizes: tuple[Shape, Shape]) -> ValidCalls:
+    """`sizes` has the shapes of the batch and of the signal in real models."""
+    rows = {
+        label: {"batch": batch, "signal": signal, "resized": "no"}
+        for label, (batch, signal) in sizes.items()
+    }
+    return ValidCalls(partial(_draw_transform, ranks), rows)
+
+
 _1D = Family(
     "fft",
     samples=_samples_1d,
     edge_cases=_edge_cases_1d,
     large=_large_1d,
+    valid_calls=_transforms(
+        (1, 1),
+        speech=((300,), (400,)),
+        convolution=((64,), (8192,)),
+        odd=((64,), (4097,)),
+        prime=((3,), (4099,)),
+    ),
     errors=partial(_errors, one_dim=True),
 )
-_2D = Family("fft", samples=_samples_2d, edge_cases=_edge_cases_2d, large=_large_2d, errors=_errors)
-_ND = replace(_2D, samples=_samples_nd, edge_cases=_edge_cases_nd)
+_2D = Family(
+    "fft",
+    samples=_samples_2d,
+    edge_cases=_edge_cases_2d,
+    large=_large_2d,
+    errors=_errors,
+    valid_calls=_transforms((2, 2), fields=((64,), (64, 64)), tokens=((), (128, 256))),
+)
+_ND = replace(
+    _2D,
+    samples=_samples_nd,
+    edge_cases=_edge_cases_nd,
+    valid_calls=_transforms((1, 4), volume=((), (32, 32, 32))),
+)
 _SHIFT = Family(
     "fft",
     samples=listed(
@@ -194,6 +272,7 @@ _SHIFT = Family(
         SampleInput("long", rand(67, 130)),
     ),
     errors=listed(no_such_dim(rand(2, 3), dim=2)),
+    valid_calls=copies(_draw_shift),
     accuracy=EXACT,
 )
 

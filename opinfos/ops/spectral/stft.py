@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import COMPLEX, FLOATS, HALVES
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo
+from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo, ValidCalls
 from opgrid.opinfos.core.promotion import to_complex, to_real
-from opgrid.opinfos.core.recipes import Domain, Recipe, rand
+from opgrid.opinfos.core.recipes import Domain, Recipe, Shape, rand
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import listed, raises, real_valued
 from opgrid.opinfos.ops.spectral.fft import relative_to_peak
@@ -80,10 +81,11 @@ def istft(
     *batch, count, _ = frames.shape
     total = np.zeros((*batch, n_fft + hop * (count - 1)), frames.dtype)
     envelope = np.zeros(total.shape[-1], window.dtype)
-    for frame in range(count):
-        span = slice(frame * hop, frame * hop + n_fft)
-        total[..., span] += frames[..., frame, :] * window
-        envelope[span] += window**2
+    starts = hop * np.arange(count)[:, None]
+    for first in range(0, n_fft, hop):  # parts of frames that are so short do not overlap
+        part = np.arange(first, min(first + hop, n_fft))
+        total[..., starts + part] += frames[..., part] * window[part]
+        envelope[starts + part] += window[part] ** 2
     margin = n_fft // 2 if center else 0
     kept = slice(margin, len(envelope) - margin if length is None else margin + length)
     signal = total[..., kept] / envelope[kept]
@@ -151,6 +153,53 @@ def _istft_edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield _call("complex-window", rand(8, 5), 8, window=_window(8, real=False))
 
 
+def _framing(c: Choices, *, narrow: bool, gap: int = 0) -> tuple[int, int, int, dict[str, Any]]:
+    """`n_fft`, the window's width, the hop, and keywords for them. Windows may be `gap` apart."""
+    n_fft, options = (
+        c.size("n_fft", 1 + 2 * narrow),
+        c.keywords(normalized=(True,), onesided=(False,)),
+    )
+    width = c.integer("win_length", 2, n_fft - 1) if narrow else n_fft
+    hop = c.integer("hop_length", 1 if c.varied else width // 4 + 1, width + gap)
+    options |= {"win_length": width} if narrow else {}
+    options |= {} if hop == n_fft // 4 else {"hop_length": hop}
+    options |= {"window": _window(width)} if c.flag("window") else {}
+    return n_fft, width, hop, options
+
+
+def _batch(c: Choices) -> Shape:
+    return c.shape("batch", (0, 1), least=1, batch=True)
+
+
+def _draw_stft(op: OpInfo, c: Choices) -> SampleInput:
+    n_fft, width, hop, options = _framing(c, narrow=c.flag("narrow"), gap=2)
+    if c.flag("center"):
+        options["pad_mode"] = c.option("pad_mode", *_PADDING)
+    else:
+        options |= {"center": False, **c.keywords(align_to_window=(True,))}
+    c.tag(*["odd-margin"] * ((n_fft - width) % 2))
+    length = n_fft + hop * (c.size("frames", 1) - 1) + c.integer("rest", 0, hop - 1)
+    return c.call(c.tensor(*_batch(c), length), n_fft, **options)
+
+
+def _draw_istft(op: OpInfo, c: Choices) -> SampleInput:
+    """Some window has to cover each point of the result, so a narrow one needs the margins cut off."""
+    center, fitted = c.flag("center"), c.option("length", "default", "trimmed", "padded")
+    narrow = center and fitted != "padded" and c.flag("narrow")
+    n_fft, _, hop, options = _framing(c, narrow=narrow)
+    frames = c.size("frames", 1 + center)
+    whole = hop * (frames - 1) + (n_fft % 2 if center else n_fft)
+    if fitted != "default":
+        bounds = (whole // 2 + 1, whole) if fitted == "trimmed" else (whole + 1, whole + n_fft)
+        options["length"] = c.integer("points", *bounds)
+    bins = n_fft if "onesided" in options else _bins(op, n_fft)
+    return c.call(c.tensor(*_batch(c), bins, frames), n_fft, center=center, **options)
+
+
+_REAL_SIZES = {
+    "speech": {"batch": (2,), "n_fft": 512, "win_length": 400, "hop_length": 160, "frames": 64},
+    "music": {"batch": (), "n_fft": 4096, "hop_length": 1024, "frames": 16, "narrow": False},
+}
 _ZERO_WINDOW = _window(4).then(torch.zeros_like)
 _STFT = Family(
     "fft",
@@ -164,6 +213,7 @@ _STFT = Family(
         raises("wide-window", "win_length <= n_fft", rand(9), 4, win_length=5, window=_window(5)),
         raises("three-dims", "1D or 2D", rand(2, 2, 9), 4, window=_window(4), center=False),
     ),
+    valid_calls=ValidCalls(_draw_stft, _REAL_SIZES),
     accuracy=relative_to_peak(stft),
 )
 _ISTFT = Family(
@@ -176,6 +226,7 @@ _ISTFT = Family(
         raises("gaps", "hop_length <= win_length", rand(4, 5), 4, 5, window=_window(4)),
         raises("no-envelope", "window overlap add min", rand(4, 5), 4, window=_ZERO_WINDOW),
     ),
+    valid_calls=ValidCalls(_draw_istft, _REAL_SIZES),
     accuracy=relative_to_peak(istft),
 )
 _stft = partial(

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import FLOATS, HALVES
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Family, Function, OpInfo
+from opgrid.opinfos.core.opinfo import Family, Function, OpInfo, ValidCalls
 from opgrid.opinfos.core.recipes import FromTest
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.inputs.calls import listed
@@ -20,6 +21,7 @@ Options = Mapping[str, Mapping[str, Any]]  # keywords, under a label
 
 _PI = 4 * np.arctan(np.longdouble(1))
 _LENGTHS = (2, 3, 16, 17, 33, 400, 1031)
+_REAL_SIZES = {"speech": {"length": 512}, "music": {"length": 4096}}
 # A window is a weight whose peak is 1, and its small values are differences of large ones.
 # An angle near 2π is rounded twice, and each of its ULPs is four of the peak's.
 _RELATIVE_TO_PEAK = Accuracy(ulps=8, scale=lambda *args, **kwargs: 1, signed_zeros=False)
@@ -111,6 +113,13 @@ def _family(options: Options, error: type[Exception], accuracy: Accuracy) -> Fam
     def large(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield call("large", 33_001, dtype)
 
+    def draw(op: OpInfo, c: Choices) -> SampleInput:
+        first, *others = options  # the first goes with any of the others
+        chosen = options.get(c.option("call", "default", *others), {})
+        return call(
+            "", c.size("length"), c.dtype, **{**chosen, **(options[first] if c.flag(first) else {})}
+        )
+
     def errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
         yield ErrorInput(call("negative-length", -5, dtype), error, "negative|inconsistent")
 
@@ -119,6 +128,7 @@ def _family(options: Options, error: type[Exception], accuracy: Accuracy) -> Fam
         samples=samples,
         edge_cases=edge_cases,
         large=large,
+        valid_calls=ValidCalls(draw, _REAL_SIZES),
         errors=errors,
         operands=0,
         accuracy=accuracy,
