@@ -26,6 +26,7 @@ from opgrid.opinfos.inputs.along_dim import LONG
 from opgrid.opinfos.inputs.calls import index, listed, raises
 from opgrid.opinfos.inputs.edge_values import edge_values
 from opgrid.opinfos.ops.indexing import embedding_references as references
+from opgrid.opinfos.ops.indexing.embedding_calls import bag_calls, embedding_calls, without_ties
 from opgrid.opinfos.ops.indexing.family import OUT_OF_RANGE, IndexCase
 from opgrid.opinfos.ops.reduction.family import INEXACT, SELECTED
 
@@ -224,13 +225,6 @@ _NO_COLUMNS = Lookup("no-columns", (3, 0), (2, 1))
 _THREADED = Lookup("threaded", (1031, 35), (5, 0, 1, 9) * 131, last_offset=True, grad_options=True)
 
 
-def _without_ties(rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Array:
-    """No two rows agree in a column, in 16 bits either, so that the largest is clear."""
-    ranks = rng.random(shape).argsort(0) - shape[0] // 2
-    exponents, steps = np.divmod(np.abs(ranks), 128)
-    return np.asarray(np.sign(ranks) * (1 + steps / 128) * 2**exponents)
-
-
 def _lookups(lookup: Lookup) -> Iterator[SampleInput]:
     yield SampleInput(lookup.label, lookup.table, lookup.indices, **lookup.options)
 
@@ -271,7 +265,7 @@ def _lookup_gradients(lookup: Lookup) -> Iterator[SampleInput]:
 
 def _bag_gradients(lookup: Lookup, *, mode: str, weighted: bool) -> Iterator[SampleInput]:
     grad = Dense((len(lookup.sizes), lookup.shape[1]), lookup.draw)
-    lookup = replace(lookup, draw=_without_ties) if mode == "max" else lookup
+    lookup = replace(lookup, draw=without_ties) if mode == "max" else lookup
     for sample in _bags(lookup, weighted=weighted):
         yield sample.with_args(*sample.positional, grad)
 
@@ -333,6 +327,7 @@ def _bag_op(variant: str, mode: str, *, weighted: bool = False) -> OpInfo:
         family=_family(partial(_bags, weighted=weighted), _bag_options, out_of_range=RuntimeError),
         kwargs={"mode": mode},
         reference=references.embedding_bag,
+        valid_calls=bag_calls(weighted=weighted),
         accuracy=SELECTED if mode == "max" else _BAGS,
         lacks=Lacks.FORWARD_AD | Lacks.DOUBLE_BACKWARD,
         samples=partial(_options_at_once, weighted=weighted),
@@ -354,6 +349,7 @@ def _bag_backward_op(variant: str, mode: str, *, weighted: bool = False) -> OpIn
         ),
         kwargs={"mode": mode},
         reference=_bag_and_gradients,
+        valid_calls=bag_calls(weighted=weighted, backward=True),
         result=lambda dtype: (dtype,) * (3 if weighted else 2),
         accuracy=_sum_accuracy(_bag_and_gradients, 3, _ROUNDED_EACH_USE),
         lacks=Lacks.DERIVATIVES,
@@ -367,6 +363,7 @@ OPS = (
         family=_family(_lookups, out_of_range=IndexError),
         dtypes=EVERY_TYPE,
         reference=references.embedding,
+        valid_calls=embedding_calls(),
         accuracy=EXACT,
         lacks=Lacks.BACKWARD,  # for complex numbers
         samples=listed(
@@ -387,6 +384,7 @@ OPS = (
             out_of_range=IndexError,
         ),
         reference=_embedding_and_gradient,
+        valid_calls=embedding_calls(backward=True),
         result=lambda dtype: (dtype, dtype),
         accuracy=_sum_accuracy(_embedding_and_gradient, 3, _ROUNDED_EACH_USE),
         lacks=Lacks.DERIVATIVES,
@@ -398,6 +396,7 @@ OPS = (
         family=_max_norm_family(_lookups),
         dtypes=FLOATS | COMPLEX | COMPLEX32,
         reference=_after_renorm(references.embedding),
+        valid_calls=embedding_calls(max_norm=True),
         result=lambda dtype: (dtype, dtype),
         accuracy=_RESCALED,
         lacks=Lacks.DERIVATIVES,
@@ -409,6 +408,7 @@ OPS = (
         family=_max_norm_family(_bags),
         kwargs={"mode": "max"},
         reference=_after_renorm(references.embedding_bag),
+        valid_calls=bag_calls(max_norm=True),
         result=lambda dtype: (dtype, dtype),
         accuracy=_RESCALED,
         lacks=Lacks.DERIVATIVES,

@@ -5,7 +5,7 @@ case into the arguments that its operator takes.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Literal
@@ -14,16 +14,22 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import EXACT
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Family, OpInfo, Sampler
+from opgrid.opinfos.core.opinfo import Family, OpInfo, Sampler, ValidCalls
 from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Domain, Draw, Recipe, Shape, among, values
-from opgrid.opinfos.core.samples import ErrorInput, SampleInput
+from opgrid.opinfos.core.samples import ErrorInput, SampleInput, Tag
 from opgrid.opinfos.inputs.along_dim import LONG, THREADED
 from opgrid.opinfos.inputs.calls import index
 from opgrid.opinfos.inputs.edge_values import edge_values
 
 PAST_HALF = 2304  # float16 cannot count to this in steps of one, and 8 bits wrap to zero
 OUT_OF_RANGE = "out of (DATA )?(bounds|range)"
+
+_FEW_TERMS = 3  # at one position
+_GRAPH = {"batch": (32,), "length": 256, "count": 512, "dim": "first", "repeats": True}
+_TOKENS = {"batch": (2, 64), "length": 197, "count": 98, "dim": "middle", "repeats": False}
+_VOCABULARY = {"batch": (), "length": 70_001, "count": 4096, "repeats": False}
 
 # Gradients look for zeros and ties among the numbers at a position, and must skip unused ones.
 ZEROS_AND_TIES = SampleInput(
@@ -47,6 +53,8 @@ class IndexCase:
     index_dtype: torch.dtype = torch.int64
     from_end: bool = False  # every second index is negative
     ordered: bool = False
+    reaches_end: bool = False  # the last position is among them
+    margin: int = 0  # by which the tensor is larger than the index in each other dimension
     expanded: bool = False  # all lines have the same positions, so an index may have strides of 0
     out_of_range: int | None = None  # replaces the last index
     with_options: bool = False  # the call is made a second time, with `alpha` or the like
@@ -82,7 +90,8 @@ class IndexCase:
 
     def call(self, *args: object, **kwargs: object) -> list[SampleInput]:
         """The sample in which these arguments follow the tensor."""
-        return [SampleInput(self.label, Dense(self.shape, self.draw), *args, **kwargs)]
+        shape = tuple(n + self.margin * (d != self.axis) for d, n in enumerate(self.shape))
+        return [SampleInput(self.label, Dense(shape, self.draw), *args, **kwargs)]
 
     def flattened(self) -> "IndexCase":
         """As many positions in the tensor taken as one line."""
@@ -99,6 +108,8 @@ class IndexCase:
         lines = shape[:axis] + shape[axis + 1 :]
         shuffled = rng.permuted(np.broadcast_to(np.arange(length), (*lines, length)), axis=-1)
         positions = shuffled[..., np.arange(self.count) % max(self.distinct, 1)]
+        if self.reaches_end and positions.size:
+            positions = (positions - positions.flat[0] - 1) % length
         positions = np.sort(positions) if self.ordered else rng.permuted(positions, axis=-1)
         if self.from_end:
             positions[..., ::2] -= length
@@ -109,6 +120,9 @@ class IndexCase:
 
 Call = Callable[[IndexCase], Iterable[SampleInput]]
 Action = Literal["reads", "overwrites", "combines"]
+# How an index is laid out. With the first two, the lines of a tensor are a batch. `corner` has a
+# margin, and `joint` stands for an index or a mask whose positions span the lines.
+Form = Literal["vector", "per-line", "expanded", "corner", "joint"]
 
 
 def also_with(call: Call, step: str, **options: object) -> Call:
@@ -128,6 +142,7 @@ def index_family(
     negative: bool = False,
     int32: bool = True,
     has_dim: bool = True,
+    forms: Sequence[Form] = ("vector",),
     out_of_range: type[Exception] | None = IndexError,
 ) -> Family:
     """The operator takes `negative` and `int32` indices or not, and raises `out_of_range`."""
@@ -153,13 +168,68 @@ def index_family(
             fractions = IndexCase("float-index", (4, 3), 0, 2, 2, index_dtype=torch.float32)
             yield bad(fractions, Exception, "(?i)long|int64")
 
+    def draw(op: OpInfo, c: Choices) -> SampleInput:
+        case = replace(
+            _draw_case(op, c, action, c.option("index", *forms)),
+            index_dtype=c.option("index_dtype", torch.int64, *[torch.int32] * int32),
+            from_end=negative and c.flag("negative"),
+        )
+        samples = {each.label.strip("/") or "plain": each for each in call(case)}
+        c.require(samples)
+        return samples[c.option("call", *samples)]
+
+    real_sizes = {
+        "graph": _GRAPH | {"index": forms[-1], "index_dtype": torch.int64},
+        "tokens": _TOKENS | {"index": forms[0], "negative": False},
+        "vocabulary": _VOCABULARY | {"index": forms[0]},
+    }
     return Family(
         "indexing",
         samples=sampler(_ordinary),
         edge_cases=sampler(_edge_cases),
         large=sampler(_threaded),
+        valid_calls=ValidCalls(draw, real_sizes),
         errors=errors,
         accuracy=EXACT,
+    )
+
+
+def tag_piles(c: Choices, count: int, places: int) -> None:
+    """A kernel that rounds to 16 bits after each term is accurate for a few terms only."""
+    if count > _FEW_TERMS * places:
+        c.tag("piled")
+
+
+def uneven_sizes(c: Choices, count: int) -> Array:
+    """Of `count` bags or segments. The first is the largest, and with `gaps` some are empty."""
+    size = c.size("size", 1)
+    return np.resize([size, 0 if c.flag("gaps") else 1, c.integer("other_size", 1, size)], count)
+
+
+def _draw_case(op: OpInfo, c: Choices, action: Action, form: Form) -> IndexCase:
+    shape, dim = c.lines(batch=form in ("vector", "per-line"))
+    c.tag(f"axis={dim % len(shape)}")
+    count = c.size("count") if shape[dim] else 0
+    # Overwriting has no gradient at a repeated index. Like a special value, that is for fuzzing.
+    repeats = (c.varied or action != "overwrites") and c.flag("repeats")
+    distinct = min(shape[dim], (count + 1) // 2 if repeats else count)
+    if action == "overwrites" and not repeats:
+        count = distinct
+    if action == "overwrites" and distinct < count:
+        c.tag(Tag.SPECIAL_VALUES)
+    tag_piles(c, count, distinct)
+    return IndexCase(
+        "",
+        shape,
+        dim,
+        count,
+        distinct,
+        draw=c.tensor(*shape, domain=op.domain(), special=True).draw,
+        reaches_end=True,
+        margin=int(form == "corner"),
+        expanded=form == "expanded",
+        with_options=True,
+        essential=True,
     )
 
 

@@ -1,5 +1,6 @@
 """Operators whose index selects whole slices, or positions in the flattened tensor."""
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import EXACT
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import (
     ALL_TYPES,
     BOOL,
@@ -18,7 +20,7 @@ from opgrid.opinfos.core.dtypes import (
 )
 from opgrid.opinfos.core.layouts import COO
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo
+from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo, ValidCalls
 from opgrid.opinfos.core.promotion import to_index
 from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Domain, Shape, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
@@ -125,6 +127,12 @@ def _unravel_edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]
     yield SampleInput("int-max", values(top - np.arange(100)), (2**31 - 1, LONG, 2**23 + 9))
 
 
+def _draw_unravel(op: OpInfo, c: Choices) -> SampleInput:
+    shape = c.shape("shape", (1, 6), least=1)
+    bound = min(math.prod(shape), torch.iinfo(c.dtype).max)
+    return c.call(c.indices(bound, *c.shape("batch", (0, 5), batch=True)).of(c.dtype), shape)
+
+
 def _unravel_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     zero, inexact = values([0]), values([0]).of(torch.float32)
     yield raises("negative-size", "cannot have negative", zero, (2, -1), error=ValueError)
@@ -133,7 +141,7 @@ def _unravel_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
 
 
 _raising_any = partial(index_family, out_of_range=Exception)
-_flat_family = partial(index_family, negative=True, int32=False, has_dim=False)
+_flat_family = partial(index_family, negative=True, int32=False, has_dim=False, forms=("joint",))
 _put = partial(
     OpInfo,
     dtypes=ALL_TYPES,
@@ -231,6 +239,9 @@ OPS = (
             samples=_unravel_samples,
             edge_cases=_unravel_edge_cases,
             large=listed(SampleInput("threaded", rand(THREADED, domain=Domain(0, 104)), (3, 5, 7))),
+            valid_calls=ValidCalls(
+                _draw_unravel, {"beams": {"batch": (64, 8), "shape": (8, 128_256)}}
+            ),
             accuracy=EXACT,
         ),
         dtypes=INTEGERS,

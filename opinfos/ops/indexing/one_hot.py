@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo
+from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo, ValidCalls
 from opgrid.opinfos.core.recipes import Domain, Recipe, rand, values
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.along_dim import LONG, THREADED
@@ -19,6 +20,17 @@ def _one_hot(classes: Array, num_classes: int = -1) -> Array:
 def _classes(*shape: int, below: int) -> Recipe:
     return rand(*shape, domain=Domain(0, below - 1))
 
+
+def _draw(op: OpInfo, c: Choices) -> SampleInput:
+    is_inferred, count = c.flag("inferred"), c.size("classes", 1)
+    classes = c.indices(count, *c.shape("batch", (0, 5), least=int(is_inferred), batch=True))
+    return c.call(classes) if is_inferred else c.call(classes, count)
+
+
+_REAL_SIZES = {
+    "imagenet": {"batch": (256,), "classes": 1000},
+    "vocabulary": {"batch": (8,), "classes": 128_256},
+}
 
 OPS = (
     OpInfo(
@@ -37,6 +49,7 @@ OPS = (
                 SampleInput("many-classes", values([70_000, 0, 256])),
             ),
             large=listed(SampleInput("threaded", _classes(THREADED, below=3), 3)),
+            valid_calls=ValidCalls(_draw, _REAL_SIZES),
         ),
         dtypes=frozenset({torch.int64}),
         reference=_one_hot,

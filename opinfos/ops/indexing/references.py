@@ -4,6 +4,7 @@ Each way to write has a way to read as its twin. Reading from a tensor that hold
 positions tells where the written numbers go, and `Write` does the rest for all of them.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -74,8 +75,15 @@ def written(writer: Writer) -> Callable[..., Array]:
 
 
 def combined_accuracy(writer: Writer) -> Accuracy:
-    """For an operator that adds or multiplies. No inexact sum has more than four terms."""
+    """For an operator that adds or multiplies. The bound in 16 bits is for up to four terms."""
+
+    def growth(sample: SampleInput) -> float:
+        """The terms at one position are combined in turn, and the roundings have either sign."""
+        positions = sample.map(widen).pass_to(writer).positions
+        return math.sqrt(np.bincount(positions.ravel()).max(initial=0)) / 2
+
     return Accuracy(
+        growth=growth,
         half_ulps=3,
         scale=lambda *args, **kwargs: writer(*args, **kwargs).magnitudes(),
         signed_zeros=False,

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import COMPLEX, FLOATS
 from opgrid.opinfos.core.numerics import Array, float_format
-from opgrid.opinfos.core.opinfo import Family, OpInfo
+from opgrid.opinfos.core.opinfo import Family, OpInfo, ValidCalls
 from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Recipe, Shape, rand, values
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.along_dim import LONG, MANY
@@ -17,6 +18,10 @@ from opgrid.opinfos.inputs.calls import listed, no_such_dim, raises
 from opgrid.opinfos.ops.indexing.embedding_references import renorm
 
 _ORDERS = {"l1": 1, "l2": 2, "l3": 3.0, "fractional": 1.5, "inf": math.inf}
+_REAL_SIZES = {
+    "embeddings": {"slices": 512, "slice": (768,), "dim": "first"},
+    "filters": {"slices": 256, "slice": (64, 3, 3), "dim": "first"},
+}
 
 
 def _slices(*shape: int, dim: int) -> Recipe:
@@ -52,6 +57,16 @@ def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("huge-squares", values(np.array([[3, 4], [1, 0]]) * root), 2, 0, 1)
 
 
+def _draw(op: OpInfo, c: Choices) -> SampleInput:
+    shape = list(c.shape("slice", (1, 5)))
+    dim, p = c.dim("dim", len(shape) + 1), c.option("p", 2, 1, 1.5, math.inf)
+    c.require(all(shape) or p < math.inf)  # no number is the largest of none
+    # The norm of a random slice is about the higher limit.
+    limit = 5.1 * math.prod(shape) ** (1 / p) if c.flag("near_norm") else 1.3
+    shape.insert(dim % (len(shape) + 1), c.batch("slices"))
+    return c.call(c.tensor(*shape, special=True), p, dim, limit)
+
+
 def _growth(sample: SampleInput) -> float:
     slices = max(sample.input.shape[sample.args[1]], 1)
     return 1 + math.sqrt(sample.input.numel() / slices) / 2
@@ -64,6 +79,7 @@ OPS = (
             "renorm",
             samples=_ordinary,
             edge_cases=_edge_cases,
+            valid_calls=ValidCalls(_draw, _REAL_SIZES),
             large=listed(
                 SampleInput("threaded/rows", _slices(131, LONG, dim=0), 2, 0, 2.7),
                 SampleInput("threaded/columns", _slices(131, LONG, dim=1), 1, 1, 2.7),

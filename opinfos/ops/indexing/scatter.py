@@ -16,6 +16,7 @@ from opgrid.opinfos.inputs.calls import index, joined, listed, no_such_dim, rais
 from opgrid.opinfos.ops.indexing import references
 from opgrid.opinfos.ops.indexing.family import (
     ZEROS_AND_TIES,
+    Form,
     IndexCase,
     also_with,
     index_family,
@@ -86,7 +87,8 @@ def _bad_reductions(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
 
 
 _with_and_without_self = also_with(_scatters, "without-self", include_self=False)
-_scatter_family = partial(index_family, out_of_range=RuntimeError)
+_FORMS: tuple[Form, ...] = ("per-line", "corner", "expanded")
+_scatter_family = partial(index_family, forms=_FORMS, out_of_range=RuntimeError)
 _scatter = partial(OpInfo, dtypes=ALL_TYPES, edge_cases=_smaller_index, errors=_bad_scatters)
 
 OPS = (
@@ -106,7 +108,9 @@ OPS = (
         "gather",
         variant="sparse_backward",
         function=_sparse_gradient,
-        family=replace(index_family(_gather_cotangents, "combines"), large=None, errors=None),
+        family=replace(
+            index_family(_gather_cotangents, "combines", forms=_FORMS), large=None, errors=None
+        ),
         dtypes=FLOATS | COMPLEX,
         supports_out=False,
         lacks=Lacks.DERIVATIVES | Lacks.META,
@@ -116,7 +120,9 @@ OPS = (
     ),
     OpInfo(
         "take_along_dim",
-        family=_scatter_family(_takes_along, "reads", negative=True, int32=False),
+        family=_scatter_family(
+            _takes_along, "reads", negative=True, int32=False, forms=("per-line", "expanded")
+        ),
         dtypes=ALL_TYPES,
         reference=references.take_along_dim,
         samples=listed(

@@ -1,5 +1,6 @@
 """Reductions over consecutive segments of each line."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -8,15 +9,16 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import FLOATS
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo
-from opgrid.opinfos.core.recipes import ANYWHERE, Dense, among, rand, values
+from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo, ValidCalls
+from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Shape, among, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.inputs.along_dim import LONG
 from opgrid.opinfos.inputs.calls import index, listed, raises
 from opgrid.opinfos.inputs.edge_values import edge_values
-from opgrid.opinfos.ops.indexing.family import PAST_HALF
+from opgrid.opinfos.ops.indexing.family import PAST_HALF, tag_piles, uneven_sizes
 from opgrid.opinfos.ops.reduction.family import FACTORS, SELECTED
 
 _FOLDS: dict[str, tuple[np.ufunc, float]] = {
@@ -84,6 +86,37 @@ def _threaded(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("threaded", x, lengths=index([3, 1] * 32 + [3]))
 
 
+def _draw(op: OpInfo, c: Choices) -> SampleInput:
+    outer, inner = (
+        c.shape("outer", (0, 2), least=1, batch=True),
+        c.shape("inner", (0, 3), batch=True),
+    )
+    sizes = uneven_sizes(c, c.size("segments", 1, 64))
+    tag_piles(c, sizes.max(), 1)
+    c.tag(f"length={sizes.sum()}")
+    by_offsets = c.flag("offsets")
+
+    def bounds(rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Array:
+        lengths = rng.permuted(np.broadcast_to(sizes, (*outer, len(sizes))), axis=-1)
+        return np.insert(lengths.cumsum(-1), 0, 0, axis=-1) if by_offsets else lengths
+
+    index_dtype = c.option("index_dtype", torch.int64, torch.int32)
+    segments = Dense((*outer, len(sizes) + by_offsets), bounds, dtype=index_dtype)
+    return c.call(
+        c.tensor(*outer, int(sizes.sum()), *inner, domain=op.domain(), special=True),
+        **{"offsets" if by_offsets else "lengths": segments},
+        axis=len(outer),
+        **c.keywords(initial=(1.5,), unsafe=(True,)),
+    )
+
+
+def _growth(sample: SampleInput) -> float:
+    """The terms of a segment are combined in turn, and the roundings have either sign."""
+    given = sample.kwargs
+    lengths = given["lengths"] if "lengths" in given else given["offsets"].diff()
+    return math.sqrt(max(lengths.flatten().tolist(), default=0)) / 2
+
+
 def _errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     x, whole = rand(4), index([4])
     yield raises("no-segments", "Either lengths or offsets must be defined", x)
@@ -92,14 +125,17 @@ def _errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     yield raises("unknown-reduce", "reduce argument must be", x, lengths=whole, reduce="median")
 
 
+_GRAPHS = {"outer": (), "inner": (256,), "segments": 64, "size": 3, "gaps": False}
 _segments = Family(
     "segments",
     samples=_ordinary,
     edge_cases=_edge_cases,
     large=_threaded,
+    valid_calls=ValidCalls(_draw, {"graphs": _GRAPHS}),
     errors=_errors,
     accuracy=Accuracy(
         half_ulps=2.5,
+        growth=_growth,
         scale=lambda x, reduce, **how: segment_reduce(np.abs(x), reduce=reduce, **how),
         signed_zeros=False,
         measured="1.67: the result is rounded to 16 bits after each of three terms",

@@ -2,14 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import ALL_TYPES, COMPLEX32, EVERY_TYPE, FLOAT8
-from opgrid.opinfos.core.opinfo import ErrorSampler, Lacks, OpInfo, Sampler, Sharing
+from opgrid.opinfos.core.opinfo import (
+    ErrorSampler,
+    Family,
+    Lacks,
+    OpInfo,
+    Sampler,
+    Sharing,
+    ValidCalls,
+)
 from opgrid.opinfos.core.recipes import Dense, Recipe, Shape, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.inputs.calls import index, joined, listed, raises
@@ -99,23 +109,58 @@ def _keyed(
     )
 
 
-def _get(label: str, key: Key) -> Iterator[SampleInput]:
+def _get(label: str, key: Key, shape: Shape = _SHAPE) -> Iterator[SampleInput]:
     def recipe(part: Any) -> Any:
         is_array = isinstance(part, np.ndarray)
         return values(part).of(getattr(torch, part.dtype.name)) if is_array else part
 
-    yield SampleInput(label, rand(*_SHAPE), tuple(map(recipe, key)))
+    yield SampleInput(label, rand(*shape), tuple(map(recipe, key)))
 
 
-def _set(label: str, key: Key) -> Iterator[SampleInput]:
-    for sample in _get(label, key):
-        yield sample.with_args(*sample.positional, rand(*np.empty(_SHAPE)[key].shape))
+def _set(label: str, key: Key, shape: Shape = _SHAPE) -> Iterator[SampleInput]:
+    for sample in _get(label, key, shape):
+        yield sample.with_args(*sample.positional, rand(*np.empty(shape)[key].shape))
 
 
 def _put(label: str, key: Key) -> Iterator[SampleInput]:
     """`index_put` takes tensors alone. That a 0-d mask adds a dimension is a rule of `x[key]`."""
     if key and all(isinstance(x, np.ndarray) and (x.ndim or x.dtype != bool) for x in key):
         yield from _set(label, key)
+
+
+def _draw_key(c: Choices, shape: Shape, *, advanced: bool) -> Key:
+    """Slices and new dimensions, with either integers or indices and masks that repeat nothing."""
+    count = c.integer("count", 1, min(shape))
+    parts: list[Any] = []
+    for axis, size in enumerate(shape):
+        start, stop = (c.integer(f"{end}{axis}", -size - 1, size + 1) for end in ("start", "stop"))
+        places = (start - np.arange(count)) % size
+        mask, place = np.isin(np.arange(size), places), int(places[0])
+        picks = (places - size, mask, places) if advanced else (place, place - size)
+        kinds = (slice(None), *picks, slice(start, stop, c.integer(f"step{axis}", 1, 3)))
+        parts += [None] * (c.integer(f"new{axis}", 0, 2) == 1)
+        parts.append(kinds[c.integer(f"kind{axis}", 0, len(kinds) - 1)])
+    if isinstance(parts[0], slice) and parts[0] == slice(None):
+        parts[0] = ...
+    return tuple(parts)
+
+
+def _with_any_key(
+    family: Family, call: Callable[[str, Key, Shape], Iterator[SampleInput]]
+) -> Family:
+    """The family's own calls have one index, which may be long."""
+    one_index = family.valid_calls
+    assert one_index
+
+    def draw(op: OpInfo, c: Choices) -> SampleInput:
+        kind = c.option("key", "one-index", "basic", "advanced")
+        if kind == "one-index":
+            return one_index.draw(op, c)
+        shape = c.shape("shape", (1, 6), least=1)
+        return next(call("", _draw_key(c, shape, advanced=kind == "advanced"), shape))
+
+    sizes = {label: {**row, "key": "one-index"} for label, row in one_index.real_sizes.items()}
+    return replace(family, valid_calls=ValidCalls(draw, sizes))
 
 
 def _sliced_key(case: IndexCase) -> Key:
@@ -205,7 +250,7 @@ def _float_index(last: object) -> ErrorSampler:
 
 _TOO_FEW = "Number of elements of source < number of ones"
 _by_key = partial(index_family, negative=True, has_dim=False)
-_by_mask = partial(index_family, has_dim=False, out_of_range=None)
+_by_mask = partial(index_family, has_dim=False, forms=("joint", "expanded"), out_of_range=None)
 _index_put = partial(
     OpInfo,
     reference=written(references.setitem),
@@ -218,7 +263,7 @@ _index_put = partial(
 OPS = (
     OpInfo(
         "__getitem__",
-        family=_by_key(lambda case: case.call(_sliced_key(case)), "reads"),
+        family=_with_any_key(_by_key(lambda case: case.call(_sliced_key(case)), "reads"), _get),
         dtypes=EVERY_TYPE,
         reference=references.getitem,
         sharing=_sharing,
@@ -231,7 +276,9 @@ OPS = (
     OpInfo(
         "__setitem__",
         function=_assigned,
-        family=_by_key(lambda case: case.call(_sliced_key(case), case.source), "overwrites"),
+        family=_with_any_key(
+            _by_key(lambda case: case.call(_sliced_key(case), case.source), "overwrites"), _set
+        ),
         dtypes=ALL_TYPES | COMPLEX32,
         reference=written(references.setitem),
         canonical=last_among_duplicates(references.setitem),
@@ -242,7 +289,7 @@ OPS = (
     ),
     _index_put(
         "index_put",
-        family=_by_key(_puts, "overwrites"),
+        family=_by_key(_puts, "overwrites", forms=("joint",)),
         dtypes=ALL_TYPES | COMPLEX32,
         canonical=last_among_duplicates(references.setitem),
     ),
@@ -250,7 +297,7 @@ OPS = (
         "index_put",
         variant="accumulate",
         kwargs={"accumulate": True},
-        family=_by_key(_puts, "combines"),
+        family=_by_key(_puts, "combines", forms=("joint",)),
         dtypes=ALL_TYPES | COMPLEX32 | FLOAT8,
         accuracy=combined_accuracy(references.setitem),
     ),
@@ -279,7 +326,9 @@ OPS = (
     ),
     OpInfo(
         "_unsafe_masked_index",
-        family=_by_mask(lambda case: _masked_key(case, 3), "reads", negative=True),
+        family=_by_mask(
+            lambda case: _masked_key(case, 3), "reads", negative=True, forms=("joint",)
+        ),
         dtypes=ALL_TYPES | COMPLEX32,
         reference=references.masked_index,
         supports_out=False,
@@ -288,7 +337,9 @@ OPS = (
     ),
     OpInfo(
         "_unsafe_masked_index_put_accumulate",
-        family=_by_mask(lambda case: _masked_key(case, case.source), "combines", negative=True),
+        family=_by_mask(
+            lambda case: _masked_key(case, case.source), "combines", negative=True, forms=("joint",)
+        ),
         dtypes=ALL_TYPES | COMPLEX32,
         supports_out=False,
         samples=_masked_out_of_range(rand(4)),

@@ -13,20 +13,24 @@ from opgrid.opinfos.core.recipes import Dense, Domain, Recipe, Shape, rand
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import index, listed, raises
 from opgrid.opinfos.inputs.scaled_reference import with_scales
-from opgrid.opinfos.ops.losses.family import REDUCTIONS, Calls, Losses, loss, loss_family, reduced
+from opgrid.opinfos.ops.losses import valid_calls
+from opgrid.opinfos.ops.losses.family import (
+    REDUCTIONS,
+    SMALL,
+    WEIGHTS,
+    Calls,
+    Losses,
+    class_axis,
+    loss,
+    loss_family,
+    reduced,
+)
 from opgrid.opinfos.ops.reduction.softmax_references import log_softmax
-
-_WEIGHTS = Domain(0.25, 2)
-_SCORES = Domain(-2, 2)
-
-
-def _class_axis(shape: Shape) -> int:
-    return min(len(shape) - 1, 1)
 
 
 def _classes(shape: Shape, ignored: int | None = None) -> Recipe:
     """A class for each row. Every third one is `ignored`, but never the first."""
-    axis = _class_axis(shape)
+    axis = class_axis(shape)
 
     def draw(rng: np.random.Generator, rows: Shape, dtype: torch.dtype) -> Array:
         drawn = np.array(rng.integers(shape[axis], size=rows))
@@ -38,7 +42,7 @@ def _classes(shape: Shape, ignored: int | None = None) -> Recipe:
 
 
 def _class_weights(shape: Shape) -> Recipe:
-    return rand(shape[_class_axis(shape)], domain=_WEIGHTS)
+    return rand(shape[class_axis(shape)], domain=WEIGHTS)
 
 
 def _indices(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
@@ -88,7 +92,7 @@ def _nll(
     error: float = 0,
 ) -> Losses:
     """`error` is the magnitude at which `log_p` itself was rounded."""
-    axis = _class_axis(log_p.shape)
+    axis = class_axis(log_p.shape)
     classes = log_p.shape[axis]
     weights = _along_classes(np.ones(classes) if weight is None else weight, log_p)
     count = None
@@ -106,15 +110,11 @@ def _nll(
 
 
 def _cross_entropy(x: Array, target: Array, **options: Any) -> Losses:
-    return _nll(log_softmax(x, _class_axis(x.shape)), target, **options, error=1)
+    return _nll(log_softmax(x, class_axis(x.shape)), target, **options, error=1)
 
 
 def _probabilities(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
-    def draw(rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Array:
-        drawn = rng.uniform(0.1, 1, shape)
-        return np.asarray(drawn / drawn.sum(_class_axis(shape), keepdims=True))
-
-    plain = SampleInput("plain", x, Dense(shape, draw))
+    plain = SampleInput("plain", x, valid_calls.distributions(shape))
     yield plain
     yield plain.with_kwargs(label_smoothing=0.25).labelled("smoothed")
     yield (weight := plain.with_kwargs(weight=_class_weights(shape)).labelled("weight"))
@@ -126,7 +126,7 @@ def _linear_cross_entropy(
 ) -> Losses:
     logits = np.tensordot(x, matrix, (-1, -1)) + linear_bias
     sizes = np.tensordot(np.abs(x), np.abs(matrix), (-1, -1)) + np.abs(linear_bias)
-    log_p = log_softmax(logits, _class_axis(logits.shape))
+    log_p = log_softmax(logits, class_axis(logits.shape))
     return _nll(log_p, target, **rest, error=1 + sizes[np.isfinite(sizes)].max(initial=0))
 
 
@@ -136,7 +136,7 @@ def _projected(calls: Calls) -> Calls:
     def projected(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
         matrix = rand(7, shape[-1], domain=Domain(-3 / shape[-1], 3 / shape[-1]))
         for call in calls(x, (*shape[:-1], 7)):
-            bias = {"linear_bias": rand(7, domain=_SCORES)} if call.kwargs else {}
+            bias = {"linear_bias": rand(7, domain=SMALL)} if call.kwargs else {}
             yield SampleInput(call.label, x, matrix, *call.args, **call.kwargs, **bias)
 
     return projected
@@ -215,6 +215,7 @@ OPS = with_scales(
         "nn.functional.nll_loss",
         reference=reduced(_nll),
         family=loss_family(_indices, ranks=_ANY_RANK),
+        valid_calls=valid_calls.NLL,
         constants=("weight",),
         samples=_with_every_option(_indices),
         edge_cases=_unusual_targets,
@@ -224,6 +225,7 @@ OPS = with_scales(
         "nn.functional.cross_entropy",
         reference=reduced(_cross_entropy),
         family=loss_family(_smoothed_indices, ranks=_ANY_RANK),
+        valid_calls=valid_calls.CROSS_ENTROPY,
         constants=("weight",),
         samples=_with_every_option(_smoothed_indices),
         edge_cases=_unusual_targets,
@@ -237,6 +239,7 @@ OPS = with_scales(
         reference=reduced(_cross_entropy),
         family=loss_family(_probabilities, ranks=_ANY_RANK, operands=2),
         variant="probabilities",
+        valid_calls=valid_calls.SOFT_CROSS_ENTROPY,
         errors=listed(
             raises("ignored", "not supported", rand(2, 3), rand(2, 3), ignore_index=1),
             raises("integers", "Expected floating point", rand(1, 2), index([[0, 1]])),
@@ -246,7 +249,8 @@ OPS = with_scales(
         "nn.functional.linear_cross_entropy",
         reference=reduced(_linear_cross_entropy),
         family=loss_family(_projected(_smoothed_indices), ranks=(1, 2), operands=2),
-        domains=(_SCORES,),
+        valid_calls=valid_calls.PROJECTED,
+        domains=(SMALL,),
         constants=("weight",),
         edge_cases=listed(
             SampleInput("probabilities", rand(3, 2), rand(4, 2), rand(3, 4, domain=Domain(0, 0.5))),
@@ -259,7 +263,8 @@ OPS = with_scales(
         reference=reduced(_linear_cross_entropy),
         family=loss_family(_in_chunks, ranks=(1, 2), operands=2),
         variant="chunked",
-        domains=(_SCORES,),
+        valid_calls=valid_calls.CHUNKED,
+        domains=(SMALL,),
         constants=("weight",),
         lacks=Lacks.FORWARD_AD | Lacks.DOUBLE_BACKWARD,
         errors=_WRONG_FEATURES,
@@ -267,9 +272,10 @@ OPS = with_scales(
     loss(
         "nn.functional.multi_margin_loss",
         reference=reduced(_multi_margin),
+        valid_calls=valid_calls.MARGINS,
         family=loss_family(_margins, ranks=(1, 2)),
         dtypes=FLOATS - HALVES,
-        domains=(_SCORES,),
+        domains=(SMALL,),
         constants=("weight",),
         lacks=Lacks.FORWARD_AD | Lacks.DOUBLE_BACKWARD,
         errors=listed(
@@ -282,9 +288,10 @@ OPS = with_scales(
     loss(
         "nn.functional.multilabel_margin_loss",
         reference=reduced(_multilabel_margin),
+        valid_calls=valid_calls.LABEL_LISTS,
         family=loss_family(_label_lists, ranks=(1, 2)),
         dtypes=FLOATS - HALVES,
-        domains=(_SCORES,),
+        domains=(SMALL,),
         lacks=Lacks.FORWARD_AD | Lacks.DOUBLE_BACKWARD,
         errors=listed(
             raises("high-class", "out of range", rand(3), index([0, 3, -1])),

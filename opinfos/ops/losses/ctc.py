@@ -9,9 +9,10 @@ import torch
 from torch.nn import functional
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo
-from opgrid.opinfos.core.recipes import Dense, Recipe
+from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo, ValidCalls
+from opgrid.opinfos.core.recipes import Dense, Recipe, Shape
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import index, listed, raises
 from opgrid.opinfos.inputs.scaled_reference import Result, with_scales
@@ -100,10 +101,40 @@ def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("peaked", peaked, index([[1, 2, 2], [4, 3, 0]]), (20, 17), (3, 2))
 
 
+def _draw(op: OpInfo, c: Choices) -> SampleInput:
+    reduction = c.option("reduction", *REDUCTIONS)
+    form = c.option("targets", "padded", "concatenated", "unbatched")
+    as_tuples = form != "unbatched" and c.flag("tuples")
+    is_apart = reduction == "none" and form == "padded" and not as_tuples
+    batch: Shape = ()
+    if form != "unbatched":
+        batch = (c.batch("n", 1) if is_apart else c.size("n", 1, 16),)
+    classes, labels, slack = c.size("classes", 2), c.size("labels", 1, 32), c.size("slack", 0, 128)
+    # A blank has to part equal labels, so with little slack some targets cannot be spelled.
+    steps, blank = labels + slack, (classes - 1) * c.flag("blank_last")
+    lengths = [
+        np.resize([most, c.integer(name, 0, most), most - 1], batch)
+        for name, most in {"fewest_steps": steps, "fewest_labels": labels}.items()
+    ]
+    shape = (int(lengths[1].sum()),) if form == "concatenated" else (*batch, labels)
+    others = c.indices(classes - 1, *shape)
+    targets = Dense(shape, lambda *args: np.add(others.draw(*args), blank == 0))
+    return c.call(
+        _log_probabilities(steps, *batch, classes),
+        targets.of(c.option("target_dtype", torch.int64, torch.int32)),
+        *(tuple(each.tolist()) if as_tuples else index(each) for each in lengths),
+        blank=blank,
+        reduction=reduction,
+        zero_infinity=c.flag("zero_infinity"),
+    )
+
+
 def _of_logits(logits: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
     return functional.ctc_loss(logits.log_softmax(-1), *args, **kwargs)
 
 
+_SPEECH = {"targets": "padded", "tuples": False, "reduction": "none", "zero_infinity": True}
+_SPEECH |= {"n": 32, "classes": 80, "labels": 24, "slack": 72}
 _LOG_P, _TARGETS = _log_probabilities(4, 1, 3), index([[1, 2]])
 _entry = partial(
     OpInfo,
@@ -113,6 +144,7 @@ _entry = partial(
         samples=_samples,
         edge_cases=_edge_cases,
         large=listed(_batch("threaded", [40, 31, 37] * 5, [9, 12, 3] * 5, 67)),
+        valid_calls=ValidCalls(_draw, {"speech": _SPEECH}),
         errors=listed(
             raises("high-blank", "blank must be in", _LOG_P, _TARGETS, (4,), (2,), blank=3),
             raises("many-steps", "input_lengths to have value at", _LOG_P, _TARGETS, (5,), (2,)),

@@ -8,15 +8,23 @@ import torch
 
 from opgrid.opinfos.core.dtypes import ALL_TYPES, BOOL, COMPLEX32, REALS, WIDE_UNSIGNED
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Function, OpInfo
+from opgrid.opinfos.core.opinfo import Function, OpInfo, ValidCalls
 from opgrid.opinfos.core.promotion import to_float, to_real_float
-from opgrid.opinfos.core.recipes import Domain, Recipe, Shape, rand, values
+from opgrid.opinfos.core.recipes import Recipe, Shape, rand, values
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import listed, raises
 from opgrid.opinfos.inputs.scaled_reference import with_scales
-from opgrid.opinfos.ops.losses.family import Losses, loss, loss_family, reduced, repeated, signs
+from opgrid.opinfos.ops.losses import valid_calls
+from opgrid.opinfos.ops.losses.family import (
+    SMALL,
+    Losses,
+    loss,
+    loss_family,
+    reduced,
+    repeated,
+    signs,
+)
 
-_SMALL = Domain(-2, 2)
 _TRIPLET = (rand(2, 3),) * 3
 
 
@@ -28,7 +36,7 @@ def _cosine_embedding(a: Array, b: Array, sign: Array, margin: float = 0) -> Los
 
 
 def _cosine_calls(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
-    other = rand(*shape, domain=_SMALL)
+    other = rand(*shape, domain=SMALL)
     yield SampleInput("plain", x, other, signs(shape[:-1]))
     yield SampleInput("apart", x, other, repeated([-1], shape[:-1]).of(torch.int8), margin=-0.625)
     yield SampleInput("margin", x, other, signs(shape[:-1]), margin=0.125)
@@ -59,7 +67,7 @@ def _manhattan(a: Any, b: Any) -> Any:
     return abs(a - b).sum(-1)
 
 
-def _triplet_loss(name: str, options: dict[str, dict[str, Any]]) -> OpInfo:
+def _triplet_loss(name: str, options: dict[str, dict[str, Any]], description: ValidCalls) -> OpInfo:
     """`options` has the keywords of further calls, by label."""
 
     def calls(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
@@ -71,6 +79,7 @@ def _triplet_loss(name: str, options: dict[str, dict[str, Any]]) -> OpInfo:
     return OpInfo(
         name,
         reference=reduced(_triplet),
+        valid_calls=description,
         family=loss_family(calls, ranks=(1, 2, 3), operands=3),
         dtypes=ALL_TYPES - BOOL | COMPLEX32,
         result=to_real_float,
@@ -86,10 +95,11 @@ OPS = with_scales(
     loss(
         "nn.functional.cosine_embedding_loss",
         reference=reduced(_cosine_embedding),
+        valid_calls=valid_calls.COSINE,
         family=loss_family(_cosine_calls, ranks=(1, 2), operands=2),
         dtypes=REALS | WIDE_UNSIGNED,
         result=to_float,
-        domains=(_SMALL,),
+        domains=(SMALL,),
         edge_cases=listed(
             SampleInput(
                 "degenerate",
@@ -107,9 +117,11 @@ OPS = with_scales(
     _triplet_loss(
         "nn.functional.triplet_margin_loss",
         {"l1": {"p": 1.0, "eps": 0.5}, "l3": {"p": 3.0, "margin": 4.5}},
+        valid_calls.triplets(p=(1.0, 3.0), eps=(0.5,)),
     ),
     _triplet_loss(
         "nn.functional.triplet_margin_with_distance_loss",
         {"manhattan": {"distance_function": _manhattan, "swap": True}},
+        valid_calls.triplets(distance_function=(_manhattan,)),
     ),
 )

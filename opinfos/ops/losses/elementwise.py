@@ -18,8 +18,12 @@ from opgrid.opinfos.core.recipes import Domain, Recipe, Shape, rand, values
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import listed, raises, real_valued
 from opgrid.opinfos.inputs.scaled_reference import with_scales
+from opgrid.opinfos.ops.losses import valid_calls
 from opgrid.opinfos.ops.losses.family import (
     LOSS,
+    PROBABILITIES,
+    SMALL,
+    WEIGHTS,
     Calls,
     Losses,
     loss,
@@ -28,10 +32,6 @@ from opgrid.opinfos.ops.losses.family import (
     repeated,
     signs,
 )
-
-_PROBABILITIES = Domain(0.02, 0.98)
-_WEIGHTS = Domain(0.25, 2)
-_SMALL = Domain(-2, 2)  # about half of the differences lie within the default threshold
 
 
 def _weighted(losses: Losses, weight: Array | None) -> Losses:
@@ -94,30 +94,30 @@ def _multilabel_soft_margin(x: Array, target: Array, weight: Array | float = 1) 
 
 def _regression_calls(**options: dict[str, Any]) -> Calls:
     def calls(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
-        target = rand(*shape, domain=_SMALL)
+        target = rand(*shape, domain=SMALL)
         yield SampleInput("plain", x, target)
         yield SampleInput("ties", x, repeated([0, 1, -0.5], shape))
         for label, kwargs in options.items():
             if "weight" in kwargs:
-                kwargs = kwargs | {"weight": real_valued(rand(*shape, domain=_WEIGHTS))}
+                kwargs = kwargs | {"weight": real_valued(rand(*shape, domain=WEIGHTS))}
             yield SampleInput(label, x, target, **kwargs)
 
     return calls
 
 
 def _label_calls(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
-    soft = rand(*shape, domain=_PROBABILITIES)
+    soft = rand(*shape, domain=PROBABILITIES)
     yield SampleInput("plain", x, soft)
     yield SampleInput("hard-labels", x, repeated([0, 1], shape))
-    yield SampleInput("weight", x, soft, weight=rand(*shape[-1:], domain=_WEIGHTS))
+    yield SampleInput("weight", x, soft, weight=rand(*shape[-1:], domain=WEIGHTS))
 
 
 def _pos_weight_calls(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
     plain, *rest = _label_calls(x, shape)
     yield from (plain, *rest)
-    positive = plain.with_kwargs(pos_weight=rand(*shape[-1:], domain=_WEIGHTS))
+    positive = plain.with_kwargs(pos_weight=rand(*shape[-1:], domain=WEIGHTS))
     yield positive.labelled("pos-weight")
-    yield positive.with_kwargs(weight=rand(*shape, domain=_WEIGHTS)).labelled("both-weights")
+    yield positive.with_kwargs(weight=rand(*shape, domain=WEIGHTS)).labelled("both-weights")
 
 
 def _near_0_and_1(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
@@ -133,7 +133,7 @@ def _kl_div(x: Array, target: Array, log_target: bool = False) -> Losses:
 
 
 def _kl_div_calls(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
-    yield SampleInput("plain", x, rand(*shape, domain=_PROBABILITIES))
+    yield SampleInput("plain", x, rand(*shape, domain=PROBABILITIES))
     yield SampleInput("hard-labels", x, repeated([0, 1, 0.5], shape))
     yield SampleInput("log-target", x, rand(*shape, domain=Domain(-4, 0)), log_target=True)
 
@@ -172,7 +172,7 @@ def _gaussian(x: Array, target: Array, var: Array, full: bool = False, eps: floa
 
 
 def _gaussian_calls(x: Recipe, shape: Shape) -> Iterator[SampleInput]:
-    target, spread = rand(*shape, domain=_SMALL), Domain(0.5, 4)
+    target, spread = rand(*shape, domain=SMALL), Domain(0.5, 4)
     yield SampleInput("plain", x, target, rand(*shape, domain=spread))
     yield SampleInput("one-variance", x, target, 1.5)
     yield SampleInput("variance-by-row", x, target, rand(*shape[:-1], domain=spread), full=True)
@@ -212,37 +212,41 @@ OPS = with_scales(
     loss(
         "nn.functional.l1_loss",
         reference=reduced(_l1),
+        valid_calls=valid_calls.regression(),
         family=_two_operands(_regression_calls(weight={"weight": True})),
         dtypes=FLOATS | COMPLEX | COMPLEX32,
         result=to_real,
-        domains=(_SMALL,),
+        domains=(SMALL,),
         errors=listed(_SHORT_WEIGHT),
     ),
     loss(
         "nn.functional.mse_loss",
         reference=reduced(_mse),
+        valid_calls=valid_calls.regression(),
         family=_two_operands(_regression_calls(weight={"weight": True})),
-        domains=(_SMALL,),
+        domains=(SMALL,),
         errors=listed(_SHORT_WEIGHT),
     ),
     loss(
         "nn.functional.smooth_l1_loss",
         reference=reduced(_smooth_l1),
+        valid_calls=valid_calls.regression(weighted=False, beta=(0.0, 0.375, 2.5)),
         family=_two_operands(
             _regression_calls(wide={"beta": 2.5}, narrow={"beta": 0.375}, sharp={"beta": 0.0})
         ),
-        domains=(_SMALL,),
+        domains=(SMALL,),
         errors=listed(raises("negative-beta", "negative values", rand(3), rand(3), beta=-1.0)),
     ),
     loss(
         "nn.functional.huber_loss",
         reference=reduced(_huber),
+        valid_calls=valid_calls.regression(delta=(0.375, 2.5)),
         family=_two_operands(
             _regression_calls(
                 wide={"delta": 2.5}, weight={"delta": 0.5, "weight": True}, narrow={"delta": 0.375}
             )
         ),
-        domains=(_SMALL,),
+        domains=(SMALL,),
         lacks=Lacks.NESTED_FORWARD_AD,
         errors=listed(
             _SHORT_WEIGHT, raises("zero-delta", "non-positive", rand(3), rand(3), delta=0.0)
@@ -251,8 +255,9 @@ OPS = with_scales(
     loss(
         "nn.functional.binary_cross_entropy",
         reference=reduced(_binary_cross_entropy),
+        valid_calls=valid_calls.BINARY,
         family=_two_operands(_label_calls, bounded=True),
-        domains=(_PROBABILITIES,),
+        domains=(PROBABILITIES,),
         constants=("weight",),
         edge_cases=_near_0_and_1,
         errors=listed(
@@ -264,6 +269,7 @@ OPS = with_scales(
     loss(
         "nn.functional.binary_cross_entropy_with_logits",
         reference=reduced(_with_logits),
+        valid_calls=valid_calls.BINARY_LOGITS,
         family=_two_operands(_pos_weight_calls),
         constants=("weight", "pos_weight"),
         errors=listed(raises("mismatch", "must be the same", rand(3), rand(1), error=ValueError)),
@@ -271,12 +277,14 @@ OPS = with_scales(
     loss(
         "nn.functional.multilabel_soft_margin_loss",
         reference=reduced(_multilabel_soft_margin),
+        valid_calls=valid_calls.MULTILABEL,
         family=_two_operands(_label_calls, ranks=(1, 2)),
         errors=_MISMATCH,
     ),
     loss(
         "nn.functional.soft_margin_loss",
         reference=reduced(lambda x, sign: Losses(_softplus(-sign * x))),
+        valid_calls=valid_calls.SOFT_MARGIN,
         family=_two_operands(_sign_calls()),
         dtypes=FLOATS | COMPLEX,
         constants=(1,),
@@ -286,6 +294,7 @@ OPS = with_scales(
     loss(
         "nn.functional.hinge_embedding_loss",
         reference=reduced(_hinge_embedding),
+        valid_calls=valid_calls.HINGE,
         family=_two_operands(_sign_calls(margin={"margin": 2.5}, negative={"margin": -0.75})),
         constants=(1,),
         errors=_MISMATCH,
@@ -293,6 +302,7 @@ OPS = with_scales(
     loss(
         "nn.functional.margin_ranking_loss",
         reference=reduced(_margin_ranking),
+        valid_calls=valid_calls.RANKING,
         family=_two_operands(_ranking_calls),
         dtypes=FLOATS | INTEGERS,
         result=to_float,
@@ -301,12 +311,13 @@ OPS = with_scales(
     loss(
         "nn.functional.kl_div",
         reference=reduced(_kl_div),
+        valid_calls=valid_calls.DIVERGENCE,
         family=_two_operands(_kl_div_calls),
         function=_quiet_kl_div,
         domains=(Domain(-6, 0),),
         samples=listed(
             SampleInput(
-                "batchmean", rand(3, 4), rand(3, 4, domain=_PROBABILITIES), reduction="batchmean"
+                "batchmean", rand(3, 4), rand(3, 4, domain=PROBABILITIES), reduction="batchmean"
             )
         ),
         errors=_MISMATCH,
@@ -314,13 +325,14 @@ OPS = with_scales(
     loss(
         "nn.functional.poisson_nll_loss",
         reference=reduced(_poisson),
+        valid_calls=valid_calls.POISSON,
         family=replace(
             _two_operands(_poisson_calls),
             well_posed=lambda sample: bool((sample.args[0] >= 0).all()),
         ),
         dtypes=FLOATS | INTEGERS,
         result=to_float,
-        domains=(_SMALL,),
+        domains=(SMALL,),
         edge_cases=listed(
             SampleInput(
                 "zero-rate", values([0, 0, 2]), values([0, 3, 0]), log_input=False, reduction="none"
@@ -331,10 +343,11 @@ OPS = with_scales(
     loss(
         "nn.functional.gaussian_nll_loss",
         reference=reduced(_gaussian),
+        valid_calls=valid_calls.GAUSSIAN,
         family=_two_operands(_gaussian_calls),
         accuracy=replace(LOSS, half_ulps=5, measured="3.05 in bfloat16, of a chain of six kernels"),
         lacks=Lacks.META,
-        domains=(_SMALL,),
+        domains=(SMALL,),
         edge_cases=listed(
             SampleInput(
                 "below-eps", rand(3), rand(3), values([0, 0.1, 2]), eps=0.25, reduction="none"

@@ -30,6 +30,9 @@ from opgrid.opinfos.inputs.variations import cycled
 Calls = Callable[[Recipe, Shape], Iterable[SampleInput]]
 
 REDUCTIONS = ("none", "mean", "sum")
+PROBABILITIES = Domain(0.02, 0.98)
+WEIGHTS = Domain(0.25, 2)
+SMALL = Domain(-2, 2)  # about half of the differences lie within the default threshold
 _SHAPES = ((), (5,), (3, 19), (2, 3, 4), (2, 3, 2, 3), (2, 3, 2, 1, 2))  # by rank
 _ROWS = (5, 37)  # past two of the widest vectors, with a tail
 _ROUND = [0, 0.5, 1, 2, -0.0, -0.5, -1, -2, 3, 1e-3, -1e-3, 1e-6, -1e-20]
@@ -60,6 +63,10 @@ def reduced(formula: Callable[..., Losses]) -> Callable[..., Result]:
         return Result(terms.sum() / count, np.fmax(losses.scale, np.abs(terms)).sum() / abs(count))
 
     return reference
+
+
+def class_axis(shape: Shape) -> int:
+    return min(len(shape) - 1, 1)
 
 
 def repeated(numbers: ArrayLike, shape: Shape) -> Recipe:

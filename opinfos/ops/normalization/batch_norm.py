@@ -18,15 +18,21 @@ from opgrid.opinfos.core.dtypes import FLOATS
 from opgrid.opinfos.core.numerics import Array
 from opgrid.opinfos.core.opinfo import Function, Lacks, OpInfo
 from opgrid.opinfos.core.oracles import Tensors
-from opgrid.opinfos.core.recipes import Domain, Recipe, rand
+from opgrid.opinfos.core.recipes import Recipe, rand
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.inputs.calls import listed, raises
 from opgrid.opinfos.inputs.memory import writable_copy
 from opgrid.opinfos.inputs.scaled_reference import Result, with_scales
-from opgrid.opinfos.ops.normalization.family import Batch, Call, first_output, norm_family
+from opgrid.opinfos.ops.normalization import valid_calls
+from opgrid.opinfos.ops.normalization.family import (
+    STANDARDIZED,
+    VARIANCES,
+    Batch,
+    Call,
+    first_output,
+    norm_family,
+)
 from opgrid.opinfos.ops.normalization.moments import MaybeArray, Moments, affine, per_channel
-
-_VARIANCES = Domain(0.25, 9)
 
 
 def _batch_moments(x: Array) -> Moments:
@@ -88,7 +94,7 @@ def _native_evaluation(
 
 
 def _running_statistics(batch: Batch) -> tuple[Recipe, Recipe]:
-    return batch.parameter(batch.channels), batch.parameter(batch.channels, domain=_VARIANCES)
+    return batch.parameter(batch.channels), batch.parameter(batch.channels, domain=VARIANCES)
 
 
 def _batch_norm_calls(batch: Batch) -> Iterator[SampleInput]:
@@ -123,7 +129,7 @@ def _kernel_calls(batch: Batch) -> Iterator[SampleInput]:
 def _long_vectors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     names = ("running_mean", "running_var", "weight", "bias")
     for wrong in names:
-        vectors = (rand(3 + (name == wrong), domain=_VARIANCES) for name in names)
+        vectors = (rand(3 + (name == wrong), domain=VARIANCES) for name in names)
         yield raises(f"long-{wrong}", f"{wrong} should contain", rand(2, 3, 2), *vectors)
 
 
@@ -156,8 +162,13 @@ def _with_update(*args: Any, **kwargs: Any) -> Any:
     return torch.ops.aten._batch_norm_with_update(*args, **kwargs)[:3]
 
 
+_EVALUATED = replace(
+    STANDARDIZED,
+    half_ulps=4,
+    measured="2.71: for strided input, each of seven steps from the variance on rounds to 16 bits",
+)
 _NO_STATISTICS = listed(SampleInput("no-statistics", rand(3, 2, 4), None, None))
-_VECTOR = rand(3, domain=_VARIANCES)
+_VECTOR = rand(3, domain=VARIANCES)
 _INTEGER_WEIGHT = rand(2, 3), _VECTOR.of(torch.int32), None, _VECTOR, _VECTOR
 _batch_norm = partial(functional.batch_norm, training=True)
 _public = partial(OpInfo, dtypes=FLOATS, supports_out=False, constants=(1, 2))
@@ -166,6 +177,7 @@ _kernel = partial(
     family=norm_family(_kernel_calls, brief=True),
     dtypes=FLOATS,
     reference=_native_training,
+    valid_calls=valid_calls.batch_norm_kernel("batch"),
     differentiated=first_output,
     constants=(3, 4),
     errors=listed(
@@ -178,6 +190,8 @@ OPS = with_scales(
         "nn.functional.batch_norm",
         family=norm_family(_batch_norm_calls, errors=_long_vectors),
         reference=_normalize,
+        accuracy=_EVALUATED,
+        valid_calls=valid_calls.channel_norm("running"),
         errors=listed(raises("no-statistics", "must be defined in eval", rand(2, 3), None, None)),
     ),
     _public(
@@ -186,6 +200,7 @@ OPS = with_scales(
         function=_on_copies(_batch_norm),
         family=norm_family(_batch_norm_calls, errors=_long_vectors),
         reference=partial(_normalize, moments=_batch_moments),
+        valid_calls=valid_calls.channel_norm("batch"),
         samples=_NO_STATISTICS,
         errors=listed(
             raises("one-value", "more than 1 value", rand(1, 3), None, None, error=ValueError),
@@ -198,6 +213,7 @@ OPS = with_scales(
         function=_statistics_after(_batch_norm),
         family=norm_family(_with_momentum(_batch_norm_calls), errors=_long_vectors),
         reference=partial(_updated, _batch_moments),
+        valid_calls=valid_calls.running_statistics("batch"),
         lacks=Lacks.DERIVATIVES,
     ),
     _public(
@@ -206,6 +222,7 @@ OPS = with_scales(
         function=_on_copies(functional.instance_norm),
         family=norm_family(_instance_norm_calls, errors=_long_vectors),
         reference=partial(_normalize, moments=_instance_moments),
+        valid_calls=valid_calls.channel_norm("instance"),
         samples=_NO_STATISTICS,
         edge_cases=_empty_batch,
         errors=listed(raises("one-pixel", "more than 1 spatial", rand(2, 3, 1), error=ValueError)),
@@ -216,6 +233,8 @@ OPS = with_scales(
         kwargs={"use_input_stats": False},
         family=norm_family(_instance_norm_calls, brief=True, errors=_long_vectors),
         reference=_normalize,
+        accuracy=_EVALUATED,
+        valid_calls=valid_calls.channel_norm("running"),
     ),
     _public(
         "nn.functional.instance_norm",
@@ -223,6 +242,7 @@ OPS = with_scales(
         function=_statistics_after(functional.instance_norm),
         family=norm_family(_with_momentum(_instance_norm_calls), brief=True, errors=_long_vectors),
         reference=partial(_updated, _instance_moments),
+        valid_calls=valid_calls.running_statistics("instance"),
         lacks=Lacks.DERIVATIVES,
     ),
     _kernel(
@@ -241,6 +261,8 @@ OPS = with_scales(
         "_native_batch_norm_legit_no_training",
         function=partial(first_output, torch._native_batch_norm_legit_no_training),
         reference=_native_evaluation,
+        accuracy=_EVALUATED,
+        valid_calls=valid_calls.batch_norm_kernel("running"),
         differentiated=None,
         supports_out=False,
     ),

@@ -22,7 +22,8 @@ from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.along_dim import MANY
 
-_PARAMETERS = Domain(-2, 2)
+PARAMETERS = Domain(-2, 2)
+VARIANCES = Domain(0.25, 9)
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Batch:
         x = Dense(self.shape, lambda *args: self.transform(ANYWHERE.draw(*args)))
         return x.then(memory.channels_last) if self.channels_last else x
 
-    def parameter(self, *shape: int, domain: Domain = _PARAMETERS) -> Recipe:
+    def parameter(self, *shape: int, domain: Domain = PARAMETERS) -> Recipe:
         recipe = rand(*shape, domain=domain)
         return recipe.of(torch.float32) if self.float32_parameters else recipe
 

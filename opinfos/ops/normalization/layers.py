@@ -18,6 +18,7 @@ from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.calls import listed, no_such_dim, raises
 from opgrid.opinfos.inputs.scaled_reference import Result, with_scales
+from opgrid.opinfos.ops.normalization import valid_calls
 from opgrid.opinfos.ops.normalization.family import (
     STANDARDIZED,
     Batch,
@@ -185,6 +186,7 @@ _STANDARDIZING = with_scales(
         "nn.functional.layer_norm",
         family=norm_family(_layer_norm_calls),
         reference=partial(first_output, _native_layer_norm),
+        valid_calls=valid_calls.LAYER_NORM,
         aliases=("layer_norm",),
         edge_cases=listed(
             SampleInput("whole", rand(3, 4, 5), (3, 4, 5)),
@@ -203,6 +205,7 @@ _STANDARDIZING = with_scales(
         family=norm_family(_native_layer_norm_calls, brief=True),
         differentiated=first_output,
         reference=_native_layer_norm,
+        valid_calls=valid_calls.LAYER_NORM,
         errors=listed(raises("other-shape", _WRONG_SHAPE, rand(2, 3), (2,), None, None, 1e-5)),
     ),
     _norm(
@@ -210,6 +213,7 @@ _STANDARDIZING = with_scales(
         family=norm_family(_rms_norm_calls),
         dtypes=FLOATS | COMPLEX,
         reference=_rms_norm,
+        valid_calls=valid_calls.RMS_NORM,
         aliases=("rms_norm",),
         edge_cases=listed(SampleInput("whole", rand(3, 4, 5), (3, 4, 5))),
         errors=listed(
@@ -221,6 +225,7 @@ _STANDARDIZING = with_scales(
         "nn.functional.group_norm",
         family=norm_family(_group_norm_calls),
         reference=_group_norm,
+        valid_calls=valid_calls.GROUP_NORM,
         aliases=("group_norm",),
         edge_cases=_group_counts,
         errors=listed(
@@ -235,6 +240,7 @@ _STANDARDIZING = with_scales(
         differentiated=first_output,
         strides=Strides(accepted=_is_dense),
         reference=_native_group_norm,
+        valid_calls=valid_calls.GROUP_NORM,
         errors=listed(
             raises("indivisible", "divisible", rand(2, 5, 3), None, None, 2, 5, 3, 2, 1e-5)
         ),
@@ -250,6 +256,7 @@ OPS = (
         result=to_float,
         supports_out=False,
         reference=_local_response_norm,
+        valid_calls=valid_calls.LOCAL_RESPONSE_NORM,
         accuracy=replace(STANDARDIZED, growth=None),
         samples=listed(SampleInput("options", rand(2, 5, 3), 4, alpha=0.1, beta=0.4, k=2.5)),
         edge_cases=listed(
@@ -264,6 +271,7 @@ OPS = (
         family=norm_family(_normalize_calls),
         dtypes=FLOATS | COMPLEX,
         reference=_normalize,
+        valid_calls=valid_calls.NORMALIZE,
         samples=listed(
             SampleInput("l1", rand(3, 4), p=1.0, dim=0),
             SampleInput("two-dims", rand(2, 3, 2), p=3.0, dim=(0, 2)),
@@ -293,6 +301,7 @@ OPS = (
         dtypes=FLOATS,
         supports_out=False,
         reference=_glu,
+        valid_calls=valid_calls.GLU,
         lacks=Lacks.NESTED_FORWARD_AD,
         errors=listed(
             raises("odd", "Halving dimension must be even", rand(2, 3)),
