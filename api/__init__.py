@@ -26,7 +26,7 @@ _EXPORTS = {
     "opinfos.core.accuracy": ("Accuracy",),
     "opinfos.core.dtypes": ("ALL_TYPES", "BOOL", "COMPLEX", "FLOATS", "INTEGERS", "REALS"),
     "opinfos.core.layouts": ("SPARSE",),
-    "opinfos.core.opinfo": ("Family", "Lacks", "OpInfo", "Sharing"),
+    "opinfos.core.opinfo": ("Family", "Lacks", "OpInfo", "Sharing", "ValidCalls"),
     "opinfos.core.recipes": ("Domain", "rand", "values"),
     "opinfos.core.samples": ("ErrorInput", "SampleInput"),
     "opinfos.database": ("binary_ufuncs", "op_db", "reduction_ops", "unary_ufuncs"),
@@ -57,7 +57,7 @@ if TYPE_CHECKING:
     from opgrid.opinfos.core.accuracy import Accuracy
     from opgrid.opinfos.core.dtypes import ALL_TYPES, BOOL, COMPLEX, FLOATS, INTEGERS, REALS
     from opgrid.opinfos.core.layouts import SPARSE
-    from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo, Sharing
+    from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo, Sharing, ValidCalls
     from opgrid.opinfos.core.recipes import Domain, rand, values
     from opgrid.opinfos.core.samples import ErrorInput, SampleInput
     from opgrid.opinfos.database import binary_ufuncs, op_db, reduction_ops, unary_ufuncs

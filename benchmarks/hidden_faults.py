@@ -53,6 +53,7 @@ class Run:
     detour: Detour | None = None
     runner: SampleRunner = field(default_factory=SampleRunner)
     red: bool = False
+    tags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by label
 
     @property
     def failures(self) -> list[Failure]:
@@ -95,6 +96,13 @@ class Benchmark:
         run = self._current
         runner = run.runner = item.stash[RUNNER]
         runner.only, runner.entries = run.only, _read(runner.entries, run.reading)
+        run_one = runner.run
+
+        def noting_tags(check: Any, op: OpInfo, sample: Any) -> None:
+            run.tags[sample.label] = sample.tags
+            run_one(check, op, sample)
+
+        vars(runner)["run"] = noting_tags
         if detour := run.detour:
             real, name = runner.run_all, item.stash[CASE].coordinates.check
 
@@ -116,14 +124,20 @@ class Benchmark:
     def _survey(self, test: pytest.Item, xfails: list[Expectation]) -> None:
         """Count the covered samples, and keep for each entry and place the one of the least hash."""
         self.entries.update(xfails)
-        run = self._run(test, Run(tuple(x for entry in xfails for x in entry.sample or ("*",))))
+        labels = (x for e in xfails for x in (e.sample if e.sample and not e.tags else ("*",)))
+        run = self._run(test, Run(tuple(labels)))
         results = run.runner.results
         self.already_red += [test.name] * run.red
         found = [(x, e, "absorbed") for x, e, _ in results.absorbed if x in results.xfailed]
-        found += ((x, e, "passing") for x in results.passed for e in xfails if matches(x, e.sample))
+        found += (
+            (x, e, "passing")
+            for x in results.passed
+            for e in xfails
+            if e.has_sample(x, run.tags[x])
+        )
         for label, place in {(label, place) for label, _, place in found}:
             self.covered["selectors", place] += 1
-            described = first(for_sample(run.runner.entries, label), "xfail")
+            described = first(for_sample(run.runner.entries, label, run.tags[label]), "xfail")
             self.covered["fails", place] += bool(described)
         for label, entry, place in found:
             site = Site(test, label)
@@ -197,7 +211,7 @@ def _measures(failure: Failure) -> tuple[object, ...]:
 
 
 def _absorbers(run: Run, label: str, failures: list[Failure]) -> Iterator[str]:
-    covering = for_sample(run.runner.entries, label)
+    covering = for_sample(run.runner.entries, label, run.tags[label])
     for _, entry, failure in run.runner.results.absorbed:
         if failure in failures:
             fitting = next((each for each in covering[entry] or () if each.fits(failure)), None)

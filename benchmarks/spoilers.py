@@ -113,6 +113,28 @@ def afterwards(effect: Callable[[Call], Any]) -> Spoiler:
     return spoil
 
 
+def remembering(key: Callable[[Call], Any], name: str) -> Spoiler:
+    """Keep a copy of an argument, as of a packed weight, and use that while `key` stays the same."""
+    kept: dict[Any, Any] = {}
+
+    def spoil(call: Call) -> Any:
+        given, at = call.arguments[name], key(call)
+        if at not in kept:
+            kept.clear()
+            # Holding the arguments keeps their addresses from being used again.
+            kept[at] = given.clone() if isinstance(given, Tensor) else given, call
+        old = kept[at][0]
+        call.harmless = torch.equal(old, given) if isinstance(given, Tensor) else old == given
+        return call.run(**{name: old})
+
+    return spoil
+
+
+def unwritten(mask: Callable[[Tensor], Tensor]) -> Spoiler:
+    """Leave the elements that `mask` picks in the result as fresh memory has them."""
+    return result(lambda r, call: torch.where(mask(r), torch.empty_like(r), r))
+
+
 def returning(change: Change) -> Spoiler:
     """Return another tensor, which may differ in dtype, shape or gradient."""
     return lambda call: change(call.run(), call)

@@ -15,6 +15,7 @@ from opgrid.harness.expectations.describing import Seen
 from opgrid.harness.expectations.editing import Table, edit
 from opgrid.harness.expectations.failures import Failure
 from opgrid.harness.expectations.minimize import AXES, Grid, GridResult, Selectors
+from opgrid.harness.expectations.tagging import is_fuzzed
 from opgrid.reports.run import FAILURES, Run, Test
 from opgrid.reports.text import one_line
 
@@ -22,6 +23,7 @@ _OUTCOMES = {"failed": "xfail", "crashed": "crash", "timeout": "skip"}
 # With any of these, the run says nothing of some tests that lie between those that it ran.
 _SCATTERING = ("--quick", "--last-failed", "-k", "-m", "tests", "pytest arguments")
 _MOST_SHOWN = 20
+_FUZZED = "fuzzed samples"  # they count as one label, which `tags` then stand for
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -88,6 +90,8 @@ def _entries(past: Run, reason: str) -> tuple[list[Table], list[str], list[str]]
         left += [name for name, result in results.items() if result in apart] if apart else []
         for chosen in selections:
             table = _selectors(chosen, with_variants) | {"outcome": _OUTCOMES[outcome]}
+            if _FUZZED in chosen.labels:
+                table = _by_tags(table, chosen, past, generated.values())
             if outcome == "failed":
                 own = _within(chosen, seen)
                 fails = describing.fails_of(own, with_variants)
@@ -96,6 +100,27 @@ def _entries(past: Run, reason: str) -> tuple[list[Table], list[str], list[str]]
                     proposals.append(_proposal(table, tolerance))
             tables.append(table | {"reason": reason})
     return tables, left, proposals
+
+
+def _by_tags(table: Table, chosen: Selectors, past: Run, tests: Iterable[Test]) -> Table:
+    tags = {
+        words
+        for test in tests
+        if test.outcome == "failed" and _is_among(_coordinates(test), chosen.values)
+        for words in past.output_of(test.decisive).properties.get("failed_tags", ())
+    }
+    axes = {key: value for key, value in table.items() if key in AXES}
+    if labels := chosen.labels - {_FUZZED}:
+        axes["sample"] = describing.spelled("sample", labels, ())
+    return axes | {"tags": sorted(tags), "outcome": table["outcome"]}
+
+
+def _is_among(values: Iterable[str], selectors: Iterable[frozenset[str]]) -> bool:
+    return all(not each or value in each for value, each in zip(values, selectors, strict=True))
+
+
+def _merged(label: str) -> str:
+    return _FUZZED if is_fuzzed(label) else label
 
 
 def _proposal(table: Table, tolerance: str) -> str:
@@ -115,13 +140,16 @@ def _result(past: Run, test: Test, outcome: str) -> GridResult:
         return GridResult(_coordinates(test))
     found = past.output_of(test.decisive).properties
     failed = frozenset(found.get("failed_samples", ()))
+    passed = frozenset(found.get("passed_samples", ()))
+    if outcome == "failed":
+        failed, passed = frozenset(map(_merged, failed)), frozenset(map(_merged, passed))
     # After a crash, and under --sample, some samples have not had their turn.
     all_ran = outcome == "failed" and "--sample" not in past.header["selection"]
     if not failed:
         return GridResult(_coordinates(test), passed=frozenset(), whole=True)
-    return GridResult(
-        _coordinates(test), failed, frozenset(found.get("passed_samples", ())) if all_ran else None
-    )
+    if _FUZZED in failed & passed:  # so that the entry does not select the whole test
+        passed = passed - {_FUZZED} | {f"other {_FUZZED}"}
+    return GridResult(_coordinates(test), failed, passed if all_ran else None)
 
 
 def _selectors(chosen: Selectors, with_variants: set[str]) -> dict[str, object]:
@@ -137,14 +165,13 @@ def _seen(past: Run, tests: Iterable[Test]) -> dict[str, list[Seen]]:
         for way in past.output_of(test.decisive).properties.get("failures", ()):
             fields = {field.name: way[field.name] for field in dataclasses.fields(Failure)}
             failure = dataclasses.replace(Failure(**fields), wrong=tuple(way["wrong"]))
-            found[at[0]] += (Seen(at, label, failure) for label in way["samples"])
+            found[at[0]] += (Seen(at, _merged(label), failure) for label in way["samples"])
     return found
 
 
 def _within(chosen: Selectors, seen: Mapping[str, list[Seen]]) -> list[Seen]:
     def is_selected(each: Seen) -> bool:
-        pairs = zip((*each.coordinates, each.sample), (*chosen.values, chosen.labels), strict=True)
-        return all(not values or value in values for value, values in pairs)
+        return _is_among((*each.coordinates, each.sample), (*chosen.values, chosen.labels))
 
     return [
         each

@@ -11,7 +11,13 @@ from opgrid.reports.run import FAILURES, AttemptOutput, Run, Suite, Test
 from opgrid.reports.text import one_line, visible
 
 _LARGEST_FILE = 20_000_000  # bytes; GitLab takes 30 MB
-_JOURNAL_ONLY = ("failures", "absorbed", "unchecked", "passed_samples")  # large properties
+_JOURNAL_ONLY = (
+    "failures",
+    "absorbed",
+    "unchecked",
+    "passed_samples",
+    "failed_tags",
+)  # large properties
 
 
 def junit_files(run: Run, suite: Suite) -> Iterator[Iterator[str]]:

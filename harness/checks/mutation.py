@@ -22,12 +22,14 @@ def check_inputs_unchanged(op: OpInfo, sample: SampleInput) -> None:
 
 
 @contextlib.contextmanager
-def unchanged(sample: SampleInput, but: torch.Tensor | None = None) -> Iterator[None]:
+def unchanged(
+    sample: SampleInput, but: torch.Tensor | None = None, what: str = "input"
+) -> Iterator[None]:
     watched = [(i, x, _state(x)) for i, x in enumerate(sample.tensors) if x is not but]
     yield
     for position, tensor, before in watched:
         if _state(tensor) != before:
-            raise WrongResult(f"the call changed tensor {position} of its input", kind="mutation")
+            raise WrongResult(f"the call changed tensor {position} of its {what}", kind="mutation")
 
 
 @contextlib.contextmanager

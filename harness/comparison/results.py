@@ -59,7 +59,7 @@ def assert_agree(op: OpInfo, sample: SampleInput, actual: Any, expected: Any, wh
     """Two results of torch agree. Each may be off by the op's bound, in opposite directions."""
     results, others = outputs(actual), outputs(expected)
     names = _assert_forms(results, [(tuple(x.shape), x.dtype) for x in others], what)
-    if not op.deterministic or all(map(_identical, results, others)):
+    if not op.deterministic or all(map(identical, results, others)):
         return
     match op.oracle:
         case ByIdentities() as oracle:
@@ -76,7 +76,7 @@ def assert_identical(
 ) -> None:
     """The same dtype, shape and values, signs of zero included. With `op`, tolerances apply."""
     assert_form(actual, tuple(expected.shape), expected.dtype, what)
-    if not _identical(actual, expected):
+    if not identical(actual, expected):
         _assert_values(actual, to_numpy(expected), to_numpy(expected), None, what, op)
 
 
@@ -158,7 +158,7 @@ def _assert_forms(
     return names
 
 
-def _identical(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+def identical(actual: torch.Tensor, expected: torch.Tensor) -> bool:
     return memory.codes(actual).tobytes() == memory.codes(expected).tobytes()
 
 

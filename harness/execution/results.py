@@ -1,5 +1,6 @@
 """What became of a test's samples, and the outcome that the test gets for that."""
 
+import glob
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -11,7 +12,8 @@ from opgrid.harness.execution.excuses import Excuse
 from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.harness.expectations.entries import Expectation
 from opgrid.harness.expectations.failures import Failure, combined, in_words
-from opgrid.opinfos.core.samples import ErrorInput, SampleInput
+from opgrid.harness.expectations.tagging import distinguishing, is_fuzzed
+from opgrid.opinfos.core.samples import ErrorInput, SampleInput, Tag
 
 __tracebackhide__ = True
 
@@ -28,6 +30,7 @@ class SampleResults:
     skipped: dict[str, Expectation] = field(default_factory=dict)
     failures: list[tuple[str, Failure]] = field(default_factory=list)  # each way that one failed
     tags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of those that failed
+    fuzzed: list[tuple[str, ...]] = field(default_factory=list)  # the tags of those that passed
     absorbed: list[tuple[str, Expectation, Failure]] = field(default_factory=list)
     excuses: list[Excuse] = field(default_factory=list)  # for those that were not judged
     needed: set[Expectation] = field(default_factory=set)
@@ -37,6 +40,8 @@ class SampleResults:
 
     def add_pass(self, sample: SampleInput | ErrorInput) -> None:
         self.passed.append(sample.label)
+        if is_fuzzed(sample.label):
+            self.fuzzed.append(sample.tags)
         if not self.substantial:
             tensors = sample.tensors[:1] if isinstance(sample, SampleInput) else ()
             self.substantial = all(tensor.numel() for tensor in tensors)
@@ -74,6 +79,12 @@ class SampleResults:
             | {"tags": sorted(set.intersection(*({*self.tags.get(x, ())} for x in labels)))}
             for failure, labels in _grouped(self.failures)
         ]
+
+    def fuzzed_failures(self) -> list[str]:
+        """The `tags` of an entry for the fuzzed samples that failed."""
+        failed = [tags for label, tags in self.tags.items() if is_fuzzed(label)]
+        rules = distinguishing(failed, self.fuzzed)
+        return [" ".join([Tag.GENERATED, *map(glob.escape, words)]) for words in rules]
 
     def undescribed(self) -> dict[str, dict[str, int]]:
         """For each entry that does not say how its samples fail: how they did, and how many."""

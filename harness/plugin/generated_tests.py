@@ -28,7 +28,7 @@ from opgrid.opinfos.core.seeds import seeded
 CASE = pytest.StashKey[Case]()
 RUNNER = pytest.StashKey[SampleRunner]()  # while the test runs
 _OUTCOME_PROPERTIES = (
-    *("failed_samples", "passed_samples", "xfailed_samples"),
+    *("failed_samples", "failed_tags", "passed_samples", "xfailed_samples"),
     *("failures", "absorbed", "expectations", "rerun_args", "retry", "unchecked"),
 )
 
@@ -171,6 +171,8 @@ class GeneratedTests:
             properties["passed_samples"] = results.passed
         if results.failures:
             properties["failures"] = results.described_failures()
+        if tags := results.fuzzed_failures():
+            properties["failed_tags"] = tags
         if absorbed := results.undescribed():
             properties["absorbed"] = absorbed
         if unchecked := results.unchecked(_subject(case)):

@@ -18,6 +18,9 @@ from opgrid.harness.repro.source import Caller
 from opgrid.harness.repro.templates import NamedCall
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
+from opgrid.opinfos.inputs.real_sizes import Tiled
+
+_LONGEST_BATCH = 2**20  # shrinking needs the whole reference, which `--huge` puts out of reach
 
 
 class Reproducer:
@@ -45,6 +48,10 @@ class Reproducer:
             lines = [f"pattern = {case.message!r}", *templates.must_raise(named, case.error)]
             self.script = self._failing(named, lines, "re")
             return
+        if isinstance(case, Tiled):
+            if max(case.batches, default=0) > _LONGEST_BATCH:
+                return
+            case = case.stretch(case)
         for sample in dict.fromkeys((self._shrunk(check, op, case), case)):
             self.script = self.script or next(filter(None, self._scripts(op, sample)), None)
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from opgrid.harness.repro.tracing import Call, traced
+from opgrid.opinfos.core.choices import PERIOD
 from opgrid.opinfos.core.numerics import Array, to_numpy
 from opgrid.opinfos.core.opinfo import OpInfo, find_in_torch
 from opgrid.opinfos.core.samples import SampleInput
@@ -45,17 +46,30 @@ def tensor_source(tensor: torch.Tensor) -> str:
 def values_source(numbers: Array, options: str) -> str:
     if not numbers.size:
         return f"torch.empty({numbers.shape}, {options})"
+    for axis, length in enumerate(numbers.shape):
+        rows = np.moveaxis(numbers, axis, 0)
+        if (
+            length > 4 * PERIOD
+            and _alike(rows[PERIOD:], rows[:-PERIOD])
+            and not _alike(rows[1:], rows[:-1])
+        ):
+            period = values_source(numbers.take(range(PERIOD), axis), options)
+            return f"{period}[{':, ' * axis}torch.arange({length}) % {PERIOD}]"
     flat = [_number(each) for each in numbers.ravel()]
     if len(flat) > 4 and len(set(flat)) == 1:
         return f"torch.full({numbers.shape}, {flat[0]}, {options})"
-    period = next((n for n in range(2, 64) if len(flat) > 4 * n and flat[n:] == flat[:-n]), 0)
-    if period:
-        repeated = f"torch.tensor([{', '.join(flat[:period])}], {options})"
-        repeated += f".repeat({len(flat) // period + 1})[:{len(flat)}]"
+    cycle = next((n for n in range(2, 64) if len(flat) > 4 * n and flat[n:] == flat[:-n]), 0)
+    if cycle:
+        repeated = f"torch.tensor([{', '.join(flat[:cycle])}], {options})"
+        repeated += f".repeat({len(flat) // cycle + 1})[:{len(flat)}]"
         return repeated + f".reshape({numbers.shape})" * (numbers.ndim > 1)
     for size in reversed(numbers.shape):
         flat = [f"[{', '.join(flat[i : i + size])}]" for i in range(0, len(flat), size)]
     return f"torch.tensor({flat[0]}, {options})"
+
+
+def _alike(a: Array, b: Array) -> bool:
+    return a.tobytes() == b.tobytes()
 
 
 def _number(value: Any) -> str:

@@ -113,7 +113,8 @@ def huge_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Tiled]:
         name, choices = found
 
         def with_batch(length: int) -> Drawn | None:
-            fixed = {**choices.fixed, EVERY_SIZE: 32, name: length}
+            others = {key: 4 if each.is_batch else 32 for key, each in choices.sizes.items()}
+            fixed = {**choices.fixed, **others, name: length}
             return draw_once(op, "huge", replace(choices, fixed=fixed))
 
         if (one := with_batch(1)) and (two := with_batch(2)):

@@ -128,6 +128,22 @@ def not_double(call):
     return call.x.dtype.to_real() != torch.float64
 
 
+def is_large(call):
+    return call.x.numel() > 2**16
+
+
+def clipping(result):
+    if result.requires_grad:
+        result.register_hook(lambda grad: grad.clamp(-1e6, 1e6))
+    return result
+
+
+def remembering(op):
+    """The result for a tensor is kept, whatever is written to it later."""
+    kept = {}
+    return kernel(lambda call: kept.setdefault(id(call.x), (call.x, call()))[1].clone())(op)
+
+
 def biased(x):
     return x * (torch.arange(x.numel()).view(x.shape) % 4 > 0)
 
@@ -224,6 +240,7 @@ FAULTS = {
     "RESULTS/sharing": ("copy", kernel(lambda call: call.x.view(call.x.shape))),
     "RESULTS/strides": ("zeros_like", kernel(lambda call: memory.gapped(call()))),
     "RESULTS/view_gradients": ("transpose", kernel(lambda call: call(call.x.data))),
+    "RESULTS/history": ("mul", remembering),
     "RESULTS/default_dtype": ("ones", in_float32),
     "RESULTS/swept_backward": ("transpose", steeper_if(always)),
     "RESULTS/swept_meta": ("transpose", meta_shape),
@@ -235,6 +252,10 @@ FAULTS = {
     "GRADIENTS/inplace_gradients": ("sin", steeper_if(lambda call: call.inplace)),
     "GRADIENTS/backward_precision": ("neg", steeper_if(not_double)),
     "GRADIENTS/backward_memory": ("sin", steeper_if(lambda call: not call.x.is_contiguous())),
+    "GRADIENTS/grad_output": ("sin", kernel(lambda call: clipping(call()))),
+    "GRADIENTS/backward_magnitudes": ("sin", steeper_if(lambda call: call.x.abs().max() < 0.01)),
+    "SIZES/real_size": ("mul", wrong_if(is_large)),
+    "SIZES/real_size_backward": ("sin", steeper_if(is_large)),
     "IMAGE_GRADIENTS/backward_sizes": ("constant_pad_nd", steeper_if(always)),
     "IMAGE_GRADIENTS/backward_kernels": ("constant_pad_nd", steeper_if(not_double)),
     "LARGE_GRADIENTS/backward_threads": ("nn.functional.glu", steeper_if(is_threaded)),

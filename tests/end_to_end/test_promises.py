@@ -57,6 +57,19 @@ def test_format_1_expectations_are_read_whole():
     assert others[-1].tolerance == Tolerance(ulps=8, rtol=1e-3, atol=1e-5)
 
 
+def test_format_2_expectations_are_read_whole():
+    (entry,) = expectations.load(FORMATS / "2/expectations.toml")
+    values, error = entry.fails
+    assert (entry.tags, entry.severity) == (("nan !strided", "length>256"), "silent")
+    assert (values.wrong, values.dtype, values.never_blank) == (
+        ("value", "nan"),
+        ("float32",),
+        True,
+    )
+    assert (values.max_relative, values.max_absolute, values.max_share) == (0.5, 1e-7, 0.2)
+    assert (error.check, error.error.pattern) == (("meta",), "not implemented")
+
+
 def test_the_public_names_are_the_listed_ones():
     assert opgrid.__all__ == (FORMATS / "api.txt").read_text().split()
     typed = Path(opgrid.__file__).read_text().partition("if TYPE_CHECKING:")[2]

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from opgrid import limits
 from opgrid.cli.config import load_config
 from opgrid.errors import BadInput
 from opgrid.sharding import resources
@@ -126,9 +127,9 @@ def test_the_least_limit_counts(tmp_path, monkeypatch, files, slurm, cpus, memor
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert resources.allowed_cpus(tmp_path) == cpus
-    assert resources.allowed_memory(tmp_path) == memory or (
-        memory is None and resources.allowed_memory(tmp_path) > 2000
+    assert limits.allowed_cpus(tmp_path) == cpus
+    assert limits.allowed_memory(tmp_path) == memory or (
+        memory is None and limits.allowed_memory(tmp_path) > 2000
     )
 
 
