@@ -1,5 +1,6 @@
 """The valid calls of convolutions, `unfold` and `fold`."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,17 +22,18 @@ from opgrid.opinfos.ops.spatial.drawn_geometry import (
     square,
     under_one_window,
 )
-from opgrid.opinfos.ops.spatial.sliding_windows import per_axis
+from opgrid.opinfos.ops.spatial.sliding_windows import Ints, per_axis
 
 _POSITIVE = Domain(0, 1)  # no terms cancel, so the bound of a long sum is one of its result
 _MOST_GROUPS = 1031  # outside oneDNN, each group is a call of its own
 
 
-def _channels(c: Choices, transposed: bool) -> tuple[int, int, int]:
+def _channels(c: Choices, rank: int, transposed: bool) -> tuple[int, int, int]:
     """Those of the input, those of the result, and the groups."""
     groups = c.option("groups", 1, "several", "depthwise")
     if groups == 1:
-        return c.size("inputs", least=int(transposed)), c.batch("outputs", 1), 1
+        most = math.inf if rank < 3 else 2101  # the reference holds every tap of every channel
+        return c.size("inputs", int(transposed), most), c.batch("outputs", 1), 1
     if groups == "depthwise":
         return (c.batch("channels", 1, _MOST_GROUPS),) * 3
     count = c.integer("group_count", 2, 4)
@@ -57,6 +59,18 @@ def _sizes(c: Choices, rank: int, kernel: Any, options: dict[str, Any]) -> Shape
     return spatial_sizes(c, rank, least)
 
 
+def _tag_depth(c: Choices, depth: int, kernel: Ints, options: dict[str, Any]) -> None:
+    """A shallow volume has windows that reach into the padding on both of its sides."""
+    taps = as_tuple(kernel, 3)[0]
+    named = {"same": (taps - 1) // 2, "valid": 0}
+    first = {name: as_tuple(named.get(value, value), 3)[0] for name, value in options.items()}
+    padding = first["padding"]
+    if "output_padding" in first:  # the windows lie on the result
+        depth = (depth - 1) * first["stride"] + taps - 2 * padding + first["output_padding"]
+    if padding and first["dilation"] == 1 and depth < max(taps, padding + 2):
+        c.tag("shallow", f"depth-padding={padding}")
+
+
 def _convolution(
     rank: int, transposed: bool, op: OpInfo, c: Choices, *, batched: bool = False
 ) -> SampleInput:
@@ -64,9 +78,13 @@ def _convolution(
     if transposed:
         steps = np.maximum(per_axis(options["stride"], rank), options["dilation"])
         options["output_padding"] = ints(c, "output_padding", (0,), 0, steps - 1)
-    inputs, outputs, groups = _channels(c, transposed)
+    inputs, outputs, groups = _channels(c, rank, transposed)
     domain = _POSITIVE if c.dtype.is_floating_point and c.flag("positive") else ANYWHERE
     sizes = _sizes(c, rank, kernel, options)
+    if inputs // groups % 2:
+        c.tag("odd-channels")
+    if rank == 3:
+        _tag_depth(c, sizes[0], kernel, options)
     images = draw_images(c, sizes, inputs, batched=batched, domain=domain)
     rows, columns = (inputs, outputs) if transposed else (outputs, inputs)
     shape = (rows, columns // groups, *as_tuple(kernel, rank))

@@ -74,7 +74,8 @@ def _lattice_taps(
     """The axis is `extent` pixels of the result long, of which `count` are wanted."""
     steps = np.arange(count, dtype=np.longdouble)
     if mode in _NEAREST:
-        pixels = (steps + 0.5 * (mode == "nearest-exact")) * size // extent
+        # A factor such as 0.4 is rounded, which must not move a whole point to the pixel before.
+        pixels = (steps + 0.5 * (mode == "nearest-exact")) * size // (extent * (1 - 2**-50))
         return pixels.astype(np.int64)[:, None], np.ones((count, 1))
     if align_corners:
         spacing = (size - 1) / max(count - 1, 1)

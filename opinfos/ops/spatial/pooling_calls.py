@@ -65,6 +65,8 @@ def _norm(rank: int, c: Choices) -> Case:
     powers = (2, 1, 1.5, math.inf) if c.dtype.is_floating_point else (2, 1)
     power = c.option("norm_type", *powers)
     images, options = _sliding(rank, (), c, Domain(0.5, 5) if power in (1, 1.5) else ANYWHERE)
+    if np.max(options["kernel_size"]) == 1:
+        c.tag("one-tap")
     return images, options | {"norm_type": power}
 
 
