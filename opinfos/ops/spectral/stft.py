@@ -159,7 +159,9 @@ def _framing(c: Choices, *, narrow: bool, gap: int = 0) -> tuple[int, int, int, 
         c.size("n_fft", 1 + 2 * narrow),
         c.keywords(normalized=(True,), onesided=(False,)),
     )
-    width = c.integer("win_length", 2, n_fft - 1) if narrow else n_fft
+    width = (
+        c.integer("win_length", 2 if c.varied else n_fft // 2 + 1, n_fft - 1) if narrow else n_fft
+    )
     hop = c.integer("hop_length", 1 if c.varied else width // 4 + 1, width + gap)
     options |= {"win_length": width} if narrow else {}
     options |= {} if hop == n_fft // 4 else {"hop_length": hop}
