@@ -52,7 +52,7 @@ from opgrid.opinfos.ops.reduction.scan_family import (
     scan,
     scanning,
 )
-from opgrid.opinfos.ops.reduction.valid_calls import any_dtype, changed, zeros
+from opgrid.opinfos.ops.reduction.valid_calls import any_dtype, changed, factors
 
 _cumsum = partial(np.cumsum, axis=-1)
 
@@ -222,7 +222,7 @@ OPS = (
         accuracy=Accuracy(growth=sequential),
         domains=(FACTORS,),
         samples=joined(empty_lines, wider_dtype, _zero_factors),
-        valid_calls=line_calls(along_dim, any_dtype, zeros("none", "few"), least=0),
+        valid_calls=line_calls(along_dim, factors, least=0),
     ),
     _extreme("cummax", reference=_running(np.maximum)),
     _extreme("cummin", reference=_running(np.minimum)),

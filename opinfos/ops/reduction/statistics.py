@@ -216,7 +216,8 @@ def _draw_observations(op: OpInfo, c: Choices, least: int = 2) -> SampleInput:
 def _draw_cov(op: OpInfo, c: Choices) -> SampleInput:
     """There are enough observations for any weights to leave some degrees of freedom."""
     options = c.keywords(correction=(0, 2))
-    sample = _draw_observations(op, c, least=6 if options.get("correction") else 2)
+    least = 3 if c.flag("aweights") else 2  # of two, they cancel out of the result
+    sample = _draw_observations(op, c, 6 if options.get("correction") else least)
     weights = rand(c.size("observations"), domain=Domain(1, 3))
     if c.flag("fweights"):
         options["fweights"] = weights.of(torch.int64)
@@ -270,6 +271,7 @@ def _any_quantiles(c: Choices, case: DimCase, sample: SampleInput) -> SampleInpu
     form, inner = c.option("q", "number", "0-d", "vector"), among(np.arange(1, 16) / 16)
     shape = (c.batch("quantiles", least=1),) if form == "vector" else ()
     q = c.integer("sixteenths", 0, 16) / 16 if form == "number" else Dense(shape, inner)
+    c.tag("odd-length" if case.length % 2 else "even-length")  # only the odd have whole ranks
     return sample.with_kwargs(q=q, interpolation=c.option("interpolation", *_ROUNDINGS))
 
 
@@ -279,6 +281,12 @@ def _quantile_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     yield raises("matrix-of-q", "scalar or 1D tensor", rand(2, 3), q=values([[0.5]]))
     yield raises("interpolation", "must be one of", rand(2, 3), q=0.5, interpolation="cubic")
     yield raises("empty", "must be non-empty", rand(0), q=0.5)
+
+
+_variances = replace(
+    with_dim_tuples(reduction_family(_with_degrees_of_freedom)),
+    takes_out=lambda sample: "dim" in sample.kwargs or "unbiased" not in sample.kwargs,
+)
 
 
 def _variance_op(name: str, *, root: bool, with_mean: bool) -> OpInfo:
@@ -296,7 +304,7 @@ def _variance_op(name: str, *, root: bool, with_mean: bool) -> OpInfo:
 
     return OpInfo(
         name,
-        family=with_dim_tuples(reduction_family(_with_degrees_of_freedom)),
+        family=_variances,
         dtypes=FLOATS | COMPLEX | COMPLEX32,
         reference=reducing(fold),
         result=(lambda dtype: (dtype.to_real(), dtype)) if with_mean else to_real,

@@ -63,7 +63,7 @@ from opgrid.opinfos.ops.reduction.family import (
     without_keepdim,
 )
 from opgrid.opinfos.ops.reduction.softmax_references import logsumexp, logsumexp_scale
-from opgrid.opinfos.ops.reduction.valid_calls import any_dtype, over_any_dims, zeros
+from opgrid.opinfos.ops.reduction.valid_calls import any_dtype, factors, over_any_dims, zeros
 from opgrid.opinfos.ops.shape.rearranging_samples import matrices
 
 
@@ -260,7 +260,7 @@ OPS = (
         domains=(FACTORS,),
         samples=joined(empty_lines, wider_dtype, _zero_factors),
         edge_cases=other_dtypes,
-        valid_calls=line_calls(along_optional_dim, any_dtype, zeros("none", "few"), least=0),
+        valid_calls=line_calls(along_optional_dim, factors, least=0),
     ),
     OpInfo(
         "logsumexp",

@@ -1,5 +1,6 @@
 """The options that reductions, scans and selections share in their valid calls."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,7 +14,7 @@ from opgrid.opinfos.core.numerics import Array
 from opgrid.opinfos.core.recipes import Dense, Shape
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.along_dim import DimCase, Option, Rows, line_calls
-from opgrid.opinfos.ops.reduction.family import along_optional_dim
+from opgrid.opinfos.ops.reduction.family import FACTORS, along_optional_dim
 
 over_any_dims = partial(line_calls, along_optional_dim, several=True)
 
@@ -77,3 +78,11 @@ def zeros(*shares: str) -> Option:
         return sample.with_arg(0, thinned)
 
     return option
+
+
+def factors(c: Choices, case: DimCase, sample: SampleInput) -> SampleInput:
+    """If part of a product overflows and a factor is 0, the result depends on their order."""
+    sample = zeros("none", "few")(c, case, any_dtype(c, case, sample))
+    as_floats = not is_inexact(c.dtype) and sample.kwargs.get("dtype") == torch.float32
+    c.require(not as_floats or case.length < math.log(torch.finfo(torch.float32).max, FACTORS.high))
+    return sample
