@@ -19,10 +19,8 @@ from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.calls import listed, raises
 from opgrid.opinfos.inputs.scaled_reference import Result, with_scales
+from opgrid.opinfos.ops.attention.valid_calls import ATTENTION, LAYER, SMALL, VALUES
 from opgrid.opinfos.ops.reduction.softmax_references import log_softmax
-
-_SMALL = Domain(-1.5, 1.5)
-_VALUES = Domain(-1, 3)  # an average of these is not near 0, so a relative error shows
 
 
 def _weights(query: Array, key: Array, bias: Array | float, scale: float | None = None) -> Array:
@@ -103,23 +101,24 @@ def _multi_head_attention(
     weights = weights.reshape(*batch, *weights.shape[1:])
     if get("average_attn_weights", True):
         weights = weights.mean(-3)
-    return output, Result(weights, 0.5)
+    # Through the sum that they share, an error in the largest weight of a row reaches the others.
+    return output, Result(weights, np.fmin(4 * weights.max(-1, keepdims=True), 0.5))
 
 
 def _call(label: str, queries: Shape, keys: int, **kwargs: Any) -> SampleInput:
     """With as many heads and features for keys and values as for queries."""
     shape = (*queries[:-2], keys, queries[-1])
     tensors = (
-        rand(*queries, domain=_SMALL),
-        rand(*shape, domain=_SMALL),
-        rand(*shape, domain=_VALUES),
+        rand(*queries, domain=SMALL),
+        rand(*shape, domain=SMALL),
+        rand(*shape, domain=VALUES),
     )
     return SampleInput(label, *tensors, **kwargs)
 
 
 def _grouped(label: str, heads: int, groups: int, length: int, **kwargs: Any) -> SampleInput:
-    query, key = rand(2, heads, length, 4, domain=_SMALL), rand(2, groups, 5, 4, domain=_SMALL)
-    value = rand(2, groups, 5, 4, domain=_VALUES)
+    query, key = rand(2, heads, length, 4, domain=SMALL), rand(2, groups, 5, 4, domain=SMALL)
+    value = rand(2, groups, 5, 4, domain=VALUES)
     return SampleInput(label, query, key, value, enable_gqa=True, **kwargs)
 
 
@@ -140,7 +139,7 @@ def _samples(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield _call("blocks", (1, 2, 35, 3), 515)
     yield _call("causal", (2, 2, 3, 19), 5, is_causal=True, scale=0.4)
     yield _call("bool-mask", (2, 2, 3, 4), 5, attn_mask=_bool_mask(2, 1, 3, 5))
-    yield _call("float-mask", (2, 2, 3, 4), 5, attn_mask=rand(3, 5, domain=_SMALL))
+    yield _call("float-mask", (2, 2, 3, 4), 5, attn_mask=rand(3, 5, domain=SMALL))
     yield _grouped("grouped", 4, 2, 3)
     yield _call("three-dims", (2, 5, 4), 3, is_causal=True)
     yield _call("matrix", (3, 4), 5, scale=0.7)
@@ -160,13 +159,13 @@ def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield _call(f"features-{features}", (2, 2, 17, features), 19)
     for name, batch in {"fused": (2, 3), "composed": (3,)}.items():
         yield from (each.labelled(f"{name}/{each.label}") for each in _extremes(batch, dtype))
-    for shape in ((1, 19), (5, 1), (2, 1, 1, 19), (1, 3, 5, 19), (3, 5, 19), (2, 3, 5, 19)):
+    for shape in ((19,), (1, 19), (5, 1), (2, 1, 1, 19), (1, 3, 5, 19), (3, 5, 19), (2, 3, 5, 19)):
         label = f"mask-{'x'.join(map(str, shape))}"
-        yield _call(label, (2, 3, 5, 4), 19, attn_mask=rand(*shape, domain=_SMALL))
+        yield _call(label, (2, 3, 5, 4), 19, attn_mask=rand(*shape, domain=SMALL))
     yield _grouped("one-group", 3, 1, 7, is_causal=True)
     yield _grouped("grouped-mask", 6, 3, 7, attn_mask=_bool_mask(2, 6, 7, 5))
     yield _call("five-dims", (2, 1, 2, 3, 4), 5)
-    query, key = rand(2, 2, 3, 4, domain=_SMALL), rand(1, 2, 5, 4, domain=_SMALL)
+    query, key = rand(2, 2, 3, 4, domain=SMALL), rand(1, 2, 5, 4, domain=SMALL)
     yield SampleInput("shared-keys", query, key, key)
     yield SampleInput("wide-values", query, query, rand(2, 2, 3, 7))
 
@@ -178,7 +177,7 @@ def _extremes(batch: Shape, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield from _both_masks(_call("masked-last-block", shape, 531), np.arange(531) < 510 + rows)
     lowest = np.where(np.arange(19) > rows, torch.finfo(dtype).min, 0)
     yield _call("lowest-mask", shape, 19, attn_mask=values(lowest))
-    yield _call("float32-mask", shape, 19, attn_mask=rand(5, 19, domain=_SMALL).of(torch.float32))
+    yield _call("float32-mask", shape, 19, attn_mask=rand(5, 19, domain=SMALL).of(torch.float32))
     for name, scale in {"negative": -0.5, "zero": 0.0, "large": 60.0}.items():
         yield _call(f"{name}-scale", shape, 19, scale=scale)
         yield _call(f"{name}-scale/causal", shape, 19, scale=scale, is_causal=True)
@@ -247,20 +246,20 @@ def _layer_edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     def hidden(*shape: int) -> Recipe:
         return _bool_mask(*shape).then(torch.logical_not)
 
-    layer, row = partial(_layer, bias=True), rand(1, 1, _WIDTH, domain=_SMALL)
+    layer, row = partial(_layer, bias=True), rand(1, 1, _WIDTH, domain=SMALL)
     yield layer("biases", 2)
     # Operands that are one tensor are projected at once.
     yield layer("self-attention", 2).with_arg(1, SameAs(0)).with_arg(2, SameAs(0))
     yield layer("keys-are-values", 2).with_arg(2, SameAs(1))
     yield layer("by-head", 2, average_attn_weights=False)
     yield layer("bool-mask", 2, attn_mask=hidden(3, 4))
-    yield layer("mask-by-head", 2, attn_mask=rand(2 * _HEADS, 3, 4, domain=_SMALL))
+    yield layer("mask-by-head", 2, attn_mask=rand(2 * _HEADS, 3, 4, domain=SMALL))
     yield layer("padding", 2, key_padding_mask=hidden(2, 4), attn_mask=hidden(3, 4))
-    yield layer("unbatched-padding", key_padding_mask=rand(4, domain=_SMALL))
+    yield layer("unbatched-padding", key_padding_mask=rand(4, domain=SMALL))
     yield layer("bias-key", 2, bias_k=row, bias_v=row, key_padding_mask=hidden(2, 4))
     yield layer("zero-key", 2, add_zero_attn=True, attn_mask=hidden(3, 4))
     yield layer("evaluation", 2, dropout_p=0.5, training=False)
-    static = rand(2 * _HEADS, 5, _WIDTH // _HEADS, domain=_SMALL)
+    static = rand(2 * _HEADS, 5, _WIDTH // _HEADS, domain=SMALL)
     yield layer("static", 2, static_k=static, static_v=static)
     square = rand(_WIDTH, _WIDTH, domain=Domain(-0.25, 0.75))
     separate: dict[str, Any] = {f"{name}_proj_weight": square for name in "qkv"}
@@ -288,6 +287,7 @@ _multi_head = partial(
         "attention",
         samples=_layer_samples,
         edge_cases=_layer_edge_cases,
+        valid_calls=LAYER,
         errors=_layer_errors,
         operands=3,
         accuracy=Accuracy(ulps=16, half_ulps=3, signed_zeros=False),  # six kernels round in turn
@@ -308,6 +308,7 @@ OPS = with_scales(
                 _call("threaded/heads", (3, 3, 70, 16), 67, attn_mask=_bool_mask(3, 1, 70, 67)),
                 _call("threaded/queries", (1, 1, 263, 8), 263, is_causal=True),
             ),
+            valid_calls=ATTENTION,
             errors=_errors,
             operands=3,
             accuracy=Accuracy(half_ulps=1.5, growth=_growth, signed_zeros=False),

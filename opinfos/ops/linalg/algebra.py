@@ -91,8 +91,9 @@ def unpacked_ldl(packed: Array, pivots: Array, *, hermitian: bool) -> Array:
         end = len(ld)
         while end:
             start = end - (2 if swaps[end - 1] < 0 else 1)
-            d = mirrored(ld[start:end, start:end], conjugate=hermitian)
-            columns = np.vstack([identity(d), ld[end:, start:end]])
+            d = ld[start:end, start:end]
+            d = mirrored(d, conjugate=hermitian) if len(d) > 1 else d.real if hermitian else d
+            columns = np.concatenate([np.eye(len(d)), ld[end:, start:end]])
             a[start:, start:] += columns @ d @ flip(columns)
             pair = [end - 1, abs(swaps[end - 1]) - 1]
             a[pair] = a[pair[::-1]]

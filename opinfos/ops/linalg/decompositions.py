@@ -16,7 +16,7 @@ from opgrid.opinfos.core.oracles import Identity
 from opgrid.opinfos.core.recipes import Recipe, rand, values
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import joined, listed, raises
-from opgrid.opinfos.ops.linalg import algebra
+from opgrid.opinfos.ops.linalg import algebra, valid_calls
 from opgrid.opinfos.ops.linalg import known_matrices as known
 from opgrid.opinfos.ops.linalg.algebra import Arrays, Identities, adjoint, double, max_abs
 from opgrid.opinfos.ops.linalg.family import LAPACK_TYPES, Calls, mirror, scaled_by, zero_on_failure
@@ -149,6 +149,11 @@ def geqrf_identities(results: Arrays, a: Array) -> Identities:
     return qr_identities((q, np.triu(packed[..., :count, :])), a)
 
 
+def _leading_columns(a: Array, **options: bool) -> Array:
+    """The pivots are taken from these, so a wide matrix of full rank may still have a zero one."""
+    return a[..., : a.shape[-2]]
+
+
 _ANY = Calls(rectangular=True, singular=True)
 _CHECKED = listed(
     SampleInput("checked", hermitian(Matrices((3, 3)), definite=True), check_errors=True)
@@ -268,7 +273,7 @@ OPS = (
     ),
     _lu_factor(
         "linalg.lu_factor",
-        family=Calls(rectangular=True).family(),
+        family=Calls(rectangular=True, inverted=_leading_columns).family(),
         errors=joined(_NO_PIVOTING, _ANY.singular_errors(r"U\[2,2\] is zero")),
     ),
     _lu_factor(
@@ -342,6 +347,7 @@ OPS = (
         "linalg.householder_product",
         family=_REFLECTORS.family(),
         reference=householder_product,
+        valid_calls=valid_calls.HOUSEHOLDER_PRODUCT,
         accuracy=scaled_by(lambda vectors, factors: 1),
         aliases=("orgqr",),
         errors=listed(
@@ -354,6 +360,7 @@ OPS = (
         "ormqr",
         family=replace(_REFLECTORS, operands=_ormqr_operands, options=_ORMQR_OPTIONS).family(),
         reference=ormqr,
+        valid_calls=valid_calls.ORMQR,
         lacks=Lacks.FORWARD_AD,
         accuracy=scaled_by(lambda vectors, factors, other, **_: max_abs(other)),
         errors=listed(

@@ -15,7 +15,7 @@ from opgrid.opinfos.core.promotion import to_complex, to_real
 from opgrid.opinfos.core.recipes import rand, values
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import listed, raises
-from opgrid.opinfos.ops.linalg import algebra
+from opgrid.opinfos.ops.linalg import algebra, valid_calls
 from opgrid.opinfos.ops.linalg.algebra import Arrays, Identities, adjoint, double, orthonormal
 from opgrid.opinfos.ops.linalg.family import ITERATED, LAPACK_TYPES, Calls, linalg_family, mirror
 from opgrid.opinfos.ops.linalg.known_matrices import Matrices, general, hermitian, triangular
@@ -157,7 +157,8 @@ def _differentiable_svd(
     return _phase_free(u, u), s, _phase_free(v, u)
 
 
-_ANY = Calls(rectangular=True, singular=True)
+_iterated = partial(Calls, singular=True, limits=valid_calls.ITERATIVE)
+_ANY = _iterated(rectangular=True)
 _SVD_OPTIONS = {"full": {"some": False}, "values": {"compute_uv": False}}
 _TALL, _WIDE = general(Matrices((5, 3))), general(Matrices((3, 5)))
 # In the ordinary samples `q` covers the rank, so the random subspace does not show in the result.
@@ -192,6 +193,7 @@ def _low_rank(name: str, *, center: bool, samples: Sampler, errors: ErrorSampler
         supports_out=False,
         samples=samples,
         edge_cases=_low_rank_edge_cases,
+        valid_calls=valid_calls.LOW_RANK,
         errors=errors,
     )
 
@@ -200,10 +202,9 @@ _eigh = partial(
     OpInfo,
     dtypes=LAPACK_TYPES,
     accuracy=ITERATED,
-    family=Calls(
+    family=_iterated(
         lambda matrices, UPLO="L": (hermitian(matrices, upper=UPLO == "U"),),
         {"upper": {"UPLO": "U"}},
-        singular=True,
         one_triangle=True,
     ).family(),
     identities=eigh_identities,
@@ -214,7 +215,7 @@ _eig = partial(
     OpInfo,
     dtypes=LAPACK_TYPES,
     accuracy=ITERATED,
-    family=Calls(singular=True).family(),
+    family=_iterated().family(),
     identities=eig_identities,
     differentiated=_differentiable_eig,
     samples=listed(SampleInput("real-eigenvalues", hermitian(Matrices((3, 3))))),

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import COMPLEX, FLOATS, HALVES
 from opgrid.opinfos.core.numerics import Array, float_format, widen
-from opgrid.opinfos.core.opinfo import ErrorSampler, Family, OpInfo, Sampler
+from opgrid.opinfos.core.opinfo import ErrorSampler, Family, OpInfo, Sampler, ValidCalls
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.recipes import Recipe, Shape, rand
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
@@ -19,6 +20,15 @@ from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.calls import raises
 from opgrid.opinfos.ops.linalg.algebra import condition
 from opgrid.opinfos.ops.linalg.known_matrices import Matrices, general
+from opgrid.opinfos.ops.linalg.valid_calls import (
+    DIRECT,
+    Limits,
+    in_either_order,
+    matrices_of,
+    real_sizes,
+    with_cutoff,
+)
+from opgrid.opinfos.ops.products.valid_calls import broadcast_pair
 
 LAPACK_TYPES = (FLOATS | COMPLEX) - HALVES
 
@@ -76,6 +86,8 @@ _LARGE = {"large": Matrices((2, 131, 131)), "many": Matrices((280, 11, 11))}
 
 
 def _growth(sample: SampleInput) -> float:
+    if dims := sample.kwargs.get("dim"):
+        return math.sqrt(max(sample.input.shape[dim] for dim in dims))
     return math.sqrt(max(max(tensor.shape[-2:], default=1) for tensor in sample.tensors))
 
 
@@ -121,6 +133,8 @@ class Calls:
     one_triangle: bool = False  # the other must be ignored
     without: tuple[str, ...] = ()  # the classes above that the operator has no result for
     inverted: Callable[..., Array] | None = None  # see `linalg_family`
+    cutoffs: tuple[str, ...] = ()  # see `with_cutoff`
+    limits: Limits = DIRECT
 
     def call(self, op: OpInfo, label: str, matrices: Matrices, **options: Any) -> SampleInput:
         return SampleInput(label, *self.operands(matrices, **{**op.kwargs, **options}), **options)
@@ -130,6 +144,7 @@ class Calls:
             linalg_family(self.samples, self.inverted),
             edge_cases=self.edge_cases,
             large=lambda op, dtype: self._plain(op, _LARGE),
+            valid_calls=ValidCalls(self.draw, real_sizes(rectangular=self.rectangular)),
             errors=self.errors,
             accuracy=STABLE,
         )
@@ -157,6 +172,39 @@ class Calls:
         yield from self._plain(op, cases)
         blocked = Matrices((45, 35) if self.rectangular else (35, 35))
         yield from self._with_options(op, {"blocked": blocked, "one": Matrices((1, 1)), **unread})
+
+    def draw(self, op: OpInfo, c: Choices) -> SampleInput:
+        matrices, options = self._choose(op, c, self._shape(c, DIRECT.order))
+        return self._reordered(c, self.call(op, "", matrices, **options))
+
+    def _shape(self, c: Choices, most_rows: float) -> Shape:
+        least = int("empty" in self.without)
+        order = c.size("order", least, self.limits.order)
+        rows = c.size("rows", least, most_rows) if self.rectangular else order
+        c.tag("tall" if rows > order else "wide" if rows < order else "square")
+        batch = self.limits.batch_for(c, rows, order)
+        c.require(all(batch) or not least)
+        return (*batch, rows, order)
+
+    def _choose(self, op: OpInfo, c: Choices, shape: Shape) -> tuple[Matrices, dict[str, Any]]:
+        """The matrices, and any mix of the keywords in `options`."""
+        matrices = matrices_of(c, shape, singular=self.singular, without=self.without)
+        if self.one_triangle and c.flag("garbage"):
+            matrices = replace(matrices, unread="garbage")
+        keywords: dict[str, dict[Any, None]] = {}
+        for each in self.options.values():
+            for name, value in each.items():
+                keywords.setdefault(name, {})[value] = None
+        if op.name.endswith("_ex") and matrices.rank is None:
+            keywords["check_errors"] = {True: None}
+        options = c.keywords(**{name: [*values] for name, values in keywords.items()})
+        if not self.cutoffs:
+            return matrices, options
+        matrices, cutoff = with_cutoff(c, matrices, *self.cutoffs)
+        return matrices, options | cutoff
+
+    def _reordered(self, c: Choices, sample: SampleInput) -> SampleInput:
+        return sample.with_arg(self.position, in_either_order(c, sample.positional[self.position]))
 
     def errors(self, op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
         def rejects(label: str, matrix: Recipe, message: str) -> ErrorInput:
@@ -199,6 +247,29 @@ class SolverCalls(Calls):
         b = rand(*batch, *((rows, count) if options.get("left", True) else (count, rows)))
         operands = self.operands(matrices, b, **{**op.kwargs, **options})
         return SampleInput(label, *operands, **options)
+
+    def draw(self, op: OpInfo, c: Choices) -> SampleInput:
+        """Least squares take any number of rows, and batches of one rank."""
+        whole = self._shape(c, math.inf)
+        batch = whole[:-2]
+        has_vectors = self.vectors or self.rectangular
+        as_vectors = has_vectors and c.flag("vectors")
+        own, others = (
+            (batch, batch) if as_vectors else broadcast_pair(c, batch, same_rank=self.rectangular)
+        )
+        c.tag(*["broadcast-matrices"] * (own not in (batch, ())))
+        matrices, options = self._choose(op, c, own + whole[-2:])
+        rows, left = matrices.shape[-2], options.get("left", True)
+        if as_vectors:
+            c.require(left)
+            b: Recipe = c.tensor(*batch, rows)
+        else:
+            sides = c.batch("sides")
+            shape = (*others, *((rows, sides) if left else (sides, rows)))
+            c.require(not has_vectors or shape != matrices.shape[:-1])  # those would be vectors
+            b = in_either_order(c, c.tensor(*shape), "sides.column_major")
+        operands = self.operands(matrices, b, **{**op.kwargs, **options})
+        return self._reordered(c, c.call(*operands, **options))
 
     def rhs_errors(self, op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
         def rejects(label: str, shape: Shape, b: Recipe, message: str) -> ErrorInput:

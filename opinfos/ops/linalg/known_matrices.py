@@ -77,8 +77,17 @@ class Matrices:
         return np.where(below if upper else below.T, filler, matrices)
 
 
-def general(matrices: Matrices) -> Recipe:
-    return Dense(matrices.shape, lambda rng, shape, dtype: matrices.draw(rng, dtype))
+def moved_shape(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    """With the last two sizes at `axes`."""
+    return tuple(np.moveaxis(np.broadcast_to(0, shape), (-2, -1), axes).shape)
+
+
+def general(matrices: Matrices, axes: tuple[int, ...] = (-2, -1)) -> Recipe:
+    """`axes` are those of the rows and of the columns."""
+    shape = moved_shape(matrices.shape, axes)
+    return Dense(
+        shape, lambda rng, _, dtype: np.moveaxis(matrices.draw(rng, dtype), (-2, -1), axes)
+    )
 
 
 def hermitian(

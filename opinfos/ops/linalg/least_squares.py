@@ -25,6 +25,7 @@ from opgrid.opinfos.ops.linalg.family import (
     scaled_by,
 )
 from opgrid.opinfos.ops.linalg.known_matrices import Matrices, general, hermitian
+from opgrid.opinfos.ops.linalg.valid_calls import ITERATIVE
 
 
 @dataclass(frozen=True)
@@ -145,12 +146,17 @@ def _rank_condition(a: Array, *args: Any, **options: Any) -> Array:
 _COMPLEX_ATOL = listed(
     raises("complex-atol", "complex", rand(3, 3), atol=values(1).of(torch.complex64))
 )
-_GENERAL = Calls(rectangular=True, singular=True, inverted=_rank_condition)
+_TOLERANCES = ("rtol", "atol", "tensor")
+_GENERAL = Calls(
+    rectangular=True, singular=True, inverted=_rank_condition, cutoffs=_TOLERANCES, limits=ITERATIVE
+)
 _HERMITIAN = Calls(
     lambda matrices, **options: (hermitian(matrices),),
     singular=True,
     one_triangle=True,
     inverted=_rank_condition,
+    cutoffs=_TOLERANCES,
+    limits=ITERATIVE,
 )
 
 _pinv = partial(
@@ -159,6 +165,7 @@ _pinv = partial(
     dtypes=LAPACK_TYPES,
     reference=lambda *args, **kwargs: truncated(*args, **kwargs).inverse(),
     accuracy=scaled_by(lambda *args, **kwargs: truncated(*args, **kwargs).error_scale(), ITERATED),
+    constants=("atol", "rtol"),
     samples=_constant_rank,
     edge_cases=_cutoffs,
     errors=_COMPLEX_ATOL,
@@ -182,7 +189,12 @@ def _solution_and_residuals(op: Function, *args: Any, **kwargs: Any) -> Any:
 
 def _lstsq(driver: str) -> OpInfo:
     """`gelsy` is the default on the CPU, and `gels` assumes full rank."""
-    calls = SolverCalls(rectangular=True, singular=driver != "gels", inverted=_rank_condition)
+    calls = SolverCalls(
+        rectangular=True, singular=driver != "gels", inverted=_rank_condition, limits=ITERATIVE
+    )
+    # A QR decomposition that is cut short has other derivatives than the pseudoinverse.
+    if driver in ("gelsd", "gelss"):
+        calls = replace(calls, cutoffs=("rcond",))
     edge_cases = listed(
         SampleInput("many-sides", general(Matrices((7, 5))), rand(7, 67), driver=driver),
         SampleInput("one-matrix", general(Matrices((1, 4, 6))), rand(3, 4, 2)),
@@ -225,7 +237,7 @@ OPS = (
     _pinv(
         "pinverse",
         # Its default cutoff, 1e-15, is below what rounding leaves of a zero.
-        family=replace(_GENERAL, singular=False).family(),
+        family=replace(_GENERAL, singular=False, cutoffs=("rcond",)).family(),
         supports_out=False,
         samples=partial(_constant_rank, keyword="rcond"),
         edge_cases=listed(SampleInput("rcond", general(_GRADED), 0.01)),

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import (
     ALL_TYPES,
     BOOL,
@@ -22,13 +23,13 @@ from opgrid.opinfos.core.dtypes import (
     is_inexact,
 )
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import Function, OpInfo
+from opgrid.opinfos.core.opinfo import Function, OpInfo, ValidCalls
 from opgrid.opinfos.core.promotion import accumulated, to_real
 from opgrid.opinfos.core.recipes import Dense, Domain, Recipe, Shape, rand, values
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import joined, listed, raises
 from opgrid.opinfos.inputs.unscaled_norms import overflowed, underflow_scale
-from opgrid.opinfos.ops.linalg import algebra
+from opgrid.opinfos.ops.linalg import algebra, valid_calls
 from opgrid.opinfos.ops.linalg.algebra import condition, double, max_abs, singular_values
 from opgrid.opinfos.ops.linalg.family import (
     ITERATED,
@@ -203,6 +204,7 @@ def _matrix_norm(
         accuracy=scaled_by(with_order(matrix_norm_scale), ITERATED if first == "nuc" else STABLE),
         samples=listed(SampleInput("first-dims", rand(3, 4, 2), dim=(1, 0), keepdim=True)),
         edge_cases=other_dims,
+        valid_calls=valid_calls.norm_calls(keyword, orders),
         errors=listed(
             raises("repeated-dim", "different|duplicate|multiple times", rand(3, 3), dim=(0, -2)),
             raises("integers", "floating point or complex", rand(3, 3).of(torch.int64)),
@@ -214,7 +216,13 @@ def _cond(name: str, *orders: float | str, variant: str = "", p: float | None = 
     """`p` replaces the spectral default by a norm of the inverse, so the matrix must be square."""
     # The condition number of an empty matrix is the constant 0, with no derivative to check.
     empty = ("empty", "empty-batch", "no-rows", "no-columns")
-    calls = Calls(options=_orders("p", *orders), rectangular=not p, without=empty, inverted=_itself)
+    calls = Calls(
+        options=_orders("p", *orders),
+        rectangular=not p,
+        without=empty,
+        inverted=_itself,
+        limits=valid_calls.ITERATIVE,
+    )
     return _lapack(
         name,
         variant=variant,
@@ -255,6 +263,10 @@ def _negative_powers(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
 _INVERTED = Calls(lambda matrices: (general(matrices), -1), inverted=_itself)
 
 
+def _draw_negative_power(op: OpInfo, c: Choices) -> SampleInput:
+    return _INVERTED.draw(op, c).with_arg(1, c.option("n", -1, -2, -3, -5))
+
+
 def _with_norm(norms: ArrayLike, *shape: int) -> Recipe:
     """With columns of one sign and equal sums, the spectral radius is as large as the 1-norm."""
 
@@ -277,7 +289,10 @@ def _exp_edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
     yield SampleInput("decay", hermitian(Matrices((4, 4)), definite=True).then(lambda a: a * -8))
 
 
-_EXP = Calls(without=("huge", "uneven-batch", "ill-conditioned", "blocked", "large"))
+_EXP = Calls(
+    without=("huge", "uneven-batch", "ill-conditioned", "blocked", "large"),
+    limits=replace(valid_calls.ITERATIVE, order=66),
+)
 _VANDER_SAMPLES = listed(
     SampleInput("square", rand(4)),
     SampleInput("more-columns", rand(3), N=5),
@@ -294,10 +309,12 @@ _vander = partial(
     family=linalg_family(_VANDER_SAMPLES),
     result=accumulated,
     accuracy=Accuracy(
-        growth=lambda sample: math.sqrt(sample.kwargs.get("N", 1)), signed_zeros=False
+        growth=lambda sample: math.sqrt(sample.kwargs.get("N", sample.input.shape[-1])),
+        signed_zeros=False,
     ),
     supports_out=False,
     edge_cases=_VANDER_EDGES,
+    valid_calls=valid_calls.VANDER,
 )
 _lapack = partial(OpInfo, dtypes=LAPACK_TYPES)
 
@@ -342,6 +359,7 @@ OPS = (
         reference=matrix_power,
         accuracy=replace(STABLE, ulps=4, complex_ulps=8, scale=matrix_power_scale),
         aliases=("matrix_power",),
+        valid_calls=valid_calls.POWER,
         errors=listed(raises("not-square", "square matrices", rand(2, 3), 2)),
     ),
     _lapack(
@@ -351,6 +369,7 @@ OPS = (
         reference=matrix_power,
         accuracy=scaled_by(matrix_power_scale),
         samples=_negative_powers,
+        valid_calls=ValidCalls(_draw_negative_power, valid_calls.real_sizes(rectangular=False)),
         errors=_INVERTED.singular_errors("singular"),
     ),
     OpInfo(

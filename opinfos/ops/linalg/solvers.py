@@ -24,7 +24,7 @@ from opgrid.opinfos.core.sparse_rules import (
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.calls import joined, listed, raises
 from opgrid.opinfos.inputs.sparse.structures import PLAIN, Sparse, sparsified
-from opgrid.opinfos.ops.linalg import algebra
+from opgrid.opinfos.ops.linalg import algebra, valid_calls
 from opgrid.opinfos.ops.linalg import known_matrices as known
 from opgrid.opinfos.ops.linalg.algebra import adjoint, double, identity, triangle
 from opgrid.opinfos.ops.linalg.family import (
@@ -117,6 +117,15 @@ def tensor_inversion(a: Array, ind: int = 2) -> System:
 def tensor_system(a: Array, b: Array, dims: tuple[int, ...] = ()) -> System:
     moved = np.moveaxis(a, dims, range(-len(dims), 0))
     return System(moved.reshape(b.size, b.size), b.ravel(), vectors=True)
+
+
+def _tensorinv(a: Array, ind: int = 2) -> Array:
+    return tensor_inversion(a, ind).solution().reshape(a.shape[ind:] + a.shape[:ind])
+
+
+def _tensorsolve(a: Array, b: Array, dims: tuple[int, ...] = ()) -> Array:
+    """NumPy takes no negative axes."""
+    return np.linalg.tensorsolve(double(a), double(b), [dim % a.ndim for dim in dims])
 
 
 def _solution_and_matrix(b: Array, a: Array, **options: bool) -> tuple[Array, Array]:
@@ -376,7 +385,7 @@ OPS = (
     OpInfo(
         "linalg.tensorinv",
         dtypes=LAPACK_TYPES,
-        reference=lambda a, ind=2: np.linalg.tensorinv(double(a), ind),
+        reference=_tensorinv,
         family=_tensor_family(
             tensor_inversion,
             SampleInput("plain", _unflattened(2, 3, 3, 2)),
@@ -385,6 +394,7 @@ OPS = (
             SampleInput("three-first", _unflattened(2, 1, 2, 4), ind=3),
         ),
         edge_cases=listed(SampleInput("blocked", _unflattened(7, 10, 5, 2, 7))),
+        valid_calls=valid_calls.TENSORINV,
         errors=listed(
             raises("not-square", "prod", rand(2, 3, 4)),
             raises("ind-zero", "strictly positive", rand(2, 2), ind=0),
@@ -394,7 +404,7 @@ OPS = (
     OpInfo(
         "linalg.tensorsolve",
         dtypes=LAPACK_TYPES,
-        reference=lambda a, b, dims=None: np.linalg.tensorsolve(double(a), double(b), dims),
+        reference=_tensorsolve,
         family=_tensor_family(
             tensor_system,
             SampleInput("plain", _unflattened(2, 3, 3, 2), rand(2, 3)),
@@ -408,6 +418,7 @@ OPS = (
             ),
         ),
         edge_cases=listed(SampleInput("blocked", _unflattened(7, 10, 5, 2, 7), rand(7, 10))),
+        valid_calls=valid_calls.TENSORSOLVE,
         errors=listed(
             raises("not-square", "prod", rand(2, 3, 4), rand(2, 3)),
             raises("singular", "singular", values([[1, 0], [1, 0]]), rand(2)),

@@ -14,6 +14,7 @@ from opgrid.opinfos.core.opinfo import Family, Function, OpInfo, Sharing
 from opgrid.opinfos.core.recipes import Domain, Recipe, Shape, rand
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import index, listed, no_such_dim, raises
+from opgrid.opinfos.ops.products import valid_calls
 from opgrid.opinfos.ops.products.family import Product, product, product_op, sum_of_products
 
 
@@ -79,6 +80,7 @@ _CROSS = Family(
         raises("other-rank", "same number of dimensions", rand(2, 3), rand(3), dim=-1),
         no_such_dim(rand(3), rand(3), dim=1),
     ),
+    valid_calls=valid_calls.CROSS,
     operands=2,
 )
 
@@ -91,6 +93,7 @@ OPS = (
         "linalg.vecdot",
         Product("mk mk"),
         lambda a, b, dim=-1: (a.conj() * b).sum(dim),
+        valid_calls=valid_calls.VECDOT,
         half_ulps=1.5,
         dtypes=FLOATS | COMPLEX,
         samples=listed(
@@ -104,6 +107,7 @@ OPS = (
         "inner",
         Product("mk nk"),
         np.inner,
+        valid_calls=valid_calls.INNER,
         half_ulps=1.5,
         samples=listed(
             SampleInput("vectors", rand(4), rand(4)),
@@ -123,6 +127,7 @@ OPS = (
         "kron",
         Product("mj bn", promotes=True),
         np.kron,
+        valid_calls=valid_calls.KRON,
         dtypes=EVERY_TYPE - FLOAT8,
         samples=listed(
             SampleInput("scalar", rand(), rand(2, 3)),
@@ -137,6 +142,7 @@ OPS = (
         "tensordot",
         Product("mk kn", sample=functools.partial(SampleInput, dims=1)),
         lambda a, b, dims=2: np.tensordot(a, b, dims),
+        valid_calls=valid_calls.TENSORDOT,
         half_ulps=1.5,
         samples=listed(
             SampleInput("default", rand(2, 3, 2), rand(3, 2, 4)),
@@ -160,6 +166,7 @@ OPS = (
         "einsum",
         Product("bmk bkn", sample=lambda label, *xs: SampleInput(label, "bij,bjk->bik", *xs)),
         _einsum,
+        valid_calls=valid_calls.EINSUM,
         sharing=lambda sample: Sharing.MAYBE if len(sample.tensors) == 1 else Sharing.NEVER,
         half_ulps=2,
         supports_out=False,
@@ -199,6 +206,7 @@ OPS = (
         "linalg.multi_dot",
         Product("mk kn", sample=lambda label, *factors: SampleInput(label, list(factors))),
         lambda factors: functools.reduce(product, factors),
+        valid_calls=valid_calls.MULTI_DOT,
         half_ulps=2,
         dtypes=(ALL_TYPES | FLOAT8) - BOOL,
         # The sizes decide which factors are multiplied first.
@@ -223,6 +231,7 @@ OPS = (
         "chain_matmul",
         Product("mk kn"),
         lambda *factors: functools.reduce(product, factors),
+        valid_calls=valid_calls.CHAIN,
         half_ulps=2,
         dtypes=(ALL_TYPES | FLOAT8) - BOOL,
         edge_cases=listed(

@@ -10,14 +10,16 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.accuracy import Accuracy
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import ALL_TYPES, BOOL, COMPLEX32, FLOATS, HALVES, is_inexact
 from opgrid.opinfos.core.numerics import Array, float_format
-from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo
+from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo, ValidCalls
 from opgrid.opinfos.core.promotion import to_real_float
 from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Recipe, Shape, rand, values
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import listed, no_such_dim, raises
 from opgrid.opinfos.inputs.unscaled_norms import accumulator, overflowed, underflow_scale
+from opgrid.opinfos.ops.products.valid_calls import POSITIVE, broadcast_pair
 
 Samples = Iterator[SampleInput]
 
@@ -177,9 +179,43 @@ def _cosine_edges(op: OpInfo, dtype: torch.dtype) -> Samples:
     yield SampleInput("below-eps", _points(lambda x: x / 64, 4, 3), rand(4, 3), eps=0.5)
 
 
+def _draw_cdist(op: OpInfo, c: Choices) -> SampleInput:
+    p = c.option("p", *_ORDERS.values())
+    mode = c.keywords(compute_mode=(_DIRECT, _BY_PRODUCT)) if p == 2 else {}
+    count = c.size if p == 2 and not mode else c.batch  # the number of points chooses the kernel
+    stacks, k = broadcast_pair(c, c.shape("stack", (0, 4), batch=True)), c.size("k")
+    c.require(p not in (0.5, 1.5, 3) or min(count("m"), count("n"), k) <= 33)  # powers are slow
+    points = (c.tensor(*stack, count(name), k) for stack, name in zip(stacks, "mn", strict=True))
+    return c.call(*points, p=p, **mode)
+
+
+def _draw_pdist(op: OpInfo, c: Choices) -> SampleInput:
+    n, k = c.size("n", most=370), c.size("k")  # more than 2**16 pairs
+    c.require(n * n * k <= 2**19)  # the reference holds every difference
+    return c.call(c.tensor(n, k), p=c.option("p", *_ORDERS.values()))
+
+
+def _draw_pairwise(op: OpInfo, c: Choices) -> SampleInput:
+    p = c.option("p", *_ORDERS.values())
+    stacks = broadcast_pair(c, c.shape("stack", (0, 5), batch=True))
+    k = c.size("k", least=int(p == math.inf))
+    points = (c.tensor(*stack, k, special=True) for stack in stacks)
+    return c.call(*points, p=p, **c.keywords(eps=(0.25,), keepdim=(True,)))
+
+
+def _draw_cosine(op: OpInfo, c: Choices) -> SampleInput:
+    """Of long vectors with either sign, the cosine is too near 0 to say much."""
+    stack, k = c.shape("stack", (0, 5), batch=True), c.size("k")
+    dim = c.dim("dim", len(stack) + 1)
+    axis, domain = dim % (len(stack) + 1), POSITIVE if k > 64 else ANYWHERE
+    shapes = ((*x[:axis], k, *x[axis:]) for x in broadcast_pair(c, stack, same_rank=True))
+    points = (c.tensor(*shape, domain=domain, special=True) for shape in shapes)
+    return c.call(*points, dim=dim, **c.keywords(eps=(2**-10,)))
+
+
 def _growth(sample: SampleInput) -> float:
     """The roundings of the sum, which a root of an order below 1 magnifies."""
-    width = sample.input.shape[-1] if sample.input.ndim else 1
+    width = sample.input.shape[sample.kwargs.get("dim", -1)] if sample.input.ndim else 1
     return max(math.sqrt(width) / 2, 1) / min(sample.kwargs.get("p") or 1, 1)
 
 
@@ -190,6 +226,11 @@ _DISTANCE = Family(
     accuracy=Accuracy(growth=_growth, signed_zeros=False),
 )
 _MISMATCHED = raises("mismatched-shapes", "must match the size", rand(2, 3), rand(2, 4))
+_EMBEDDINGS = {"stack": (256,), "k": 768, "p": 2.0, "broadcast": "none", "dim": "last"}
+_CDIST_SIZES = {
+    "codebook": {"stack": (), "m": 1024, "n": 512, "k": 64, "p": 2.0, "compute_mode": _BY_PRODUCT},
+    "matching": {"stack": (2,), "m": 100, "n": 64, "k": 64, "p": 1.0},
+}
 _distance = partial(OpInfo, supports_out=False)
 
 OPS = (
@@ -207,6 +248,7 @@ OPS = (
         accuracy=replace(_DISTANCE.accuracy, scale=_cdist_scale),
         lacks=Lacks.FORWARD_AD | Lacks.DOUBLE_BACKWARD,
         edge_cases=_cdist_edges,
+        valid_calls=ValidCalls(_draw_cdist, _CDIST_SIZES),
         errors=listed(
             raises("vectors", "at least 2D", rand(3), rand(3)),
             raises("mismatched-shapes", "same number of columns", rand(2, 3), rand(2, 4)),
@@ -226,6 +268,7 @@ OPS = (
         accuracy=replace(_DISTANCE.accuracy, scale=_pdist_scale),
         lacks=Lacks.FORWARD_AD | Lacks.DOUBLE_BACKWARD,
         edge_cases=lambda op, dtype: _edge_cases(dtype, 1),
+        valid_calls=ValidCalls(_draw_pdist, {"embeddings": {"n": 64, "k": 128, "p": 2.0}}),
         errors=listed(
             raises("stack", "only supports 2D", rand(2, 3, 4)),
             raises("negative-order", "non-negative p", rand(2, 3), p=-1.0),
@@ -244,6 +287,7 @@ OPS = (
             measured="1.03 ULPs: the difference, eps, their sum and the norm are each rounded.",
         ),
         edge_cases=_pairwise_edges,
+        valid_calls=ValidCalls(_draw_pairwise, {"embeddings": _EMBEDDINGS}),
         errors=listed(_MISMATCHED),
     ),
     _distance(
@@ -268,6 +312,7 @@ OPS = (
             measured="1.15 ULPs: the norms, the quotients, their products and the sum are each rounded.",
         ),
         edge_cases=_cosine_edges,
+        valid_calls=ValidCalls(_draw_cosine, {"embeddings": _EMBEDDINGS}),
         errors=listed(_MISMATCHED, no_such_dim(rand(3), rand(3))),
     ),
 )

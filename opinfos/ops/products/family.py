@@ -28,6 +28,7 @@ from opgrid.opinfos.core.recipes import Dense, Domain, Recipe, Shape, Step, rand
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.core.sparse_rules import DEFAULT_RULES, SparseRules
 from opgrid.opinfos.inputs import memory
+from opgrid.opinfos.ops.products.valid_calls import POSITIVE, REAL_SIZES, drawn_factors
 
 Fill = Callable[[int, Shape], Recipe]  # from a factor's position and shape
 
@@ -51,14 +52,6 @@ _MANY_TERMS = (2, 2111, 2, 1)
 _LARGE = {"large": (131, 9, 257, 1), "large/tall": (257, 131, 1, 1), "large/batch": (7, 8, 7, 90)}
 _LARGE |= {"large/long": (1, 33_001, 1, 1)}
 
-_REAL_SIZES = {
-    "projection": {"m": 197, "k": 768, "n": 768, "b": 1, "j": 2},  # of ViT-B/16
-    "heads": {"m": 128, "k": 64, "n": 128, "b": 24, "j": 2},
-    "vocabulary": {"m": 2, "k": 64, "n": 32_000, "b": 1, "j": 2},
-    "decoding": {"m": 1, "k": 4096, "n": 512, "b": 1, "j": 2},
-}
-
-_POSITIVE = Domain(0.5, 2)
 _MISMATCH = "cannot be multiplied|size|dimension|shapes"
 _MIXED = "same d?type|expected scalar type|dtypes must be the same|dtype to be int8"
 
@@ -88,13 +81,13 @@ def _random(position: int, shape: Shape) -> Recipe:
 
 def _positive(position: int, shape: Shape) -> Recipe:
     """Nothing cancels, so the bound is one on the result itself, and tight in 16 bits too."""
-    return rand(*shape, domain=_POSITIVE)
+    return rand(*shape, domain=POSITIVE)
 
 
 def _scaled(*factors: float) -> Fill:
     def fill(position: int, shape: Shape) -> Recipe:
         factor = factors[position] if position < len(factors) else 1
-        return Dense(shape, lambda rng, shape, dtype: _POSITIVE.draw(rng, shape, dtype) * factor)
+        return Dense(shape, lambda rng, shape, dtype: POSITIVE.draw(rng, shape, dtype) * factor)
 
     return fill
 
@@ -104,7 +97,7 @@ def _ending_in(*numbers: float) -> Fill:
 
     def fill(position: int, shape: Shape) -> Recipe:
         def draw(rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Array:
-            drawn = _POSITIVE.draw(rng, shape, dtype)
+            drawn = POSITIVE.draw(rng, shape, dtype)
             drawn.flat[-1] = numbers[position] if position < len(numbers) else 1
             return drawn
 
@@ -226,25 +219,20 @@ class Product:
         return self.of_sizes(_LARGE, _random)
 
     def draw(self, op: OpInfo, c: Choices) -> SampleInput:
-        summed = "kj" + "b" * (self.added is not None and "b" not in self.added)
+        summed = "k" + "b" * (self.added is not None and "b" not in self.added)
 
         def shape(letters: str) -> Shape:
             return tuple(c.size(x) if x in summed else c.batch(x) for x in letters)
 
-        def factor(position: int, letters: str) -> Recipe:
-            recipe = c.tensor(*shape(letters))
-            is_transposed = len(letters) > 1 and c.flag(f"transposed{position}")
-            return recipe.then(memory.column_major) if is_transposed else recipe
-
-        factors = [factor(*each) for each in enumerate(self.factors.split())]
-        if self.added:
-            term = c.tensor(*c.broadcastable("added", shape(self.added)))
-            coefficients = {
-                key: (value, value * 0) for key, value in _coefficients(c.dtype).items()
-            }
-            return self.sample("", term, *factors, **c.keywords(**coefficients))
-        bias = [c.tensor(*shape(self.bias))] if self.bias and c.flag("bias") else []
-        return self.sample("", *factors, *bias)
+        shapes = [*map(shape, self.factors.split())]
+        terms = math.prod(c.size(x) for x in summed if x in self.factors)
+        if not self.added:
+            return self.sample("", *drawn_factors(c, shapes, terms))
+        options = c.keywords(**{key: (x, type(x)(0)) for key, x in _coefficients(c.dtype).items()})
+        term = c.tensor(*c.broadcastable("added", shape(self.added)))
+        # With `alpha=0`, BLAS may leave the factors unread.
+        factors = drawn_factors(c, shapes, terms, special=options.get("alpha") != 0)
+        return self.sample("", term, *factors, **options)
 
     def errors(self, op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
         operands, first = self.operands((3, 4, 2)), 1 if self.added else 0
@@ -288,6 +276,8 @@ def product_op(
     samples: Sampler | None = None,
     edge_cases: Sampler | None = None,
     errors: ErrorSampler | None = None,
+    valid_calls: ValidCalls | None = None,  # if there are more than those of `call`
+    real_sizes: Mapping[str, Mapping[str, int]] = REAL_SIZES,
     layouts: tuple[torch.layout, ...] = (),
     sparse: SparseRules = DEFAULT_RULES,
     result: promotion.ResultRule = promotion.same,
@@ -300,7 +290,7 @@ def product_op(
         samples=call.samples,
         edge_cases=call.edge_cases,
         large=call.large,
-        valid_calls=ValidCalls(call.draw, _REAL_SIZES),
+        valid_calls=valid_calls or ValidCalls(call.draw, real_sizes),
         errors=call.errors,
         operands=3 if call.added else 2,
         accuracy=sum_of_products(reference, half_ulps),

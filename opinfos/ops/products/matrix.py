@@ -20,7 +20,7 @@ from opgrid.opinfos.core.sparse_rules import (
     sparse_if_all_are,
 )
 from opgrid.opinfos.inputs.calls import listed, raises
-from opgrid.opinfos.ops.products import sparse
+from opgrid.opinfos.ops.products import sparse, valid_calls
 from opgrid.opinfos.ops.products.family import Product, product, product_op
 from opgrid.opinfos.ops.products.sparse import ADDMM_ERRORS, HAS_TERMS, MKL_ERRORS, MM_ERRORS
 
@@ -129,6 +129,7 @@ OPS = (
         "bmm",
         Product("bmk bkn"),
         product,
+        real_sizes=valid_calls.BATCHED_SIZES,
         errors=listed(
             raises("matrices", "must be a 3D tensor", rand(3, 4), rand(4, 2)),
             raises("unfit-batches", "Expected size", *_UNEQUAL_BATCHES),
@@ -140,6 +141,7 @@ OPS = (
         "matmul",
         Product("mk kn"),
         product,
+        valid_calls=valid_calls.MATMUL,
         aliases=("linalg.matmul", "Tensor.__matmul__"),
         samples=listed(*_RANKS),
         edge_cases=listed(*_MORE_RANKS),
@@ -156,6 +158,7 @@ OPS = (
         "__rmatmul__",
         Product("kn mk"),
         lambda b, a: product(a, b),
+        valid_calls=valid_calls.RMATMUL,
         supports_out=False,
         samples=listed(_VECTORS),
         edge_cases=listed(*(each.with_args(*each.positional[::-1]) for each in _MORE_RANKS)),
@@ -185,6 +188,7 @@ OPS = (
         "baddbmm",
         Product("bmk bkn", added="bmn"),
         _with_addend(product),
+        real_sizes=valid_calls.BATCHED_SIZES,
         edge_cases=listed(_shaped("added-matrix", (9, 7), (3, 9, 8), (3, 8, 7))),
         errors=listed(raises("unfit-batches", "Expected size", rand(1), *_UNEQUAL_BATCHES)),
         sparse=SparseRules(samples=sparse.baddbmm_samples),  # to check that each layout raises
@@ -195,6 +199,7 @@ OPS = (
         _with_addend(lambda a, b: product(a, b).sum(0, dtype=a.dtype)),
         half_ulps=1.5,
         dtypes=_WITH_FLOAT8,
+        real_sizes=valid_calls.SMALLER_SIZES,
         errors=listed(
             raises("unfit-batches", "same number of batches", rand(1), *_UNEQUAL_BATCHES)
         ),
@@ -211,6 +216,7 @@ OPS = (
         "nn.functional.linear",
         Product("mk nk", bias="n"),
         _linear,
+        valid_calls=valid_calls.LINEAR,
         half_ulps=1.5,
         samples=listed(
             _shaped("no-bias", (3, 4), (2, 4)),
@@ -243,6 +249,7 @@ OPS = (
         "nn.functional.bilinear",
         Product("mk mj nkj", bias="n"),
         _bilinear,
+        valid_calls=valid_calls.BILINEAR,
         half_ulps=2.5,
         lacks=Lacks.BACKWARD,  # of complex tensors
         supports_out=False,
@@ -267,6 +274,7 @@ OPS = (
         "_scaled_mm",
         Product("mk kn", sample=_with_scales, promotes=True),
         _scaled_product,
+        valid_calls=valid_calls.SCALED_MM,
         dtypes=FLOAT8,
         lacks=Lacks.META,  # it asks for the strides that CUDA needs
         result=lambda dtype: torch.float32,
