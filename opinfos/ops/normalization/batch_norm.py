@@ -162,11 +162,9 @@ def _with_update(*args: Any, **kwargs: Any) -> Any:
     return torch.ops.aten._batch_norm_with_update(*args, **kwargs)[:3]
 
 
-_EVALUATED = replace(
-    STANDARDIZED,
-    half_ulps=4,
-    measured="2.71: for strided input, each of seven steps from the variance on rounds to 16 bits",
-)
+# For strided input the kernel rounds the mean, the inverse deviation and four steps to 16 bits.
+_TRAINED = replace(STANDARDIZED, half_ulps=3, measured="2.07, of six roundings")
+_EVALUATED = replace(STANDARDIZED, half_ulps=3.5, measured="2.71: the deviation is rounded too")
 _NO_STATISTICS = listed(SampleInput("no-statistics", rand(3, 2, 4), None, None))
 _VECTOR = rand(3, domain=VARIANCES)
 _INTEGER_WEIGHT = rand(2, 3), _VECTOR.of(torch.int32), None, _VECTOR, _VECTOR
@@ -177,6 +175,7 @@ _kernel = partial(
     family=norm_family(_kernel_calls, brief=True),
     dtypes=FLOATS,
     reference=_native_training,
+    accuracy=_TRAINED,
     valid_calls=valid_calls.batch_norm_kernel("batch"),
     differentiated=first_output,
     constants=(3, 4),
@@ -200,6 +199,7 @@ OPS = with_scales(
         function=_on_copies(_batch_norm),
         family=norm_family(_batch_norm_calls, errors=_long_vectors),
         reference=partial(_normalize, moments=_batch_moments),
+        accuracy=_TRAINED,
         valid_calls=valid_calls.channel_norm("batch"),
         samples=_NO_STATISTICS,
         errors=listed(
@@ -222,6 +222,7 @@ OPS = with_scales(
         function=_on_copies(functional.instance_norm),
         family=norm_family(_instance_norm_calls, errors=_long_vectors),
         reference=partial(_normalize, moments=_instance_moments),
+        accuracy=_TRAINED,
         valid_calls=valid_calls.channel_norm("instance"),
         samples=_NO_STATISTICS,
         edge_cases=_empty_batch,
