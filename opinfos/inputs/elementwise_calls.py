@@ -27,6 +27,8 @@ Rows = Mapping[str, Mapping[str, Any]]
 
 ACTIVATION = (64, 65, 256)  # a batch in a small vision transformer: more than 2**20 elements
 ONE_IMAGE = (197, 384)  # in ViT-S/16: more than 2**16
+# For a kernel that takes long over each element, or that another entry runs at full size.
+SMALLER = (ONE_IMAGE, (65, 64))
 
 _COMMON_ROWS: Rows = {
     "bias": {"like": "broadcast-right", "rank1": 1, "axes1": 1},
@@ -55,6 +57,17 @@ def elementwise_calls(
     )
 
 
+def any_shape(c: Choices, least_rank: int = 0) -> Shape:
+    """Other samples have the ranks up to 4, so the systematic ones need only those above.
+
+    A kernel merges the axes that it can, and so only the outer and the inner size are varied.
+    """
+    if c.varied or "shape" in c.fixed:
+        return c.shape("shape", (least_rank, MOST_RANK), batch=True)
+    middle = (2,) * (c.rank("shape.rank", 5) - 2)
+    return (c.batch("outer"), *middle, c.batch("inner"))
+
+
 @dataclass(frozen=True, eq=False)
 class _Calls:
     keywords: Keywords
@@ -74,7 +87,7 @@ class _Calls:
 
     def _resized(self, op: OpInfo, c: Choices, model: SampleInput) -> SampleInput:
         least = int(isinstance(op.family, Pointwise) and c.dtype in op.family.vectors_only)
-        shape = c.shape("shape", (least, MOST_RANK), batch=True)
+        shape = any_shape(c, least)
         whole, positions = _whole_shape(model), itertools.count()
 
         def resized(recipe: Dense) -> Dense:
@@ -152,5 +165,4 @@ def _recipes(sample: SampleInput, kind: Any = Dense) -> list[Dense]:
 
 
 ELEMENTWISE_CALLS = elementwise_calls()
-# For a kernel that takes long over each element, or that another entry runs at full size.
-SMALLER_CALLS = elementwise_calls(sizes=(ONE_IMAGE, (65, 64)))
+SMALLER_CALLS = elementwise_calls(sizes=SMALLER)

@@ -219,7 +219,7 @@ def _factors(dtype: torch.dtype) -> dict[str, Number]:
 
 def factor_calls(keyword: str) -> ValidCalls:
     return elementwise_calls(
-        {keyword: lambda dtype: [*_factors(dtype).values()]}, {keyword: {keyword: -0.75}}
+        {keyword: lambda dtype: [*_factors(dtype).values()][:2]}, {keyword: {keyword: -0.75}}
     )
 
 

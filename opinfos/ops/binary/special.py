@@ -20,6 +20,7 @@ from opgrid.opinfos.inputs.operand_values import combinations
 from opgrid.opinfos.ops.binary.family import at_origin, binary, number_on_either_side, where_defined
 from opgrid.opinfos.ops.binary.references import FormatBound
 from opgrid.opinfos.ops.unary.references import scipy_special
+from opgrid.opinfos.ops.unary.special import lgamma
 
 _REAL_NUMBERS = REALS | WIDE_UNSIGNED
 _POSITIVE = Domain(0.25, 9)
@@ -110,13 +111,32 @@ def _polynomial(name: str, sequence: _Polynomials, high: float = 1) -> OpInfo:
     )
 
 
+def _regularized_gamma(*, upper: bool) -> Function:
+    """SciPy's, but for the region where that is off by up to 1e-13. There it is the series."""
+    elsewhere = scipy_special("gammaincc" if upper else "gammainc")
+
+    def reference(a: Array, x: Array) -> Array:
+        a, x = np.broadcast_arrays(a, x)
+        result = np.array(elsewhere(a, x), a.dtype)
+        near = (a > 0.1) & (a < 2) & (x > 0.1) & (x < 2)
+        a, x, total = a[near], x[near], 1
+        for step in range(30, 0, -1):
+            total = 1 + total * x / (a + step)
+        lower = total * np.exp(a * np.log(x) - x - lgamma(a + 1))
+        result[near] = 1 - lower if upper else lower
+        return result
+
+    return reference
+
+
 def _incomplete_gamma(name: str, alias: str, reference: Function) -> OpInfo:
     def scale(a: Array, x: Array, dtype: torch.dtype = torch.float64) -> Any:
         """The value is a multiple of `exp(a * log(x) - x - lgamma(a))`, whose terms cancel."""
         value, form = reference(a, x), float_format(dtype)
-        magnified = value * (1 + np.abs(np.log(value)) + np.minimum(a + x, 200))
+        terms = a + x + np.maximum(-np.log(a), 0)
+        magnified = value * (1 + np.abs(np.log(value)) + np.minimum(terms, 200))
         flushed = form.smallest_normal / form.eps * (dtype != torch.float16)
-        return np.fmax(magnified * (16 if dtype == torch.float64 else 2), flushed)
+        return np.fmax(2 * magnified, flushed)
 
     small, large = [0.01, 0.3, 0.9, 1.2, 5, 19], [21, 60, 190, 210, 1000]
     points = np.outer([*small, *large], [0.8, 1, 1.1]).ravel()
@@ -129,8 +149,7 @@ def _incomplete_gamma(name: str, alias: str, reference: Function) -> OpInfo:
         accuracy=FormatBound(
             scale=scale,
             signed_zeros=False,
-            measured="SciPy is itself off by 2.6e-14 at (0.5, 1), hence the factor for float64. "
-            "Results that would be subnormal in float32 or float64 are flushed to zero.",
+            measured="Results that would be subnormal in float32 or float64 are flushed to zero.",
         ),
         domains=(_POSITIVE, _POSITIVE),
         aliases=(alias,),
@@ -165,8 +184,8 @@ OPS = (
         samples=at_origin,
     ),
     _xlogy("special.xlog1py", reference=_times_log(np.log1p), domains=(ANYWHERE, Domain(-0.75, 9))),
-    _incomplete_gamma("igamma", "special.gammainc", scipy_special("gammainc")),
-    _incomplete_gamma("igammac", "special.gammaincc", scipy_special("gammaincc")),
+    _incomplete_gamma("igamma", "special.gammainc", _regularized_gamma(upper=False)),
+    _incomplete_gamma("igammac", "special.gammaincc", _regularized_gamma(upper=True)),
     OpInfo(
         "special.zeta",
         # The sum starts with one term for each unit that `q` is below zero.

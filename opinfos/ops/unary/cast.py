@@ -23,7 +23,7 @@ from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.core.strides import in_format
 from opgrid.opinfos.inputs.calls import listed
 from opgrid.opinfos.inputs.edge_values import edge_values, every_value, through_every_path
-from opgrid.opinfos.inputs.elementwise_calls import ACTIVATION
+from opgrid.opinfos.inputs.elementwise_calls import ACTIVATION, any_shape
 from opgrid.opinfos.inputs.sweeps import sweeps
 from opgrid.opinfos.ops.unary.family import SHAPES, only_valid
 
@@ -82,9 +82,16 @@ def _edge_cases(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield SampleInput(label, values(through_every_path(numbers)))
 
 
+def _format_only(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
+    """Nothing but the memory format calls for a copy."""
+    if dtype == op.result(dtype):
+        transposed = rand(2, 3, domain=_HELD_BY_ALL).then(torch.t)
+        yield SampleInput("format-only", transposed, memory_format=torch.contiguous_format)
+
+
 def _draw(op: OpInfo, c: Choices) -> SampleInput:
     kwargs = c.keywords(memory_format=(torch.contiguous_format, torch.channels_last))
-    shape, target = c.shape("shape", batch=True), op.result_dtypes(c.dtype)[0]
+    shape, target = any_shape(c), op.result_dtypes(c.dtype)[0]
     if kwargs.get("memory_format") == torch.channels_last:
         shape = (*shape, 3, 2, 2, 3)[:4]
     if c.dtype == target:
@@ -125,6 +132,7 @@ def _cast(name: str, target: torch.dtype, *, takes_dtype: bool = False) -> OpInf
         kwargs={"dtype": target} if takes_dtype else {},
         family=_CAST,
         dtypes=EVERY_TYPE,
+        samples=_format_only,
         reference=lambda x, memory_format=None: round_to(x, target),
         result=lambda _: target,
         supports_out=False,

@@ -32,7 +32,14 @@ from opgrid.opinfos.core.reference import PerDtype
 from opgrid.opinfos.core.samples import SampleInput, Tag
 from opgrid.opinfos.core.sparse_rules import ErrorRule, SparseRules, no_gradient, no_kernel
 from opgrid.opinfos.core.tags import OpTag
-from opgrid.opinfos.inputs.elementwise_calls import ACTIVATION, ONE_IMAGE, elementwise_calls
+from opgrid.opinfos.inputs.elementwise_calls import (
+    ACTIVATION,
+    ELEMENTWISE_CALLS,
+    ONE_IMAGE,
+    SMALLER_CALLS,
+    any_shape,
+    elementwise_calls,
+)
 from opgrid.opinfos.inputs.sparse.structures import Sparse, one_operand, structures
 from opgrid.opinfos.ops.unary.family import (
     NEEDS_COALESCED,
@@ -126,7 +133,7 @@ def _acosh(x: Array) -> Array:
 
 def _draw_nan_to_num(op: OpInfo, c: Choices) -> SampleInput:
     """Only NaN and the infinities show what the keywords do, so a call may have them all."""
-    x = c.tensor(*c.shape("shape", batch=True))
+    x = c.tensor(*any_shape(c))
     if c.dtype.is_floating_point and not c.flag("finite"):
         x = replace(x, draw=among([np.nan, np.inf, -np.inf, 1.5, -6]))
         c.tag(Tag.SPECIAL_VALUES)
@@ -184,8 +191,8 @@ _UNBATCHED_GRADIENT = sparse_rules(
 
 _unary = partial(OpInfo, family=unary, dtypes=_NUMBERS)
 _exact = partial(OpInfo, family=unary, accuracy=EXACT)
-_floating = partial(OpInfo, family=unary, dtypes=_NUMBERS, result=to_float, accuracy=_TIGHT)
-_c99 = partial(OpInfo, family=unary, dtypes=_NUMBERS, result=to_float, accuracy=_C99)
+_floating = partial(_unary, result=to_float, accuracy=_TIGHT, valid_calls=SMALLER_CALLS)
+_c99 = partial(_floating, accuracy=_C99)
 _view = partial(
     OpInfo,
     family=unary,
@@ -205,15 +212,7 @@ _rounding = partial(
 )
 _predicate = partial(OpInfo, family=_classifying, accuracy=EXACT, result=to_bool)
 _sparse_predicate = partial(_predicate, layouts=SPARSE, sparse=_ANY_SPARSE)
-_zero_preserving = partial(
-    OpInfo,
-    family=unary,
-    dtypes=_NUMBERS,
-    result=to_float,
-    accuracy=_C99,
-    layouts=SPARSE,
-    sparse=NO_SPARSE_GRADIENT,
-)
+_zero_preserving = partial(_c99, layouts=SPARSE, sparse=NO_SPARSE_GRADIENT)
 _angle_conversion = partial(
     OpInfo,
     family=unary,
@@ -392,7 +391,7 @@ OPS = (
             measured="1 / (2e38+2e38j) is subnormal in complex64, and 0 in NumPy too",
         ),
     ),
-    _c99("exp", reference=np.exp),
+    _c99("exp", reference=np.exp, valid_calls=ELEMENTWISE_CALLS),
     _floating(
         "exp2",
         reference=np.exp2,
@@ -421,7 +420,9 @@ OPS = (
     _zero_preserving("tan", reference=np.tan, accuracy=_CIRCULAR),
     _zero_preserving("sinh", reference=np.sinh),
     _c99("cosh", reference=np.cosh),
-    _zero_preserving("tanh", reference=np.tanh, aliases=("nn.functional.tanh",)),
+    _zero_preserving(
+        "tanh", reference=np.tanh, valid_calls=ELEMENTWISE_CALLS, aliases=("nn.functional.tanh",)
+    ),
     _zero_preserving(
         "asin", reference=np.arcsin, domains=_UNIT, aliases=("arcsin", "Tensor.arcsin")
     ),

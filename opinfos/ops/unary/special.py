@@ -16,15 +16,22 @@ import torch
 from numpy.polynomial import polynomial
 
 from opgrid.opinfos.core.accuracy import ONE_KERNEL, Accuracy, Conditioned
+from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import BOOL, COMPLEX, HALVES, REALS, WIDE_UNSIGNED
 from opgrid.opinfos.core.layouts import SPARSE
 from opgrid.opinfos.core.numerics import Array, as_complex
-from opgrid.opinfos.core.opinfo import Forms, Function, Lacks, OpInfo
+from opgrid.opinfos.core.opinfo import Forms, Function, Lacks, OpInfo, ValidCalls
 from opgrid.opinfos.core.promotion import to_float
 from opgrid.opinfos.core.recipes import Domain, rand, values
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.calls import listed, raises
-from opgrid.opinfos.inputs.elementwise_calls import SMALLER_CALLS
+from opgrid.opinfos.inputs.elementwise_calls import (
+    ONE_IMAGE,
+    SMALLER,
+    SMALLER_CALLS,
+    any_shape,
+    elementwise_calls,
+)
 from opgrid.opinfos.ops.unary.family import NO_SPARSE_GRADIENT, rejects, unary, unary_with
 from opgrid.opinfos.ops.unary.references import (
     EarlyUnderflow,
@@ -209,7 +216,7 @@ def airy_ai(x: Array) -> Array:
     ratios = (6 * steps - 5) * (6 * steps - 1) / (72 * steps)
     terms = np.concatenate([[1], np.cumprod(ratios)])
     decaying = np.exp(-phase) / 2 * polynomial.polyval(-1 / phase, terms)
-    wave = np.exp(1j * (phase - pi_like(x) / 4)) * polynomial.polyval(-1j / phase, terms)
+    wave = np.exp(1j * (phase - pi_like(x) / 4)) * polynomial.polyval(-1j * (1 / phase), terms)
     near = scipy_special("airy")(np.clip(x, -10, 10))[0]
     return np.select(
         [np.isinf(x), x > 10, x < -10], [np.nan, envelope * decaying, envelope * wave.real], near
@@ -274,16 +281,30 @@ def _high_order(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         yield SampleInput("order-36", 36, values([12, 15, 20]))
 
 
+_SINC_RANGES = {"near-zero": Domain(-0.5, 0.5), "left": Domain(-9, -0.5), "right": Domain(0.5, 9)}
+
+
+def _draw_sinc(op: OpInfo, c: Choices) -> SampleInput:
+    """The quotient has a removable singularity, which gets calls of its own."""
+    domain = _SINC_RANGES[c.option("range", *_SINC_RANGES)]
+    return c.call(c.tensor(*any_shape(c), domain=domain, special=True))
+
+
 def _has_few_terms(x: Array) -> Array:
     """From order 2, torch adds a term for each unit that x is below 0: years for x = -1e15."""
     return np.asarray(~(x < -200) | (np.isfinite(x) & (x == np.floor(x))))
 
 
+# Further left the result of order 5 overflows, and then has no gradient to check.
+_WITHIN_FLOAT16 = elementwise_calls(sizes=SMALLER, domain=Domain(0.5, 9))
+
+
 def _polygamma_op(order: int) -> OpInfo:
-    return _slow(
+    return _special(
         "polygamma",
         variant=f"order_{order}",
         family=unary_with(leading=(order,), valid=_has_few_terms if order > 1 else None),
+        valid_calls=_WITHIN_FLOAT16 if order == 5 else SMALLER_CALLS,
         reference=polygamma,
         domains=(Domain(0.2, 9),),
         forms=Forms(self_position=1),
@@ -453,8 +474,11 @@ OPS = (
         ),
     ),
     _bessel("special.spherical_bessel_j0", reference=spherical_j0, accuracy=ONE_KERNEL),
-    _slow(
+    _special(
         "sinc",
+        valid_calls=ValidCalls(
+            _draw_sinc, {each: {"shape": ONE_IMAGE, "range": each} for each in _SINC_RANGES}
+        ),
         dtypes=_REAL_NUMBERS | COMPLEX,
         reference=sinc,
         accuracy=Conditioned(
