@@ -71,6 +71,8 @@ def draw_images(
         c.batch("channels", 1, _LONGEST[len(sizes)]) if channels is None else channels,
     )
     draw = c.tensor(domain=BYTES if c.dtype == torch.uint8 else domain, special=special).draw
+    if math.prod(sizes) > 127:
+        c.tag("pixels>127")
     return Images("", len(sizes), planes, sizes, draw, channels_last=form == "channels_last")
 
 

@@ -56,8 +56,8 @@ def _sliding(rank: int, takes: Collection[str], c: Choices, domain: Domain = ANY
         c.tag("overhang")
     if np.greater(kernel, sizes).any():
         c.tag("kernel-past-image")
-    if math.prod(sizes) > 127:
-        c.tag("pixels>127")
+    if not c.dtype.is_signed:
+        c.tag("unsigned")  # ordinary values include the lowest
     return draw_images(c, sizes, domain=domain), options
 
 

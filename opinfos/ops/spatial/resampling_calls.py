@@ -48,7 +48,7 @@ def _target(c: Choices, sizes: Shape, ways: Sequence[str]) -> dict[str, Any]:
 def _tag_lattice(c: Choices, sizes: Shape, extents: Sequence[float]) -> None:
     """Where kernels take shortcuts, and where a rounding decides which pixel is the nearest."""
     if int(extents[-1]) == 1:
-        c.tag("one-column")
+        c.tag("one-column", *["one-pixel"] * (max(extents) < 2))
     for size, extent in zip(sizes, extents, strict=True):
         count, ratio = int(extent), size / extent
         if count != extent and count in (size, 2 * size):
