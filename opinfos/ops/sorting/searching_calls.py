@@ -1,6 +1,7 @@
 """The valid calls of binary searches, `isin`, `nonzero` and `unique`."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -114,12 +115,12 @@ BUCKETIZE = ValidCalls(
 ISIN = ValidCalls(
     _draw_isin, {"tokens": {"shape": (64, 512), "candidates": (256,), "assume_unique": False}}
 )
-NONZERO = line_calls(without_dim, zeros("few", "half", "most"), least=0)
-NONZERO_STATIC = line_calls(
+_with_zeros = partial(
+    line_calls,
     without_dim,
     zeros("few", "half", "most"),
-    _any_size,
     least=0,
     real_sizes={"high-indices": {"shape": (70_001,), "size": 70_001, "zeros": "few"}},
 )
+NONZERO, NONZERO_STATIC = _with_zeros(), _with_zeros(_any_size)
 DISTINCT = ValidCalls(_draw_distinct, _DISTINCT_SIZES)
