@@ -68,7 +68,7 @@ class Subject(enum.StrEnum):
 class Generated:
     """The samples that a check gets from an op's description of its valid calls.
 
-    It gets those of `--fuzz`. With `systematic` it always gets a few of them, and in those dtypes
+    It gets those of `--fuzz`. In the dtypes `systematic` it always gets a few of them, and
     every pair of options, each rank, and each size at 1.
     """
 
@@ -78,10 +78,10 @@ class Generated:
     def inputs(
         self, op: OpInfo, device: str, dtype: torch.dtype, fuzzing: Fuzzing
     ) -> Iterator[SampleInput]:
-        wanted = dtype in (self.systematic & op.dtypes or op.dtypes) and self.systematic
+        wanted = bool(self.systematic) and dtype in (self.systematic & op.dtypes or op.dtypes)
         if wanted and not fuzzing.is_exclusive:
             yield from systematic_inputs(op, device, dtype)
-        for sample in fuzzing.inputs(op, device, dtype, by_default=bool(self.systematic)):
+        for sample in fuzzing.inputs(op, device, dtype, by_default=wanted):
             if self.special_values or Tag.SPECIAL_VALUES not in sample.tags:
                 yield sample
 

@@ -33,14 +33,15 @@ def unchanged(
 
 
 @contextlib.contextmanager
-def gaps_untouched(targets: Tensors, what: str) -> Iterator[None]:
+def gaps_untouched(targets: Tensors, what: str, *, may_move: bool = False) -> Iterator[None]:
     """The call writes nothing beside `targets`, and leaves each where it is in its buffer."""
     watched = [(x, x.detach(), memory.gaps(x).tobytes()) for x in targets]
     yield
     for target, view, before in watched:
         if memory.gaps(view).tobytes() != before:
             raise WrongResult(f"the call wrote to memory outside {what}", kind="mutation")
-        if view.numel() and view.shape == target.shape and _addresses(view) != _addresses(target):
+        comparable = view.numel() and view.shape == target.shape and not may_move
+        if comparable and _addresses(view) != _addresses(target):
             raise WrongResult(
                 f"the call moved {what} in memory, so views of it miss the result", kind="aliasing"
             )

@@ -14,7 +14,7 @@ from opgrid.opinfos.core.samples import SampleInput, Tag
 from opgrid.opinfos.core.seeds import generator_for, run_seed, seeded
 from opgrid.opinfos.inputs import memory
 
-ALWAYS_FUZZED = 3  # samples for each operator and dtype, without `--fuzz`
+ALWAYS_FUZZED = 3  # samples for each operator, without `--fuzz`
 
 _ATTEMPTS = 40
 _PAIR_ATTEMPTS = 6  # an option may be asked for only under some values of a third

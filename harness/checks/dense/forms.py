@@ -16,10 +16,11 @@ from opgrid.harness.execution.verdicts import NotApplicable, WrongResult
 from opgrid.harness.repro import templates
 from opgrid.opinfos.core.dtypes import dtype_name, is_inexact
 from opgrid.opinfos.core.numerics import to_numpy, to_tensor
-from opgrid.opinfos.core.opinfo import Function, OpInfo, find_in_torch
+from opgrid.opinfos.core.opinfo import Function, OpInfo, Sharing, find_in_torch
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.promotion import can_cast
 from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.variations import cast, varied, varied_at, with_one_tensor_twice
 
@@ -87,7 +88,8 @@ def _check_inplace_form(
     call = op.as_method(sample.map(lambda x: target if x is original else x))
 
     def write() -> None:
-        with unchanged(call, but=target), gaps_untouched((target,), "self"):
+        restrides = op.sharing is Sharing.ALWAYS  # as `t_` does
+        with unchanged(call, but=target), gaps_untouched((target,), "self", may_move=restrides):
             if call.pass_to(form) is not target:
                 raise WrongResult(
                     "the in-place form returned another tensor than self", kind="aliasing"
@@ -223,12 +225,16 @@ def _width(dtype: torch.dtype) -> int:
 def _expected(op: OpInfo, sample: SampleInput) -> Tensors:
     if not op.supports_out or not op.family.takes_out(sample):
         raise NotApplicable
-    return outputs(sample.pass_to(op))
+    if not (results := outputs(sample.pass_to(op))):
+        raise NotApplicable
+    return results
 
 
 def _write(op: OpInfo, sample: SampleInput, outs: Tensors) -> None:
+    # A split into one piece still takes a list.
+    splits = op.has(OpTag.MOVES_ELEMENTS) and not isinstance(sample.pass_to(op), torch.Tensor)
     with unchanged(sample, but=outs[0]):
-        returned = sample.with_kwargs(out=outs if len(outs) > 1 else outs[0]).pass_to(op)
+        returned = sample.with_kwargs(out=outs if len(outs) > 1 or splits else outs[0]).pass_to(op)
     if any(a is not b for a, b in zip(outputs(returned), outs, strict=True)):
         raise WrongResult("the call returned another tensor than out=", kind="aliasing")
 

@@ -53,7 +53,9 @@ def _fold(patterns: Array, period: Shape, extreme: np.ufunc) -> Array:
         for length in (_BLOCK, PERIOD) if len(rows) != period[axis] else ():
             if whole := len(rows) // length * length:
                 rest = rows[whole:]
-                rows = extreme.reduce(rows[:whole].reshape(-1, length, *rows.shape[1:]))
+                rows = extreme.reduce(
+                    rows[:whole].reshape(whole // length, length, *rows.shape[1:])
+                )
                 rows[: len(rest)] = extreme(rows[: len(rest)], rest)
         patterns = np.moveaxis(rows, 0, axis)
     return np.ascontiguousarray(patterns)

@@ -17,6 +17,7 @@ from opgrid.harness.checks.errors import baseline
 from opgrid.harness.checks.sizes.folding import copies, extremes
 from opgrid.harness.comparison.results import outputs
 from opgrid.harness.execution.mismatch import Mismatch
+from opgrid.harness.execution.sample_runner import omit
 from opgrid.harness.execution.verdicts import NotApplicable
 from opgrid.harness.repro import templates
 from opgrid.opinfos.core.dtypes import FLOATS, is_inexact
@@ -95,8 +96,11 @@ def check_real_size_backward(op: OpInfo, sample: SampleInput) -> None:
     differentiated = op.for_derivatives()
     results = tuple(x for x in outputs(baseline(differentiated, sample)) if is_inexact(x.dtype))
     variables = [i for i in op.variables(sample) if is_inexact(sample.tensors[i].dtype)]
-    if not (results and variables and np.isfinite(flatten(results)).all()):
+    if not (results and variables):
         raise NotApplicable
+    if not np.isfinite(flatten(results)).all():
+        omit("the result overflows")
+        return
 
     def compare(chosen: Sequence[int], rng: np.random.Generator) -> Iterator[Mismatch]:
         found = _RepeatedGradients(differentiated, sample, chosen, results, rng, Tiled.of(sample))
