@@ -25,12 +25,13 @@ from opgrid.opinfos.ops.losses.family import (
     signs,
 )
 
+_GUARD = float(np.float32(1e-12))  # torch holds it in single precision for every dtype
 _TRIPLET = (rand(2, 3),) * 3
 
 
 def _cosine_embedding(a: Array, b: Array, sign: Array, margin: float = 0) -> Losses:
     """A zero vector is at a right angle to every other."""
-    lengths = np.sqrt(((a * a).sum(-1) + 1e-12) * ((b * b).sum(-1) + 1e-12))
+    lengths = np.sqrt(((a * a).sum(-1) + _GUARD) * ((b * b).sum(-1) + _GUARD))
     cosine = (a * b).sum(-1) / lengths
     return Losses(np.where(sign == 1, 1 - cosine, np.maximum(cosine - margin, 0)), 1)
 

@@ -175,9 +175,18 @@ def _multilabel(c: Choices, x: Dense) -> SampleInput:
     return c.call(x, _labels(c, x.shape), **_weights(c, x.shape[-1:]))
 
 
+def _off_kinks(c: Choices, x: Dense) -> Dense:
+    """Among many pairs of random scores, some differ by nearly the margin. These never do."""
+
+    def draw(rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Array:
+        return 0.3 * rng.integers(-6, 7, shape) + rng.uniform(-0.03, 0.03, shape)
+
+    return x if c.varied else Dense(x.shape, draw)
+
+
 def _margins(c: Choices, x: Dense) -> SampleInput:
     target, weight = c.indices(x.shape[-1], *x.shape[:-1]), _weights(c, x.shape[-1:])
-    return c.call(x, target, **weight, **c.keywords(p=(2,), margin=(0.375,)))
+    return c.call(_off_kinks(c, x), target, **weight, **c.keywords(p=(2,), margin=(0.375,)))
 
 
 def _label_lists(c: Choices, x: Dense) -> SampleInput:
@@ -189,7 +198,7 @@ def _label_lists(c: Choices, x: Dense) -> SampleInput:
         ends = rng.integers(min(classes, _MOST_LABELS), size=(*rows, 1), endpoint=True)
         return np.where(np.arange(classes) == ends, -1, (firsts + np.arange(classes)) % classes)
 
-    return c.call(x, Dense(x.shape, draw, dtype=torch.int64))
+    return c.call(_off_kinks(c, x), Dense(x.shape, draw, dtype=torch.int64))
 
 
 def _class_indices(c: Choices, scores: Shape) -> tuple[Recipe, dict[str, Any]]:
