@@ -275,6 +275,12 @@ def _layer_errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
     yield ErrorInput(_layer("lone-bias", 2, bias_k=rand(1, 1, _WIDTH)), AssertionError, "bias_v")
 
 
+def _layer_growth(sample: SampleInput) -> float:
+    """The longest sum is over the features of an operand, or over the keys."""
+    query, key, value = sample.positional[:3]
+    return math.sqrt(max(len(key), *(x.shape[-1] for x in (query, key, value)))) / 4
+
+
 def _without_weights(*args: Any, **kwargs: Any) -> torch.Tensor:
     kwargs["need_weights"] = False
     return functional.multi_head_attention_forward(*args, **kwargs)[0]
@@ -290,7 +296,8 @@ _multi_head = partial(
         valid_calls=LAYER,
         errors=_layer_errors,
         operands=3,
-        accuracy=Accuracy(ulps=16, half_ulps=3, signed_zeros=False),  # six kernels round in turn
+        # Six kernels round in turn.
+        accuracy=Accuracy(ulps=16, half_ulps=3, growth=_layer_growth, signed_zeros=False),
         tags=OpTag.SMOOTH,
     ),
     dtypes=FLOATS,

@@ -15,7 +15,7 @@ from opgrid.opinfos.core.numerics import Array, float_format, widen
 from opgrid.opinfos.core.opinfo import ErrorSampler, Family, OpInfo, Sampler, ValidCalls
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.recipes import Recipe, Shape, rand
-from opgrid.opinfos.core.samples import ErrorInput, SampleInput
+from opgrid.opinfos.core.samples import ErrorInput, SampleInput, Tag
 from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.calls import raises
 from opgrid.opinfos.ops.linalg.algebra import condition
@@ -195,7 +195,7 @@ class Calls:
         for each in self.options.values():
             for name, value in each.items():
                 keywords.setdefault(name, {})[value] = None
-        if op.name.endswith("_ex") and matrices.rank is None:
+        if op.name.endswith("_ex") and Tag.SPECIAL_VALUES not in c.tags:  # no pivot is zero
             keywords["check_errors"] = {True: None}
         options = c.keywords(**{name: [*values] for name, values in keywords.items()})
         if not self.cutoffs:

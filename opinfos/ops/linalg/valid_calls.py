@@ -63,13 +63,15 @@ def matrices_of(
     if not c.varied or c.flag("plain"):
         return Matrices(shape)
     count = min(shape[-2:])
-    classes = {name: each for name, each in _SPECTRA.items() if name not in without}
-    if singular and count:
-        classes["low-rank"] = {"rank": c.integer("rank", 0, count - 1)}
-    if not classes:
+    names = [name for name in _SPECTRA if name not in without] + ["low-rank"] * (
+        singular and count > 0
+    )
+    if not names:
         return Matrices(shape)
     c.tag(Tag.SPECIAL_VALUES)
-    return Matrices(shape, **classes[c.option("spectrum", *classes)])
+    if (name := c.option("spectrum", *names)) == "low-rank":
+        return Matrices(shape, rank=c.integer("rank", 0, count - 1))
+    return Matrices(shape, **_SPECTRA[name])
 
 
 def in_either_order(c: Choices, matrix: Recipe, name: str = "column_major") -> Recipe:
