@@ -79,9 +79,9 @@ class Generated:
         self, op: OpInfo, device: str, dtype: torch.dtype, fuzzing: Fuzzing
     ) -> Iterator[SampleInput]:
         wanted = bool(self.systematic) and dtype in (self.systematic & op.dtypes or op.dtypes)
-        if wanted and not fuzzing.is_exclusive:
-            yield from systematic_inputs(op, device, dtype)
-        for sample in fuzzing.inputs(op, device, dtype, by_default=wanted):
+        fixed = systematic_inputs(op, device, dtype) if wanted and not fuzzing.is_exclusive else ()
+        fuzzed = fuzzing.inputs(op, device, dtype, by_default=wanted)
+        for sample in itertools.chain(fixed, fuzzed):
             if self.special_values or Tag.SPECIAL_VALUES not in sample.tags:
                 yield sample
 

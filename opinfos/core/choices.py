@@ -213,6 +213,8 @@ class Choices:
         return tuple(self._tags)
 
     def _size(self, name: str, given: int | None, least: int, most: float, is_batch: bool) -> int:
+        if name == "values":
+            raise ValueError("the name 'values' is taken by the class of values")
         self.require(least <= most)
         if name not in self.sizes:
             given = self.fixed.get(EVERY_SIZE) if given is None else given

@@ -148,6 +148,8 @@ def _check(
     widest = [i for i in floating if tensors[i].dtype in most_precise(op)] if not precise else []
     if not dtypes or not (precise or (widest and (op.has(OpTag.EXTERNAL) or not doubles))):
         raise NotApplicable
+    if all(x.numel() and x.isnan().all() for x in results):  # as the mean of no elements
+        raise NotApplicable
 
     def compare_at(chosen: list[int], rng: np.random.Generator) -> Iterator[Mismatch]:
         function, point = as_map(op, sample, chosen), tuple(tensors[i] for i in chosen)

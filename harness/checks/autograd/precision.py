@@ -29,7 +29,7 @@ from opgrid.opinfos.core.dtypes import DOUBLES, HALVES, Dtypes, is_inexact
 from opgrid.opinfos.core.numerics import Array
 from opgrid.opinfos.core.opinfo import Lacks, OpInfo
 from opgrid.opinfos.core.oracles import Tensors
-from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.core.samples import SampleInput, Tag
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.edge_values import VECTORS
 from opgrid.opinfos.inputs.gradient_samples import gradient_edges, precision_inputs
@@ -109,6 +109,28 @@ class Gradients:
         noise = 2.0**-40 if self.in_double else 2.0**-18
         return 0 if largest < min(noise, np.abs(self.actual).max(initial=0) / 16) else largest
 
+    def terms(self) -> float:
+        """The size of the largest terms in the formula, read off its noise in double precision."""
+        wide, noise = self.sample.map(self.widened), 0.0
+        floating = {i: x for i, x in enumerate(wide.tensors) if is_inexact(x.dtype)}
+        for _ in range(_NUDGES // 2):
+            steps = {i: 2.0**-40 * x * random_like(self.rng, [x])[0] for i, x in floating.items()}
+            up, down = (
+                wide.with_tensors({i: x + sign * steps[i] for i, x in floating.items()})
+                for sign in (1, -1)
+            )
+            both = sum(self.wide_gradient(call, self.cotangents) for call in (up, down))
+            second = np.abs(both - 2 * self.expected)  # of the true gradient, next to nothing
+            noise = max(noise, second[np.isfinite(second)].max(initial=0))
+        return noise * 2.0**52
+
+    def beyond_terms(self, found: Mismatch, variables: Sequence[int]) -> Mismatch | None:
+        """A drawn call may be degenerate, as a norm of one element is: large terms cancel to 0."""
+        terms = replace(self, chosen=variables).terms() if self.in_double else 0
+        cancelled = np.abs(self.expected) < terms / 64
+        is_noise = np.abs(self.actual - self.expected) <= ROUNDINGS * self.roundings.eps * terms
+        return replace(found, wrong=found.wrong & ~(cancelled & is_noise)) or None
+
     def mismatch(self) -> Mismatch | None:
         found = self.at_terms_of(1)
         if not found and (small := self.at_own_scale()):
@@ -180,7 +202,10 @@ def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
         raise NotApplicable
 
     def compare(chosen: Sequence[int], rng: np.random.Generator) -> Iterator[Mismatch]:
-        mismatch = Gradients(op, sample, chosen, results, rng).mismatch()
+        found = Gradients(op, sample, chosen, results, rng)
+        mismatch = found.mismatch()
+        if mismatch and Tag.GENERATED in sample.tags and not op.family.elementwise:
+            mismatch = found.beyond_terms(mismatch, variables)
         if mismatch and np.isfinite(flatten(results)).all():
             yield mismatch
 

@@ -18,7 +18,7 @@ from opgrid.opinfos.inputs.variations import cast
 # gelu's has that times x ** 3), so the roundings are measured at up to FLOOR times their scale.
 ROUNDINGS = 8
 FLOOR = 4
-_FINEST = 2.0**-20  # single precision counts as this: log_ndtr's formula alone loses six bits
+FINEST = 2.0**-20  # single precision counts as this: log_ndtr's formula alone loses six bits
 _HEADROOM = 256  # this close to the largest number, a term of the formula may overflow
 _PEAKS = (2, 1 / 2, 1 / 8)
 
@@ -38,7 +38,7 @@ class Roundings:
         formats = list(map(float_format, dtypes))
         return cls(
             min(dtypes, key=lambda dtype: dtype.to_real().itemsize),
-            max(_FINEST, *(each.eps for each in formats)),
+            max(FINEST, *(each.eps for each in formats)),
             max(each.smallest for each in formats),
             min(each.largest for each in formats) / _HEADROOM,
         )

@@ -1,6 +1,7 @@
 """The gradient of a large call, against that for one period of it in double precision."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,7 @@ from opgrid.harness.checks.autograd.derivatives import as_map, gradients, leaves
 from opgrid.harness.checks.autograd.finite_differences import flatten
 from opgrid.harness.checks.autograd.gradcheck import check_backward, for_each_choice, has_slopes
 from opgrid.harness.checks.autograd.precision import Gradients
-from opgrid.harness.checks.autograd.roundings import Roundings
+from opgrid.harness.checks.autograd.roundings import FINEST, Roundings
 from opgrid.harness.checks.check import Check, Suite
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.checks.sizes.folding import copies, extremes
@@ -31,6 +32,7 @@ from opgrid.opinfos.inputs.real_sizes import Tiled, has_real_sizes, real_size_in
 __tracebackhide__ = True
 
 _DOUBLE_EPS = 2.0**-42  # both sides have one formula, and differ in the order of long sums
+_MOST_GROWTH = 1024  # an error of 1% fails in single precision, however long the sum
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,26 @@ class _RepeatedGradients(Gradients):
     @functools.cached_property
     def roundings(self) -> Roundings:
         found = Roundings.of(*self.results, *self.sample.tensors)
-        if found.dtype.to_real() == torch.float64:
-            return replace(found, eps=_DOUBLE_EPS)
-        if self.op.family.elementwise:
-            return found
-        return replace(found, safe=float_format(found.dtype).largest / 2)  # long sums are large
+        is_double = found.dtype.to_real() == torch.float64
+        if self.op.family.elementwise and self._terms == 1:
+            return replace(found, eps=_DOUBLE_EPS) if is_double else found
+        # Long sums are large. They are taken in single precision at least, where the roundings of
+        # random terms add up as a random walk does, and those of equal terms all go one way.
+        longest = max(size for x in self.large.outline.tensors for size in (1, *x.shape))
+        own = self.op.bound.growth(self.sample) if self.op.bound.growth else 1
+        growth = min(max(1, own, math.sqrt(longest) / 32, self._terms / 32), _MOST_GROWTH)
+        eps = _DOUBLE_EPS * growth if is_double else max(found.eps, FINEST * growth)
+        return replace(found, eps=eps, safe=float_format(found.dtype).largest / 2)
+
+    @functools.cached_property
+    def _terms(self) -> float:
+        """The most copies of the result that one element of a gradient is summed over."""
+        shapes, found = self._backward
+        pairs = zip(shapes, self.results, strict=True)
+        in_result = max(math.prod(shape) / y.numel() if y.numel() else 1 for shape, y in pairs)
+        periods = (self.sample.tensors[i].numel() for i in self.chosen)
+        in_inputs = [g.numel() / n for g, n in zip(found, periods, strict=True) if n]
+        return in_result / min(in_inputs, default=1)
 
     @functools.cached_property
     def _backward(self) -> tuple[list[Shape], Tensors]:
