@@ -102,7 +102,9 @@ def _entries(past: Run, reason: str) -> tuple[list[Table], list[str], list[str]]
     return tables, left, proposals
 
 
-def _by_tags(table: Table, chosen: Selectors, past: Run, tests: Iterable[Test]) -> Table:
+def _by_tags(
+    table: Table, chosen: Selectors, past: Run, tests: Iterable[Test]
+) -> dict[str, object]:
     tags = {
         words
         for test in tests

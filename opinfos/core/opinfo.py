@@ -34,6 +34,7 @@ Function = Callable[..., Any]
 Sampler = Callable[["OpInfo", torch.dtype], Iterable[SampleInput]]
 ErrorSampler = Callable[["OpInfo", torch.dtype], Iterable[ErrorInput]]
 SparseSampler = Callable[["OpInfo", torch.dtype, torch.layout], Iterable[SampleInput]]
+RealSizes = Mapping[str, Mapping[str, Any]]
 
 
 class Sharing(enum.Enum):
@@ -66,7 +67,7 @@ class ValidCalls:
 
     draw: Callable[["OpInfo", Choices], SampleInput]
     # By label, the choices that make a call of a real model, or one with large counts.
-    real_sizes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    real_sizes: RealSizes = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

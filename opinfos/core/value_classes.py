@@ -29,7 +29,7 @@ class Values:
     kind: str = "ordinary"
 
     def __call__(self, rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Array:
-        drawn = np.asarray(self._late_extremes(rng, shape, dtype))
+        drawn: Array = np.asarray(self._late_extremes(rng, shape, dtype))
         if self.kind == "whole" and is_inexact(dtype):
             real = np.trunc(drawn.real) + 0.0
             return as_complex(real, np.trunc(drawn.imag) + 0.0) if dtype.is_complex else real

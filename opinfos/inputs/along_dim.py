@@ -6,7 +6,7 @@ from the same `Call`, and from the options of one operator.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -18,7 +18,7 @@ from opgrid.opinfos.core.accuracy import Accuracy
 from opgrid.opinfos.core.choices import MOST_RANK, Choices
 from opgrid.opinfos.core.dtypes import is_inexact
 from opgrid.opinfos.core.numerics import Array, round_to
-from opgrid.opinfos.core.opinfo import Family, OpInfo, Sampler, ValidCalls
+from opgrid.opinfos.core.opinfo import Family, OpInfo, RealSizes, Sampler, ValidCalls
 from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Domain, Shape, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.inputs import memory
@@ -32,14 +32,13 @@ _LENGTHS = (2, 8, 15, 16, 17, 31, 33, 64, 127, 1031)
 _LENGTH_CLASSES = (1, 8, 16, 256, 2048)
 _POSITIVE = Domain(0.5, 2)  # nothing cancels, so the bound on a long sum is tight in 16 bits too
 
-Rows = Mapping[str, Mapping[str, Any]]
 # For a description that asks for `Choices.lines`.
-LINE_SIZES: Rows = {
+LINE_SIZES: RealSizes = {
     "attention": {"over": "one", "batch": (12, 64), "length": 64, "dim": "last"},
     "vocabulary": {"over": "one", "batch": (1,), "length": 32_000, "dim": "last", "positive": True},
     "tokens": {"over": "one", "batch": (192,), "length": 256, "dim": "first", "positive": True},
 }
-_REAL_SIZES: Rows = {
+_REAL_SIZES: RealSizes = {
     **LINE_SIZES,
     "weights": {"over": "all", "shape": (64, 3, 7, 7), "positive": True},
     # The statistics of each channel of a batch of images, as (4, 256, 7, 7).
@@ -118,7 +117,7 @@ def line_calls(
     *options: Option,
     least: int = 1,
     several: bool = False,
-    real_sizes: Rows | None = None,
+    real_sizes: RealSizes | None = None,
 ) -> ValidCalls:
     """All calls on lines of at least `least` elements. With `several`, `dim` may be a tuple."""
     extents = _extents(call, several)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.choices import MOST_RANK, Choices
-from opgrid.opinfos.core.opinfo import OpInfo, ValidCalls
+from opgrid.opinfos.core.opinfo import OpInfo, RealSizes, ValidCalls
 from opgrid.opinfos.core.pointwise import Pointwise
 from opgrid.opinfos.core.pytrees import leaves
 from opgrid.opinfos.core.recipes import Constant, Dense, Domain, Placeholder, Shape
@@ -23,14 +23,13 @@ from opgrid.opinfos.core.samples import SampleInput
 
 # By name, the values of a keyword, or a function that gives them for a dtype.
 Keywords = Mapping[str, Sequence[Any] | Callable[[torch.dtype], Sequence[Any]]]
-Rows = Mapping[str, Mapping[str, Any]]
 
 ACTIVATION = (64, 65, 256)  # a batch in a small vision transformer: more than 2**20 elements
 ONE_IMAGE = (197, 384)  # in ViT-S/16: more than 2**16
 # For a kernel that takes long over each element, or that another entry runs at full size.
 SMALLER = (ONE_IMAGE, (65, 64))
 
-_COMMON_ROWS: Rows = {
+_COMMON_ROWS: RealSizes = {
     "bias": {"like": "broadcast-right", "rank1": 1, "axes1": 1},
     "number": {"like": "number-right"},
 }
@@ -38,7 +37,7 @@ _COMMON_ROWS: Rows = {
 
 def elementwise_calls(
     keywords: Keywords | None = None,
-    rows: Rows | None = None,
+    rows: RealSizes | None = None,
     *,
     sizes: tuple[Shape, Shape] = (ACTIVATION, ONE_IMAGE),
     domain: Domain | None = None,

@@ -68,7 +68,7 @@ def tiled(period: torch.Tensor, shape: Shape) -> torch.Tensor:
     """A tensor of `shape` that repeats `period` along each axis, with its order of dimensions."""
     if period.shape == shape:
         return period
-    order = sorted(range(period.ndim), key=lambda axis: -period.stride(axis))
+    order = sorted(range(period.ndim), key=lambda axis: -period.stride()[axis])
     large = torch.empty_permuted(shape, order, dtype=period.dtype, device=period.device)
     done = list(period.shape)
     large[tuple(map(slice, done))] = period
@@ -97,8 +97,8 @@ def real_size_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Ti
     if op.family.elementwise:  # `lengths` and `threads` have the boundaries of its one loop
         return
     for side, (step, rank) in _SIDES.items():
-        fixed = ({EVERY_SIZE: tile + step, EVERY_RANK: rank} for tile in _TILES)
-        calls = (_with_fixed(op, dtype, f"tile/{side}", each) for each in fixed)
+        tiles = ({EVERY_SIZE: tile + step, EVERY_RANK: rank} for tile in _TILES)
+        calls = (_with_fixed(op, dtype, f"tile/{side}", each) for each in tiles)
         yield from _built(op, next(filter(_is_affordable, calls), None), device)
     if dtype in _LONG_DTYPES or op.dtypes.isdisjoint(_LONG_DTYPES):
         for name, choices in asked_sizes(op, dtype, rank=1).items():

@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -54,7 +54,7 @@ def hostile_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Samp
 
 def _with_two_numbers(sample: SampleInput) -> Iterator[SampleInput]:
     """Their sum or product may overflow, or a bound on one by the other may hold again."""
-    arguments: dict[int | str, Any] = {**dict(enumerate(sample.positional)), **sample.kwargs}
+    arguments: dict[Any, Any] = {**dict(enumerate(sample.positional)), **sample.kwargs}
     keys = [key for key, value in arguments.items() if _integers(value)]
     for pair in itertools.combinations(keys, 2):
         for name, number in _TOGETHER.items():
@@ -91,7 +91,7 @@ def _with_one_size(sample: SampleInput) -> Iterator[SampleInput]:
 
 def _integers(value: object) -> list[int]:
     """Of an argument that is one, or a list of them."""
-    each = value if isinstance(value, list | tuple) else [value]
+    each: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
     return list(each) if all(type(x) is int for x in each) else []
 
 

@@ -31,7 +31,7 @@ def extremes(large: torch.Tensor, period: Shape, batches: frozenset[int]) -> lis
     patterns = memory.codes(large)
     signed = patterns.view(f"i{patterns.itemsize}")
     found = [_fold(signed, period, np.minimum), _fold(signed, period, np.maximum)]
-    if np.array_equal(*found):
+    if np.array_equal(found[0], found[1]):
         del found[1]
     elif ((found[0] < 0) != (found[1] < 0)).any():
         found.append(_fold(signed.view(f"u{patterns.itemsize}"), period, np.maximum))

@@ -1,12 +1,16 @@
 """The result of a large call, against the reference for one period of it."""
 
+from typing import Any
+
 from opgrid.harness.checks.check import Check, Suite
 from opgrid.harness.checks.poison import poisoned_memory
 from opgrid.harness.checks.sizes.folding import extremes
-from opgrid.harness.comparison.results import assert_agree, assert_results, outputs
+from opgrid.harness.comparison.results import assert_agree, assert_results
+from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.opinfos.core import reference
 from opgrid.opinfos.core.dtypes import ALL_TYPES, FLOATS, Dtypes, in_order
 from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.pytrees import outputs_by_path
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.real_sizes import Tiled, has_real_sizes, real_size_inputs
 
@@ -19,16 +23,18 @@ def check_real_size(op: OpInfo, sample: SampleInput) -> None:
     Without a reference, the result for one period stands in for that.
     """
     tiled = Tiled.of(sample)
-    expected = (
-        reference.expected_values(op, sample) if op.reference else outputs(sample.pass_to(op))
+    by_path = (
+        reference.expected_by_path(op, sample)
+        if op.reference
+        else outputs_by_path(sample.pass_to(op))
     )
+    expected: list[Any] = list(by_path.values())
     large = tiled.stretch(sample)
     with poisoned_memory():
-        results = outputs(large.pass_to(op))
-    folded = [[each] for each in results]
-    if len(results) == len(expected):
-        pairs = zip(results, expected, strict=True)
-        folded = [extremes(x, tuple(small.shape), tiled.batches) for x, small in pairs]
+        results = outputs_by_path(large.pass_to(op))
+    if results.keys() != by_path.keys():
+        raise WrongResult("the result has other outputs than for one period", kind="shape")
+    folded = [extremes(results[path], x.shape, tiled.batches) for path, x in by_path.items()]
     what = "the worst copy of the result" if tiled.batches else "the result"
     for turn in range(max(map(len, folded), default=1)):
         actual = [each[turn % len(each)] for each in folded]

@@ -69,7 +69,7 @@ def _hidden(kind: str, *shape: int) -> Recipe:
 
     def draw(rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Any:
         if kind == "causal":
-            return ~np.tri(*shape, dtype=bool)
+            return np.tri(shape[0], shape[1]) == 0
         return (rng.random(shape) < 0.5) & (np.arange(shape[-1]) > 0)
 
     return rand(*shape, domain=SMALL) if kind == "float" else Dense(shape, draw, dtype=torch.bool)

@@ -105,7 +105,7 @@ def _with_clear_extremes(shape: Shape, axes: tuple[int, ...]) -> Recipe:
 
     def draw(rng: np.random.Generator, _: Shape, dtype: torch.dtype) -> Array:
         drawn = Domain(1, 1.2).draw(rng, shape, dtype) * rng.choice([-1, 1], shape)
-        return np.moveaxis(drawn * np.outer(rows, columns), (-2, -1), axes)
+        return np.asarray(np.moveaxis(drawn * np.outer(rows, columns), (-2, -1), axes))
 
     return Dense(moved_shape(shape, axes), draw)
 

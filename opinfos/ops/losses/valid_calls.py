@@ -1,7 +1,7 @@
 """The valid calls of the losses: a shape for the first operand, and the arguments that follow it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 
 from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import OpInfo, ValidCalls
+from opgrid.opinfos.core.opinfo import OpInfo, RealSizes, ValidCalls
 from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Domain, Recipe, Shape, among, rand
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs import memory
@@ -20,7 +20,6 @@ from opgrid.opinfos.ops.losses.family import PROBABILITIES, REDUCTIONS, SMALL, W
 # The second argument says whether the losses stay apart, which makes their axes batches.
 ShapeDraw = Callable[[Choices, bool], Shape]
 Arguments = Callable[[Choices, Dense], SampleInput]  # the call with this first operand
-RealSizes = Mapping[str, Mapping[str, Any]]
 
 _ELEMENT_SIZES = {
     "images": {"shape": (4, 3, 64, 64), "reduction": "none"},

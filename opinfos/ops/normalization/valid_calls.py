@@ -8,7 +8,7 @@ import torch
 
 from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import HALVES
-from opgrid.opinfos.core.opinfo import OpInfo, ValidCalls
+from opgrid.opinfos.core.opinfo import OpInfo, RealSizes, ValidCalls
 from opgrid.opinfos.core.recipes import ANYWHERE, Domain, Recipe, Shape, rand
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs import memory
@@ -29,7 +29,7 @@ _GROUP_SIZES = {
     "resnet": {"n": 8, "groups": 32, "width": 8, "image": (7, 7), "channels_last": False} | _AFFINE,
     "u-net": {"n": 2, "groups": 32, "width": 10, "image": (8, 8), "channels_last": True} | _AFFINE,
 }
-_TRANSFORMER_SIZES = {
+_TRANSFORMER_SIZES: RealSizes = {
     "vit": {"batch": (2, 197), "layer": (768,)} | _AFFINE,
     "llama": {"batch": (64,), "layer": (4096,), "weight": True},
     "heads": {"batch": (2, 12, 128), "layer": (64,)},

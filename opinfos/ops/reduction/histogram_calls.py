@@ -9,14 +9,14 @@ import torch
 
 from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.core.opinfo import OpInfo, ValidCalls
+from opgrid.opinfos.core.opinfo import OpInfo, RealSizes, ValidCalls
 from opgrid.opinfos.core.recipes import Dense, Domain, Shape, rand, values
 from opgrid.opinfos.core.samples import SampleInput
 
 WEIGHTS = Domain(1, 9)
 _LOW, _HIGH = -3.0, 5.0
 
-_HISTOGRAM_SIZES = {
+_HISTOGRAM_SIZES: RealSizes = {
     "calibration": {"shape": (64, 256), "bins": (2048,), "edges": "range"},  # for quantization
     "large-count": {"shape": (70_001,), "bins": (1,), "edges": "own-range", "density": False},
 }

@@ -11,15 +11,16 @@ import torch
 from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import is_inexact
 from opgrid.opinfos.core.numerics import Array
+from opgrid.opinfos.core.opinfo import RealSizes
 from opgrid.opinfos.core.recipes import Dense, Shape
 from opgrid.opinfos.core.samples import SampleInput
-from opgrid.opinfos.inputs.along_dim import DimCase, Option, Rows, line_calls
+from opgrid.opinfos.inputs.along_dim import DimCase, Option, line_calls
 from opgrid.opinfos.ops.reduction.family import FACTORS, along_optional_dim
 
 over_any_dims = partial(line_calls, along_optional_dim, several=True)
 
 # The index of the middle value needs more than 16 bits.
-LATE_MIDDLE: Rows = {"late-middle": {"batch": (), "length": 70_001, "order": "middle-last"}}
+LATE_MIDDLE: RealSizes = {"late-middle": {"batch": (), "length": 70_001, "order": "middle-last"}}
 
 
 def changed(x: Dense, change: Callable[[np.random.Generator, Array], Array]) -> Dense:

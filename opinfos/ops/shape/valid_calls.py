@@ -4,13 +4,13 @@ Only fuzzed calls cut out parts of any size. The others keep much of the input, 
 with an empty result shows nothing.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from opgrid.opinfos.core.choices import MOST_RANK, Choices
-from opgrid.opinfos.core.opinfo import OpInfo, Strides, ValidCalls
+from opgrid.opinfos.core.opinfo import OpInfo, RealSizes, Strides, ValidCalls
 from opgrid.opinfos.core.pytrees import leaves
 from opgrid.opinfos.core.recipes import Dense, Shape
 from opgrid.opinfos.core.samples import SampleInput
@@ -37,7 +37,7 @@ MODEL_SIZES: dict[str, dict[str, Any]] = {
 ONE_MODEL = {"resnet": MODEL_SIZES["resnet"]}
 
 
-def copies(draw: DrawCall, real_sizes: Mapping[str, Mapping[str, Any]] = MODEL_SIZES) -> ValidCalls:
+def copies(draw: DrawCall, real_sizes: RealSizes = MODEL_SIZES) -> ValidCalls:
     """For an operator that copies, and so has a kernel for each order of dimensions in memory."""
 
     def in_some_order(op: OpInfo, c: Choices) -> SampleInput:

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from opgrid.opinfos.core.choices import Choices
-from opgrid.opinfos.core.opinfo import OpInfo, ValidCalls
+from opgrid.opinfos.core.opinfo import OpInfo, RealSizes, ValidCalls
 from opgrid.opinfos.core.recipes import ANYWHERE, Domain, Shape
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.ops.spatial.drawn_geometry import (
     CHANNELS_LAST,
     PLANAR,
-    RealSizes,
     as_tuple,
     draw_images,
     ints,
@@ -101,7 +100,7 @@ def _layer(
     return sizes | window | {"output_padding": 0, "groups": 1, "positive": True} | PLANAR | others
 
 
-_last = partial(_layer, **CHANNELS_LAST)
+_last = partial(_layer, format="channels_last")
 _depthwise = partial(_layer, groups="depthwise", positive=False)
 
 # The images are smaller than in the models, since a CPU may have no fast kernel for 16 bits.

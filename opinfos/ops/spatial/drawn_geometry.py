@@ -1,7 +1,7 @@
 """The choices that spatial operators share: a batch of images, and a window that slides on them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,9 @@ from opgrid.opinfos.core.recipes import ANYWHERE, Domain, Shape
 from opgrid.opinfos.ops.spatial.images import BYTES, Images
 from opgrid.opinfos.ops.spatial.sliding_windows import Ints, per_axis
 
-RealSizes = Mapping[str, Mapping[str, Any]]
-
 AXES = ("depth", "height", "width")
-PLANAR, CHANNELS_LAST = {"format": "contiguous"}, {"format": "channels_last"}
+PLANAR: dict[str, Any] = {"format": "contiguous"}
+CHANNELS_LAST: dict[str, Any] = {"format": "channels_last"}
 
 _EACH = "each"
 # By rank. A reference holds every tap of every window, and each further axis multiplies those.

@@ -5,7 +5,7 @@ Sizes and arguments are written for three axes. A lower rank takes the last of t
 
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from opgrid.opinfos.core.accuracy import Accuracy
 from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import EVERY_TYPE, Dtypes, is_inexact
 from opgrid.opinfos.core.numerics import Array, float_format, numpy_dtype
-from opgrid.opinfos.core.opinfo import Family, OpInfo, ValidCalls
+from opgrid.opinfos.core.opinfo import Family, OpInfo, RealSizes, ValidCalls
 from opgrid.opinfos.core.recipes import ANYWHERE, Dense, Domain, Draw, Recipe, Shape, among
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput, Tag, Tags
 from opgrid.opinfos.core.tags import OpTag
@@ -174,7 +174,7 @@ class Cases(NamedTuple):
     """`ValidCalls`, before the images and keywords are made into a call."""
 
     draw: Callable[[Choices], Case]
-    real_sizes: Mapping[str, Mapping[str, Any]]
+    real_sizes: RealSizes
 
 
 def plain_call(images: Images, options: dict[str, Any]) -> SampleInput:

@@ -11,12 +11,11 @@ import torch
 
 from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.dtypes import HALVES
-from opgrid.opinfos.core.opinfo import ValidCalls
+from opgrid.opinfos.core.opinfo import RealSizes, ValidCalls
 from opgrid.opinfos.core.recipes import ANYWHERE, Domain
 from opgrid.opinfos.ops.spatial.drawn_geometry import (
     CHANNELS_LAST,
     PLANAR,
-    RealSizes,
     as_tuple,
     draw_images,
     ints,

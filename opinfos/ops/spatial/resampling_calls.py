@@ -7,14 +7,13 @@ import numpy as np
 import torch
 
 from opgrid.opinfos.core.choices import Choices
-from opgrid.opinfos.core.opinfo import OpInfo, ValidCalls
+from opgrid.opinfos.core.opinfo import OpInfo, RealSizes, ValidCalls
 from opgrid.opinfos.core.recipes import Shape
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.ops.spatial.drawn_geometry import (
     AXES,
     CHANNELS_LAST,
     PLANAR,
-    RealSizes,
     as_tuple,
     draw_images,
     ints,
