@@ -83,6 +83,10 @@ class Expectation:
         said = [str(value) for key, value in fields.items() if key not in ("path", "number")]
         return hashlib.blake2s(repr(said).encode(), digest_size=8).hexdigest()
 
+    @property
+    def by_tags_alone(self) -> bool:
+        return bool(self.tags and not self.sample)
+
     def applies_to(self, build: Build) -> bool:
         if self.cpu_feature and not any(matches(x, self.cpu_feature) for x in build.cpu_features):
             return False

@@ -135,7 +135,7 @@ class GridSession:
         def could_run(entry: Expectation) -> bool:
             if (entry.check == (compile.NAME,)) != bool(self.transform):
                 return False
-            if entry.tags and not entry.sample:  # another seed, or `--fuzz`, may meet its bug
+            if entry.by_tags_alone:  # another seed, or `--fuzz`, may meet its bug
                 return False
             return any(matches(device, entry.device) for device in present)
 

@@ -17,6 +17,10 @@ from opgrid.opinfos.core.samples import SampleInput
 __tracebackhide__ = True
 
 
+class Detached(NotImplementedError):
+    """No result depends on the inputs, as far as autograd knows."""
+
+
 def as_map(op: OpInfo, sample: SampleInput, positions: Sequence[int]) -> Map:
     """The op's floating results, as a function of the tensors at `positions`."""
 
@@ -50,7 +54,7 @@ def gradients(
 
 def tracked(results: Tensors) -> Tensors:
     if not any(result.requires_grad for result in results):
-        raise NotImplementedError("the result does not require grad")
+        raise Detached("the result does not require grad")
     return results
 
 
@@ -59,7 +63,7 @@ def tangents(function: Map, point: Tensors, direction: Tensors) -> Tensors:
         results = function(*map(forward_ad.make_dual, point, direction))
         duals = [forward_ad.unpack_dual(result) for result in results]
     if all(tangent is None for _, tangent in duals):
-        raise NotImplementedError("the result has no tangent")
+        raise Detached("the result has no tangent")
     for result, tangent in duals:
         if tangent is not None and tangent.is_complex() != result.is_complex():
             dtypes = dtype_name(result.dtype), dtype_name(tangent.dtype)

@@ -9,6 +9,7 @@ import torch
 
 from opgrid.harness.checks.autograd import low_precision
 from opgrid.harness.checks.autograd.derivatives import (
+    Detached,
     as_map,
     gradient_map,
     gradients,
@@ -180,7 +181,8 @@ def for_each_choice(
 
     Without `singly`, each is taken alone only if all at once give no verdict.
     """
-    rng, judged = generator_for(op.full_name, f"{sample.label}/directions"), False
+    rng = generator_for(op.full_name, f"{sample.label}/directions")
+    judged = False
     for chosen in [list(positions)] * (len(positions) > 1) + [[position] for position in positions]:
         by = f"by tensor {' and '.join(map(str, chosen))}"
         try:
@@ -192,6 +194,9 @@ def for_each_choice(
             wrong.args = wrong.args if wrong.mismatch else (f"{by}, {wrong}",)
             raise
         except RuntimeError as error:
+            # A call may ignore a tensor. With all at once, its gradient of 0 has been judged.
+            if isinstance(error, Detached) and len(chosen) < len(positions):
+                continue
             if not gaps_in(error) & (Gap.STATED | Gap.DERIVATIVE):
                 raise
             if required and not op.lacks & excuses:

@@ -116,7 +116,7 @@ def check_backward_magnitudes(op: OpInfo, sample: SampleInput) -> None:
             if _fails(lambda: check_backward(op, sample, singly=False)):
                 omit(_FAILS_AS_IT_IS)
                 return
-            error.add_note(f"With the floating inputs times 2**{exponent}")
+            error.add_note(f"With inputs times 2**{exponent}")
             raise
     if inapplicable == len(_INPUT_EXPONENTS):
         raise NotApplicable
@@ -126,8 +126,11 @@ def _check_scaled(op: OpInfo, sample: SampleInput, factor: float) -> None:
     """The differences take steps of one size, so a small input is scaled inside the function."""
     variables, differentiated, inner = _variables(op, sample), op.for_derivatives(), min(factor, 1)
 
+    # The product of several large factors would leave a softmax no digits.
+    scaled = list(variables)[: None if factor < 1 else 1]
+
     def times(call: SampleInput, number: float) -> SampleInput:
-        return call.with_tensors({i: call.tensors[i] * number for i in variables})
+        return call.with_tensors({i: call.tensors[i] * number for i in scaled})
 
     def function(*args: object, **kwargs: object) -> object:
         return times(SampleInput("", *args, **kwargs), inner).pass_to(differentiated)

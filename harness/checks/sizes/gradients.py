@@ -32,7 +32,7 @@ from opgrid.opinfos.inputs.real_sizes import Tiled, has_real_sizes, real_size_in
 __tracebackhide__ = True
 
 _DOUBLE_EPS = 2.0**-42  # both sides have one formula, and differ in the order of long sums
-_MOST_GROWTH = 1024  # an error of 1% fails in single precision, however long the sum
+_MOST_GROWTH = 1024  # so that in single precision no sum is long enough to excuse 1%
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class _RepeatedGradients(Gradients):
         longest = max(size for x in self.large.outline.tensors for size in (1, *x.shape))
         own = self.op.bound.growth(self.sample) if self.op.bound.growth else 1
         growth = min(max(1, own, math.sqrt(longest) / 32, self._terms / 32), _MOST_GROWTH)
+        growth = max(growth, own / 8)  # which counts ULPs, as of a coordinate on a long axis
         eps = _DOUBLE_EPS * growth if is_double else max(found.eps, FINEST * growth)
         return replace(found, eps=eps, safe=float_format(found.dtype).largest / 2)
 

@@ -88,12 +88,6 @@ class Factors(Domain):
 FACTORS = Factors(-3, 3)
 
 
-def with_keywords_in_graph(function: Function, x: torch.Tensor, **options: Any) -> Any:
-    """Some calls ignore a tensor among their keywords. The gradient by that one is then 0."""
-    tensors = (each for each in options.values() if isinstance(each, torch.Tensor))
-    return sum((each.flatten()[:0].sum() for each in tensors), function(x, **options))
-
-
 def with_indices(dtype: torch.dtype) -> tuple[torch.dtype, torch.dtype]:
     return dtype, torch.int64
 

@@ -43,7 +43,6 @@ from opgrid.opinfos.ops.reduction.family import (
     sequential,
     wider_dtype,
     with_indices,
-    with_keywords_in_graph,
 )
 from opgrid.opinfos.ops.reduction.order_references import same, take
 from opgrid.opinfos.ops.reduction.scan_family import (
@@ -243,7 +242,6 @@ OPS = (
         accuracy=replace(ROUNDED, scale=_diff_scale),
         samples=_orders_and_ends,
         errors=_diff_errors,
-        differentiated=with_keywords_in_graph,
         valid_calls=line_calls(along_dim, _any_order_and_ends, least=0),
     ),
     _trapezoid(

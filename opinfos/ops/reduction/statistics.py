@@ -43,7 +43,6 @@ from opgrid.opinfos.ops.reduction.family import (
     sequential,
     with_dim_tuples,
     with_indices,
-    with_keywords_in_graph,
 )
 from opgrid.opinfos.ops.reduction.order_references import (
     earliest_among_ties,
@@ -327,7 +326,6 @@ def _quantile_op(name: str, *, skip_nan: bool) -> OpInfo:
         samples=_several_quantiles,
         edge_cases=_interpolations,
         errors=_quantile_errors,
-        differentiated=with_keywords_in_graph,
         valid_calls=line_calls(_at_three_eighths, _any_quantiles),
     )
 
