@@ -11,7 +11,6 @@ import torch
 from opgrid import op_db, suites
 from opgrid.harness.expectations import files
 from opgrid.harness.expectations.entries import Build, Coordinates, Expectation
-from opgrid.harness.parsing.patterns import matches
 from opgrid.opinfos.core.dtypes import is_inexact
 from opgrid.opinfos.core.layouts import SPARSE, layout_name
 from opgrid.opinfos.core.opinfo import Lacks, OpInfo
@@ -56,7 +55,7 @@ def _abilities(op: OpInfo, layout: torch.layout, known: Sequence[Expectation]) -
             check, op.name, op.variant, "cpu", "float32", f"sparse_{layout_name(layout)}"
         )
         covering = (bug for bug in known if bug.covers(test))
-        bugs = any(matches(label, bug.sample) for bug in covering for label in labels)
+        bugs = any(bug.has_sample(label, ()) for bug in covering for label in labels)
         if labels:
             yield letter + "!" * bugs
 

@@ -12,7 +12,7 @@ import torch
 from opgrid.harness.checks.settings import default_dtype
 from opgrid.harness.execution.sample_runner import SampleRunner, run_check
 from opgrid.harness.repro.templates import ReproTemplate
-from opgrid.opinfos.core.dtypes import ALL_TYPES, Dtypes
+from opgrid.opinfos.core.dtypes import ALL_TYPES, Dtypes, in_order
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.samples import SampleInput, Tag
 from opgrid.opinfos.core.tags import OpTag
@@ -158,6 +158,11 @@ def enough(*dtypes: torch.dtype) -> Callable[[OpInfo], Dtypes]:
     """These stand for the others in torch. A user's kernel may lack them, or have code for each."""
     chosen = frozenset(dtypes)
     return lambda op: chosen | ALL_TYPES if op.has(OpTag.EXTERNAL) else chosen
+
+
+def preferably(dtypes: Dtypes) -> Callable[[OpInfo], Dtypes]:
+    """These, or for an op that has none of them its widest ordinary dtype."""
+    return lambda op: op.dtypes & dtypes or only(*in_order(op.dtypes & ALL_TYPES or op.dtypes)[-1:])
 
 
 def takes_tensors(op: OpInfo) -> bool:

@@ -13,7 +13,12 @@ def is_fuzzed(label: str) -> bool:
 
 
 def distinguishing(failed: Sequence[Tags], passed: Sequence[Tags]) -> list[list[str]]:
-    """Lists of tags. Each failing sample has all of one, and as few passing ones as possible do."""
+    """Lists of words. Each failing sample fits all of one, and as few passing ones as possible do."""
+    known = {tag for tags in (*failed, *passed) for tag in tags} if failed else set()
+    failed, passed = (
+        [{tag if tag in tags else f"!{tag}" for tag in known} for tags in map(set, each)]
+        for each in (failed, passed)
+    )
     found = []
     while failed:
         words = _rule(failed, passed)
@@ -23,14 +28,17 @@ def distinguishing(failed: Sequence[Tags], passed: Sequence[Tags]) -> list[list[
 
 
 def _rule(failed: Sequence[Tags], passed: Sequence[Tags]) -> list[str]:
-    """Adds the tag with the best gain of information, as the rule learner FOIL does."""
+    """Adds the word with the best gain of information, as FOIL does. In a tie, one without `!`."""
     words = []
     while passed:
         bad, good = (
             Counter(tag for tags in each for tag in set(tags)) for each in (failed, passed)
         )
         before = len(failed) / (len(failed) + len(passed))
-        gains = {tag: n * math.log(n / (n + good[tag]) / before) for tag, n in sorted(bad.items())}
+        gains = {
+            tag: n * math.log(n / (n + good[tag]) / before)
+            for tag, n in sorted(bad.items(), reverse=True)
+        }
         best = max(gains, key=gains.__getitem__, default="")
         if not best or gains[best] <= 0:
             break

@@ -37,7 +37,7 @@ def test_a_fuzzed_failure_is_rerun_shrunk_and_accepted_by_its_tags(project):
     assert project.run("opgrid", "accept", "test-reports", "--reason=why").code == 0
     (entry,) = expectations.load(project.path / "expectations.toml")
     assert not entry.sample
-    assert entry.tags == ("generated shape.rank=5",)
+    assert entry.tags == ("generated shape.rank=5 !empty",)
 
     (again,) = project.run_tests(*VALUES, f"--sample={label}").reports(1).tests.values()
     assert again["failed_samples"] == [label]

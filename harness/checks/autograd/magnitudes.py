@@ -10,14 +10,14 @@ from opgrid.harness.checks.autograd.derivatives import as_map, gradients, leaves
 from opgrid.harness.checks.autograd.finite_differences import flatten, random_like
 from opgrid.harness.checks.autograd.gradcheck import check_backward, for_each_choice, has_slopes
 from opgrid.harness.checks.autograd.roundings import ROUNDINGS, Roundings
-from opgrid.harness.checks.check import Check, Suite, only
+from opgrid.harness.checks.check import Check, Suite, only, preferably
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.checks.mutation import unchanged
 from opgrid.harness.comparison.results import outputs
 from opgrid.harness.execution.mismatch import Mismatch
 from opgrid.harness.execution.sample_runner import omit
 from opgrid.harness.execution.verdicts import NotApplicable, Unsupported, WrongResult
-from opgrid.opinfos.core.dtypes import FLOATS, Dtypes, in_order, is_inexact
+from opgrid.opinfos.core.dtypes import is_inexact
 from opgrid.opinfos.core.numerics import Array
 from opgrid.opinfos.core.opinfo import Lacks, OpInfo
 from opgrid.opinfos.core.oracles import Tensors
@@ -155,10 +155,6 @@ def _variables(op: OpInfo, sample: SampleInput) -> dict[int, torch.Tensor]:
     return {i: tensors[i] for i in op.variables(sample) if is_inexact(tensors[i].dtype)}
 
 
-def _single_or_widest(op: OpInfo) -> Dtypes:
-    return op.dtypes & {torch.float32} or frozenset(in_order(op.dtypes & FLOATS)[-1:])
-
-
 CHECKS = (
     Check(
         "grad_output",
@@ -167,7 +163,7 @@ CHECKS = (
         subject="gradients for other cotangents",
         applies_to=has_slopes,
         inputs=precision_inputs,
-        dtypes=_single_or_widest,
+        dtypes=preferably(only(torch.float32)),
     ),
     Check(
         "backward_magnitudes",

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from opgrid.harness.checks.check import Check, Suite, takes_tensors
+from opgrid.harness.checks.check import Check, Suite, only, preferably, takes_tensors
 from opgrid.harness.checks.dense.reference import check_reference
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.comparison.results import assert_agree, assert_identical, identical, outputs
 from opgrid.harness.execution.verdicts import NotApplicable
-from opgrid.opinfos.core.dtypes import Dtypes, in_order, is_inexact
+from opgrid.opinfos.core.dtypes import is_inexact
 from opgrid.opinfos.core.numerics import to_numpy, to_tensor
-from opgrid.opinfos.core.opinfo import OpInfo, Sharing
+from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs import memory
@@ -27,7 +27,6 @@ def check_history(op: OpInfo, sample: SampleInput) -> None:
 
     The earlier result stays as it was.
     """
-    sharing = op.sharing(sample) if callable(op.sharing) else op.sharing
     seen, may_be_stale = [], False
     for what, earlier, own in list(_earlier_calls(op, sample)):  # so no two share an address
         if (before := _result(op, earlier)) is None:
@@ -36,8 +35,9 @@ def check_history(op: OpInfo, sample: SampleInput) -> None:
         for tensor, original in zip(own.tensors, sample.tensors, strict=True):
             if not identical(tensor, original):
                 tensor.copy_(original)
+        copies = tuple(map(memory.contiguous, before))  # a view has changed with its input
         actual = outputs(baseline(op, own))
-        for result, copy in zip(before, kept, strict=True) if sharing is Sharing.NEVER else ():
+        for result, copy in zip(before, copies, strict=True):
             assert_identical(result, copy, "an earlier result, after the next call,")
         may_be_stale |= earlier is own and any(map(identical, kept, actual))
         seen.append((what, actual))
@@ -95,11 +95,6 @@ def _inputs(op: OpInfo, device: str, dtype: torch.dtype) -> list[SampleInput]:
     return one_of_each_kind(op.sample_inputs(device, dtype))
 
 
-def _dtypes(op: OpInfo) -> Dtypes:
-    """Those for which libraries keep plans and packed weights."""
-    return op.dtypes & {torch.bfloat16, torch.float32} or frozenset(in_order(op.dtypes)[-1:])
-
-
 CHECKS = (
     Check(
         "history",
@@ -108,6 +103,6 @@ CHECKS = (
         subject="calls after other calls",
         applies_to=lambda op: takes_tensors(op) and op.deterministic,
         inputs=_inputs,
-        dtypes=_dtypes,
+        dtypes=preferably(only(torch.bfloat16, torch.float32)),  # libraries keep plans for these
     ),
 )

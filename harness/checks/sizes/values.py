@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from opgrid.harness.checks.check import Check, Suite
+from opgrid.harness.checks.check import Check, Suite, preferably
 from opgrid.harness.checks.poison import poisoned_memory
 from opgrid.harness.checks.sizes.folding import extremes
 from opgrid.harness.comparison.results import assert_agree, assert_results
 from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.opinfos.core import reference
-from opgrid.opinfos.core.dtypes import ALL_TYPES, FLOATS, Dtypes, in_order
+from opgrid.opinfos.core.dtypes import FLOATS
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.pytrees import outputs_by_path
 from opgrid.opinfos.core.samples import SampleInput
@@ -45,10 +45,6 @@ def check_real_size(op: OpInfo, sample: SampleInput) -> None:
             assert_agree(op, sample, actual, expected, f"{what}, against that for one period,")
 
 
-def _floats_or_any(op: OpInfo) -> Dtypes:
-    return op.dtypes & FLOATS or frozenset(in_order(op.dtypes & ALL_TYPES or op.dtypes)[-1:])
-
-
 CHECKS = (
     Check(
         "real_size",
@@ -57,6 +53,6 @@ CHECKS = (
         subject="results at real sizes",
         applies_to=has_real_sizes,
         inputs=real_size_inputs,
-        dtypes=_floats_or_any,
+        dtypes=preferably(FLOATS),
     ),
 )
