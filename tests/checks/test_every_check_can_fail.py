@@ -252,7 +252,7 @@ FAULTS = {
     "GRADIENTS/inplace_gradients": ("sin", steeper_if(lambda call: call.inplace)),
     "GRADIENTS/backward_precision": ("neg", steeper_if(not_double)),
     "GRADIENTS/backward_memory": ("sin", steeper_if(lambda call: not call.x.is_contiguous())),
-    "GRADIENTS/grad_output": ("sin", kernel(lambda call: clipping(call()))),
+    "GRADIENTS/grad_output": ("sin view_as_real_copy", kernel(lambda call: clipping(call()))),
     "GRADIENTS/backward_magnitudes": ("sin", steeper_if(lambda call: call.x.abs().max() < 0.01)),
     "SIZES/real_size": ("mul bitwise_xor view_as_real_copy", wrong_if(is_large)),
     "SIZES/real_size_backward": ("sin", steeper_if(is_large)),

@@ -100,7 +100,23 @@ class Gradients:
         ]
         first, *rest = map(self.widened, cotangents)
         near += [gradient(wide, (other, *rest)) for other in nudged(first)]
-        return np.asarray(np.abs(np.array(near) - self.expected).max(axis=0))
+        spread = np.abs(np.array(near) - self.expected).max(axis=0)
+        return np.asarray(spread if self.op.family.elementwise else np.fmax(spread, self._jumps()))
+
+    def _jumps(self) -> Array:
+        """Random nudges cancel in a sum. Scaling a tensor moves that, perhaps across a kink."""
+        wide, step = self.sample.map(self.widened), 2 * self.roundings.eps
+        near = np.array(
+            [
+                self.wide_gradient(wide.with_tensors({position: tensor * factor}), self.cotangents)
+                for position, tensor in enumerate(wide.tensors)
+                if is_inexact(tensor.dtype)
+                for factor in (1 - step, 1 + step)
+            ]
+        )
+        change = np.abs(near - self.expected)
+        is_jump = change > _GROSS * np.maximum(np.abs(near), np.abs(self.expected))
+        return np.asarray(np.where(is_jump, change / ROUNDINGS * 2, 0).max(axis=0))
 
     @functools.cached_property
     def scale(self) -> float:

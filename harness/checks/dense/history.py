@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from opgrid.harness.checks.check import Check, Suite, only, preferably, takes_tensors
-from opgrid.harness.checks.dense.reference import check_reference
 from opgrid.harness.checks.errors import baseline
 from opgrid.harness.comparison.results import assert_agree, assert_identical, identical, outputs
 from opgrid.harness.execution.verdicts import NotApplicable
@@ -25,13 +24,13 @@ __tracebackhide__ = True
 def check_history(op: OpInfo, sample: SampleInput) -> None:
     """After a call with other values in the same tensors, or with other options, the result is right.
 
-    The earlier result stays as it was.
+    The earlier result stays as it was. A cache that goes by shapes alone would spoil both sides
+    here, and fails `reference`, whose pairs of options have one shape.
     """
-    seen, may_be_stale = [], False
+    seen = []
     for what, earlier, own in list(_earlier_calls(op, sample)):  # so no two share an address
         if (before := _result(op, earlier)) is None:
             continue
-        kept = tuple(map(memory.contiguous, before))
         for tensor, original in zip(own.tensors, sample.tensors, strict=True):
             if not identical(tensor, original):
                 tensor.copy_(original)
@@ -39,15 +38,12 @@ def check_history(op: OpInfo, sample: SampleInput) -> None:
         actual = outputs(baseline(op, own))
         for result, copy in zip(before, copies, strict=True):
             assert_identical(result, copy, "an earlier result, after the next call,")
-        may_be_stale |= earlier is own and any(map(identical, kept, actual))
         seen.append((what, actual))
     if not seen:
         raise NotApplicable
     expected = sample.pass_to(op)  # last, so that a cache does not meet the right call first
     for what, actual in seen:
         assert_agree(op, sample, actual, expected, f"the result, after a call with {what},")
-    if op.reference and may_be_stale:  # a cache that goes by shapes would spoil both sides
-        check_reference(op, sample)
 
 
 def _earlier_calls(

@@ -150,6 +150,11 @@ BLENDED = Accuracy(
 _CUBIC = replace(
     BLENDED, ulps=6, measured="22 ULPs on two pixels: the terms of a weight reach 15, and cancel"
 )
+_LANCZOS = replace(
+    BLENDED,
+    ulps=6.3,
+    measured="4.03: the slopes of its weights add up to 3.15, and linear ones to 2",
+)
 
 
 def with_one_nan(rng: np.random.Generator, shape: Shape, dtype: torch.dtype) -> Array:
@@ -220,7 +225,7 @@ def _resizing(rank: int, *, corners: bool, recompute: bool) -> Geometry:
 def _family(mode: str, ranks: Sequence[int], *, corners: bool, recompute: bool) -> Family:
     """One operator for several ranks. Each label gains its rank."""
     copies = mode in _NEAREST
-    accuracy = EXACT if copies else _CUBIC if mode == "bicubic" else BLENDED
+    accuracy = EXACT if copies else {"bicubic": _CUBIC, "lanczos": _LANCZOS}.get(mode, BLENDED)
     special = ("inf", "zeros") if copies else ("large",)
     geometries = (_resizing(rank, corners=corners, recompute=recompute) for rank in ranks)
     families = {each.rank: each.family("resampling", accuracy, special) for each in geometries}
