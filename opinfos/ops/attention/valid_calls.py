@@ -138,7 +138,7 @@ def _fused(mask: str | None, **choices: Any) -> dict[str, Any]:
 ATTENTION = ValidCalls(
     _attention,
     {
-        "encoder": _fused("bool", batch=2, heads=12, queries=128, keys=128, features=64),
+        "encoder": _fused("bool", batch=2, heads=12, queries=197, keys=197, features=64),
         "grouped": _fused("causal", groups=2, group=4, queries=64, keys=64, features=128),
         "long": _fused(None, heads=1, queries=770, keys=1030, features=32),
         "long-causal": _fused("causal", heads=1, queries=530, keys=530, features=16),

@@ -23,7 +23,11 @@ BATCHED_SIZES = {
     "heads": {"m": 128, "k": 64, "n": 128, "b": 12},
     "decoding": {"m": 1, "k": 3072, "n": 256, "b": 1},
 }
-REAL_SIZES = {"mlp": {"m": 64, "k": 768, "n": 3072}, **BATCHED_SIZES}
+REAL_SIZES = {
+    "mlp": {"m": 64, "k": 768, "n": 3072},
+    "projection": {"m": 514, "k": 640, "n": 640, "b": 1},
+    **BATCHED_SIZES,
+}
 # For an operator whose kernel is slow, or is that of another product.
 SMALLER_SIZES = {"projection": {"m": 64, "k": 384, "n": 128, "b": 2}}
 
