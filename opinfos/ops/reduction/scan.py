@@ -1,5 +1,6 @@
 """Running totals and extremes, differences and the trapezoidal rule."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -104,9 +105,12 @@ def _diff(x: Array, n: int = 1, dim: int = -1, **ends: Array) -> Array:
 
 
 def _diff_scale(x: Array, n: int = 1, dim: int = -1, **ends: Array) -> Any:
-    """One subtraction is rounded once. Later ones also carry the errors of their operands."""
+    """One subtraction is rounded once. Later ones also carry the errors of their operands.
+
+    An ULP grows only at powers of two, so the number of steps is rounded up to one.
+    """
     sizes = [finite_magnitudes(part).max(initial=0) for part in (x, *ends.values())]
-    return max(sizes) * n * 2**n if n > 1 else 0
+    return max(sizes) * 2 ** (n + math.ceil(math.log2(n))) if n > 1 else 0
 
 
 def _areas(y: Array, x: Array | None, dx: float, dim: int) -> Array:

@@ -162,7 +162,8 @@ def max_pool_gradient(cotangent: Array, x: Array, *, indices: Array, **window: A
 def max_pool_gradient_scale(cotangent: Array, x: Array, **rest: Any) -> Array:
     """Terms are added up in the result, so each after the first may cost half an ULP."""
     counts = max_pool_gradient(np.ones_like(cotangent), x, **rest)
-    return np.asarray(max_pool_gradient(abs(cotangent), x, **rest) * np.maximum(counts - 1, 2) / 2)
+    ulps = 2 ** np.ceil(np.log2(np.maximum(counts - 1, 2) / 2))  # an ULP grows at powers of two
+    return np.asarray(max_pool_gradient(abs(cotangent), x, **rest) * ulps)
 
 
 def _quotient(sums: Array, divisors: Array | int) -> Array:
