@@ -1,6 +1,5 @@
 """Derivatives of first and second order, in both modes, against finite differences."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -223,13 +222,8 @@ def _backward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterat
 def _double_backward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
     gradient = gradient_map(function, len(point))
     both = leaves((*point, *random_like(rng, function(*point))))
-    along = functools.partial(_compare_reverse, gradient, both, gradient(*both))
-    found = list(along(rng, (memory.contiguous,)))
-    # Along one direction two kinks may cancel, and look smooth. A wrong formula fails along any.
-    with contextlib.suppress(NotApplicable):
-        if found and not any(along(np.random.default_rng(0), (memory.contiguous,))):
-            return iter(())
-    return _if_joined(gradient, both, iter(found))
+    found = _compare_reverse(gradient, both, gradient(*both), rng, (memory.contiguous,))
+    return _if_joined(gradient, both, found)
 
 
 def _low_double_backward(
