@@ -38,6 +38,7 @@ def cpu_features() -> list[str]:
     derived = {
         "mkl": has_mkl,
         "no_mkl": not has_mkl,
+        "mkl_intel": has_mkl and "genuineintel" in words,
         "mkl_avx512": in_avx512 and "AVX512" in os.environ.get("MKL_ENABLE_INSTRUCTIONS", "AVX512"),
         "onednn_bf16": in_bfloat16,
         "onednn_fp16": in_float16,

@@ -12,6 +12,7 @@ from opgrid.limits import allowed_memory
 from opgrid.opinfos.core.choices import PERIOD
 from opgrid.opinfos.core.dtypes import Dtypes, in_order
 from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.oracles import ByValues
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs.real_sizes import Tiled, huge_inputs, unbounded_batch
 
@@ -59,7 +60,7 @@ HUGE_CHECK = Check(
     check_huge,
     subject="results past 2**31 elements",
     applies_to=lambda op: (
-        op.description and op.deterministic and unbounded_batch(op, *_narrowest(op))
+        op.description and isinstance(op.oracle, ByValues) and unbounded_batch(op, *_narrowest(op))
     ),
     inputs=huge_inputs,
     dtypes=_narrowest,

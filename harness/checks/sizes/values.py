@@ -3,6 +3,7 @@
 from typing import Any
 
 from opgrid.harness.checks.check import Check, Suite, preferably
+from opgrid.harness.checks.dense.reference import check_reference
 from opgrid.harness.checks.poison import poisoned_memory
 from opgrid.harness.checks.sizes.folding import extremes
 from opgrid.harness.comparison.results import assert_agree, assert_results
@@ -35,6 +36,9 @@ def check_real_size(op: OpInfo, sample: SampleInput) -> None:
     if results.keys() != by_path.keys():
         raise WrongResult("the result has other outputs than for one period", kind="shape")
     folded = [extremes(results[path], x.shape, tiled.batches) for path, x in by_path.items()]
+    if op.identities and any(len(each) > 1 for each in folded):
+        check_reference(op, large)  # the copies may be different right answers, which do not mix
+        return
     what = "the worst copy of the result" if tiled.batches else "the result"
     for turn in range(max(map(len, folded), default=1)):
         actual = [each[turn % len(each)] for each in folded]

@@ -60,14 +60,17 @@ def product(a: Array, b: Array) -> Array:
     return np.asarray(np.matmul(a, b))
 
 
-def sum_of_products(reference: Function, half_ulps: float) -> Accuracy:
+def sum_of_products(reference: Function, half_ulps: float, sums_batch: bool = False) -> Accuracy:
     """Terms may cancel, so the error is measured against the sum of their magnitudes."""
 
     def terms(*args: Any, **kwargs: Any) -> Any:
         factors = {name: abs(kwargs[name]) for name in ("alpha", "beta") if name in kwargs}
         return reference(*map_leaves(args, np.ndarray, np.abs), **kwargs | factors)
 
-    return Accuracy(scale=terms, growth=_growth, signed_zeros=False, half_ulps=half_ulps)
+    def growth(sample: SampleInput) -> float:
+        return _growth(sample) * math.sqrt(len(sample.args[0]) if sums_batch else 1)
+
+    return Accuracy(scale=terms, growth=growth, signed_zeros=False, half_ulps=half_ulps)
 
 
 def _growth(sample: SampleInput) -> float:
@@ -152,6 +155,10 @@ class Product:
     sample: Callable[..., SampleInput] = SampleInput
     promotes: bool = False  # takes factors of different dtypes
 
+    @property
+    def sums_batch(self) -> bool:
+        return self.added is not None and "b" in self.factors and "b" not in self.added
+
     def shapes(self, size: Shape) -> tuple[Shape, ...]:
         return tuple(_shape(letters, size) for letters in self.factors.split())
 
@@ -219,7 +226,7 @@ class Product:
         return self.of_sizes(_LARGE, _random)
 
     def draw(self, op: OpInfo, c: Choices) -> SampleInput:
-        summed = "k" + "b" * (self.added is not None and "b" not in self.added)
+        summed = "k" + "b" * self.sums_batch
 
         def shape(letters: str) -> Shape:
             return tuple(c.size(x) if x in summed else c.batch(x) for x in letters)
@@ -293,7 +300,7 @@ def product_op(
         valid_calls=valid_calls or ValidCalls(call.draw, real_sizes),
         errors=call.errors,
         operands=3 if call.added else 2,
-        accuracy=sum_of_products(reference, half_ulps),
+        accuracy=sum_of_products(reference, half_ulps, call.sums_batch),
     )
     return OpInfo(
         name,
