@@ -113,6 +113,7 @@ class Check:
     names_layout: bool = True
     strided: bool = True  # needs the op's strided samples, unless it has `layouts`
 
+    serial: bool = False  # runs while no other test does
     role: Role | None = None
     always_quick: Predicate = lambda op: False
     external: bool = True  # False for conventions of torch that a user's operator need not keep

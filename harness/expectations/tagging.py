@@ -14,7 +14,9 @@ def is_fuzzed(label: str) -> bool:
 
 def distinguishing(failed: Sequence[Tags], passed: Sequence[Tags]) -> list[list[str]]:
     """Lists of words. Each failing sample fits all of one, and as few passing ones as possible do."""
-    known = {tag for tags in (*failed, *passed) for tag in tags} if failed else set()
+    if not failed:
+        return []
+    known = {tag for tags in (*failed, *passed) for tag in tags}
     failed, passed = (
         [{tag if tag in tags else f"!{tag}" for tag in known} for tags in map(set, each)]
         for each in (failed, passed)

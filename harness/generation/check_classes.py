@@ -89,7 +89,7 @@ def _template(check: Check, op_infos: Sequence[OpInfo]) -> Template:
 
     axes = [_subjects(check, [op for op in op_infos if check.is_for(op)])]
     axes += [_DEFAULT_DTYPES] * check.per_default_dtype
-    if check.suite is Suite.HUGE:
+    if check.serial:
         pytest.mark.serial(test)
     setattr(test, GRID_ATTRIBUTE, Grid(tuple(axes), check=check))
     return test

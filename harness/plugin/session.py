@@ -66,7 +66,7 @@ class GridSession:
             if (
                 self._is_named(at.op, at.full_op)
                 and row in kept
-                and (_is_fuzzed(row) or not self._fuzzing.is_exclusive)
+                and (_takes_fuzzed(row) or not self._fuzzing.is_exclusive)
                 and matches(at.layout, chosen.layouts)
             ):
                 for device in wanted:
@@ -151,7 +151,7 @@ def _role(row: Row) -> Role | None:
     return row.check.role if row.check else None
 
 
-def _is_fuzzed(row: Row) -> bool:
+def _takes_fuzzed(row: Row) -> bool:
     return bool(row.check and row.check.generated and row.arguments["op"].description)
 
 

@@ -64,6 +64,10 @@ def one_of_each_kind(
     return list(largest.values())
 
 
+def inputs_of_each_kind(op: OpInfo, device: str, dtype: torch.dtype) -> list[SampleInput]:
+    return one_of_each_kind(op.sample_inputs(device, dtype))
+
+
 def repeated(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
     """A tensor of `shape`, filled with the elements of `tensor` over and over."""
     return memory.from_codes(cycled(memory.codes(tensor), shape), tensor)

@@ -21,6 +21,11 @@ class Detached(NotImplementedError):
     """No result depends on the inputs, as far as autograd knows."""
 
 
+def floating_variables(op: OpInfo, sample: SampleInput) -> list[int]:
+    """The positions in `sample.tensors` that a derivative can be taken by."""
+    return [i for i in op.variables(sample) if is_inexact(sample.tensors[i].dtype)]
+
+
 def as_map(op: OpInfo, sample: SampleInput, positions: Sequence[int]) -> Map:
     """The op's floating results, as a function of the tensors at `positions`."""
 

@@ -11,6 +11,7 @@ from opgrid.harness.checks.autograd import low_precision
 from opgrid.harness.checks.autograd.derivatives import (
     Detached,
     as_map,
+    floating_variables,
     gradient_map,
     gradients,
     leaves,
@@ -143,7 +144,7 @@ def _check(
     op, tensors = op.for_derivatives(), sample.tensors
     results = outputs(baseline(op, sample))
     dtypes = {x.dtype for x in results if is_inexact(x.dtype)}
-    floating = [i for i in op.variables(sample) if is_inexact(tensors[i].dtype)]
+    floating = floating_variables(op, sample)
     doubles = [i for i in floating if tensors[i].dtype in DOUBLES]
     precise = doubles and dtypes <= DOUBLES
     widest = [i for i in floating if tensors[i].dtype in most_precise(op)] if not precise else []

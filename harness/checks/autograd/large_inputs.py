@@ -11,7 +11,13 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from opgrid.harness.checks.autograd.derivatives import as_map, gradients, leaves, tracked
+from opgrid.harness.checks.autograd.derivatives import (
+    as_map,
+    floating_variables,
+    gradients,
+    leaves,
+    tracked,
+)
 from opgrid.harness.checks.autograd.gradcheck import check_backward
 from opgrid.harness.checks.autograd.roundings import FLOOR
 from opgrid.harness.checks.check import Check, Suite, only
@@ -51,7 +57,7 @@ def check_backward_kernels(op: OpInfo, sample: SampleInput) -> None:
     a sum that is kept in too few bits falls behind.
     """
     baseline(op, sample)
-    positions = [i for i in op.variables(sample) if is_inexact(sample.tensors[i].dtype)]
+    positions = floating_variables(op, sample)
     dtype = sample.tensors[positions[0]].dtype
 
     def gradient(call: SampleInput, threads: int) -> Tensors:

@@ -6,7 +6,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from opgrid.harness.checks.autograd.derivatives import as_map, gradients, leaves, tracked
+from opgrid.harness.checks.autograd.derivatives import (
+    as_map,
+    floating_variables,
+    gradients,
+    leaves,
+    tracked,
+)
 from opgrid.harness.checks.autograd.finite_differences import flatten, random_like
 from opgrid.harness.checks.autograd.gradcheck import check_backward, for_each_choice, has_slopes
 from opgrid.harness.checks.autograd.roundings import ROUNDINGS, Roundings
@@ -24,7 +30,7 @@ from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.gradient_samples import precision_inputs
-from opgrid.opinfos.inputs.variations import one_of_each_kind
+from opgrid.opinfos.inputs.variations import inputs_of_each_kind
 
 __tracebackhide__ = True
 
@@ -40,7 +46,7 @@ _STRIDINGS = (
 def check_grad_output(op: OpInfo, sample: SampleInput) -> None:
     """The gradient is linear in the cotangent whatever its strides, and leaves it unchanged."""
     op = op.for_derivatives()
-    variables = list(_variables(op, sample))
+    variables = floating_variables(op, sample)
     if not any(is_inexact(x.dtype) for x in outputs(baseline(op, sample))):
         raise NotApplicable
 
@@ -124,10 +130,9 @@ def check_backward_magnitudes(op: OpInfo, sample: SampleInput) -> None:
 
 def _check_scaled(op: OpInfo, sample: SampleInput, factor: float) -> None:
     """The differences take steps of one size, so a small input is scaled inside the function."""
-    variables, differentiated, inner = _variables(op, sample), op.for_derivatives(), min(factor, 1)
-
+    differentiated, inner = op.for_derivatives(), min(factor, 1)
     # The product of several large factors would leave a softmax no digits.
-    scaled = list(variables)[: None if factor < 1 else 1]
+    scaled = floating_variables(op, sample)[: None if factor < 1 else 1]
 
     def times(call: SampleInput, number: float) -> SampleInput:
         return call.with_tensors({i: call.tensors[i] * number for i in scaled})
@@ -150,11 +155,6 @@ def _fails(check: Callable[[], object]) -> bool:
     return False
 
 
-def _variables(op: OpInfo, sample: SampleInput) -> dict[int, torch.Tensor]:
-    tensors = sample.tensors
-    return {i: tensors[i] for i in op.variables(sample) if is_inexact(tensors[i].dtype)}
-
-
 CHECKS = (
     Check(
         "grad_output",
@@ -171,7 +171,7 @@ CHECKS = (
         check_backward_magnitudes,
         subject="gradients of small and large inputs",
         applies_to=has_slopes,
-        inputs=lambda op, device, dtype: one_of_each_kind(op.sample_inputs(device, dtype)),
+        inputs=inputs_of_each_kind,
         dtypes=only(torch.float64),
     ),
 )

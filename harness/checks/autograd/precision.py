@@ -8,7 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from opgrid.harness.checks.autograd.derivatives import as_map, gradients, leaves, tracked
+from opgrid.harness.checks.autograd.derivatives import (
+    as_map,
+    floating_variables,
+    gradients,
+    leaves,
+    tracked,
+)
 from opgrid.harness.checks.autograd.finite_differences import flatten, random_like, rms
 from opgrid.harness.checks.autograd.gradcheck import for_each_choice, is_differentiable
 from opgrid.harness.checks.autograd.roundings import (
@@ -226,7 +232,7 @@ def check_backward_precision(op: OpInfo, sample: SampleInput) -> None:
             yield mismatch
 
     with np.errstate(all="ignore"):
-        variables = [i for i in op.variables(sample) if is_inexact(sample.tensors[i].dtype)]
+        variables = floating_variables(op, sample)
         for_each_choice(op, sample, variables, compare, Lacks.BACKWARD)
 
 

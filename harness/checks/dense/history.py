@@ -16,7 +16,7 @@ from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.inputs import memory
-from opgrid.opinfos.inputs.variations import one_of_each_kind
+from opgrid.opinfos.inputs.variations import inputs_of_each_kind
 
 __tracebackhide__ = True
 
@@ -87,10 +87,6 @@ def _result(op: OpInfo, call: SampleInput) -> Tensors | None:
         return None
 
 
-def _inputs(op: OpInfo, device: str, dtype: torch.dtype) -> list[SampleInput]:
-    return one_of_each_kind(op.sample_inputs(device, dtype))
-
-
 CHECKS = (
     Check(
         "history",
@@ -98,7 +94,7 @@ CHECKS = (
         check_history,
         subject="calls after other calls",
         applies_to=lambda op: takes_tensors(op) and op.deterministic,
-        inputs=_inputs,
+        inputs=inputs_of_each_kind,
         dtypes=preferably(only(torch.bfloat16, torch.float32)),  # libraries keep plans for these
     ),
 )

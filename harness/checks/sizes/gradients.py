@@ -8,7 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from opgrid.harness.checks.autograd.derivatives import as_map, gradients, leaves, tracked
+from opgrid.harness.checks.autograd.derivatives import (
+    as_map,
+    floating_variables,
+    gradients,
+    leaves,
+    tracked,
+)
 from opgrid.harness.checks.autograd.finite_differences import flatten
 from opgrid.harness.checks.autograd.gradcheck import check_backward, for_each_choice, has_slopes
 from opgrid.harness.checks.autograd.precision import Gradients
@@ -113,7 +119,7 @@ def check_real_size_backward(op: OpInfo, sample: SampleInput) -> None:
     """Every copy is within a few roundings. Finite differences confirm the period's own gradient."""
     differentiated = op.for_derivatives()
     results = tuple(x for x in outputs(baseline(differentiated, sample)) if is_inexact(x.dtype))
-    variables = [i for i in op.variables(sample) if is_inexact(sample.tensors[i].dtype)]
+    variables = floating_variables(op, sample)
     if not (results and variables):
         raise NotApplicable
     if not np.isfinite(flatten(results)).all():

@@ -64,4 +64,5 @@ HUGE_CHECK = Check(
     ),
     inputs=huge_inputs,
     dtypes=_narrowest,
+    serial=True,
 )
