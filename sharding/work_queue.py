@@ -36,7 +36,9 @@ class WorkQueue:
         """
         self.unclaimed.extendleft(share.batch.pop() for _ in range(returned))
         # Batches shrink towards the end, so that the workers finish together.
-        return _move(self.unclaimed, share, len(self.unclaimed) // (2 * self._jobs))
+        size = len(self.unclaimed) // (2 * self._jobs)
+        # A worker finishes its stretch before it begins another, as neighbours share work.
+        return _move(self.unclaimed, share, min(size, returned or size))
 
     def release(self, share: Share) -> None:
         self.unclaimed.extendleft(reversed([*share.batch, *share.reserve]))

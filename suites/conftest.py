@@ -13,7 +13,19 @@ def pytest_configure(config: pytest.Config) -> None:
         add_expectations(config, Path(__file__).with_name("expectations"), shipped=True)
 
 
-def pytest_collection_modifyitems(config: pytest.Config) -> None:
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    _refuse_unknown_ops(config)
+    classes = {parent: n for n, parent in enumerate(dict.fromkeys(x.parent for x in items))}
+    items.sort(key=lambda item: (classes[item.parent], *_samples_of(item)))
+
+
+def _samples_of(item: pytest.Item) -> tuple[str, str]:
+    """The tests of one operator and dtype follow each other, and so share what they build."""
+    properties = dict(item.user_properties)
+    return str(properties.get("op", "")), str(properties.get("dtype", ""))
+
+
+def _refuse_unknown_ops(config: pytest.Config) -> None:
     chosen = config.stash[SELECTION]
     if not (chosen.ops or chosen.ops_from):
         return

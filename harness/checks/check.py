@@ -137,6 +137,7 @@ class Check:
     inputs: Callable[..., Iterable[Any]] | None = OpInfo.sample_inputs
     generated: Generated | None = None
     repro: tuple[ReproTemplate, ...] = ()  # tried before those that suit any check
+    ahead: int = 64  # how many samples are built at once; fewer where they are large
     shrinks: bool = True  # False where cutting a sample down would break what it relies on
 
     dtypes: Dtypes | Callable[[OpInfo], Dtypes] | None = None  # by default, all of the op's
@@ -200,6 +201,11 @@ class Check:
                 settings.enter_context(default_dtype(default))
             if device != "cpu":
                 settings.enter_context(switches.reduced_precision(allowed=False))
+            is_ours = not (
+                op.is_kernel or op.has(OpTag.EXTERNAL)
+            )  # a user's sampler may have state
+            if runner and is_ours:
+                settings.enter_context(runner.store.serving(op))
             if self.inputs is None:
                 self.function(op, device, *axes)
                 return
@@ -208,7 +214,10 @@ class Check:
             inputs = () if is_left_out else self.inputs(op, device, *axes)
             if self.generated and self.generated.is_for(op) and dtype:
                 inputs = itertools.chain(inputs, self.generated.inputs(op, device, dtype, fuzzing))
-            (runner.run_all if runner else run_check)(self.function, op, inputs)
+            if runner:
+                runner.run_all(self.function, op, inputs, self.ahead if is_ours else 1)
+            else:
+                run_check(self.function, op, inputs)
 
 
 def only(*dtypes: torch.dtype) -> Dtypes:

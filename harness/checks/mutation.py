@@ -21,15 +21,27 @@ def check_inputs_unchanged(op: OpInfo, sample: SampleInput) -> None:
         sample.pass_to(op)
 
 
-@contextlib.contextmanager
-def unchanged(
-    sample: SampleInput, but: torch.Tensor | None = None, what: str = "input"
-) -> Iterator[None]:
-    watched = [(i, x, _state(x)) for i, x in enumerate(sample.tensors) if x is not but]
-    yield
-    for position, tensor, before in watched:
-        if _state(tensor) != before:
-            raise WrongResult(f"the call changed tensor {position} of its {what}", kind="mutation")
+class unchanged:
+    """A context in which the sample's tensors must stay as they are. Most samples enter one."""
+
+    def __init__(
+        self, sample: SampleInput, but: torch.Tensor | None = None, what: str = "input"
+    ) -> None:
+        self._watched = [(i, x, _state(x)) for i, x in enumerate(sample.tensors) if x is not but]
+        self._what = what
+
+    @property
+    def values(self) -> tuple[bytes, ...]:
+        return tuple([state[-1] for _, _, state in self._watched])
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        for position, tensor, before in () if error else self._watched:
+            if _state(tensor) != before:
+                text = f"the call changed tensor {position} of its {self._what}"
+                raise WrongResult(text, kind="mutation")
 
 
 @contextlib.contextmanager
@@ -52,7 +64,7 @@ def _addresses(tensor: torch.Tensor) -> tuple[int, ...]:
     return (tensor.data_ptr(), *steps)
 
 
-def _state(tensor: torch.Tensor) -> object:
+def _state(tensor: torch.Tensor) -> tuple[object, object, object, bytes]:
     return tensor.shape, tensor.stride(), tensor.dtype, memory.codes(tensor).tobytes()
 
 

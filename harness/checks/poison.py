@@ -3,9 +3,7 @@
 As a rule it holds zeros, or the right result of an earlier call.
 """
 
-import contextlib
 import ctypes
-from collections.abc import Iterator
 
 _M_PERTURB = -6
 _ALL_ONES = 0x100  # glibc fills a new block with the complement of the low byte, unless this is 0
@@ -13,11 +11,11 @@ _ALL_ONES = 0x100  # glibc fills a new block with the complement of the low byte
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda parameter, value: 0)
 
 
-@contextlib.contextmanager
-def poisoned_memory() -> Iterator[None]:
-    """For the memory of the CPU, under glibc."""
-    _mallopt(_M_PERTURB, _ALL_ONES)
-    try:
-        yield
-    finally:
+class poisoned_memory:
+    """A context, for the memory of the CPU under glibc."""
+
+    def __enter__(self) -> None:
+        _mallopt(_M_PERTURB, _ALL_ONES)
+
+    def __exit__(self, *error: object) -> None:
         _mallopt(_M_PERTURB, 0)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from opgrid.harness.platform.inexact import is_exact
 from opgrid.opinfos.core import reference
 from opgrid.opinfos.core.accuracy import EXACT, Accuracy
 from opgrid.opinfos.core.dtypes import dtype_name, is_inexact
+from opgrid.opinfos.core.lazy import lazy
 from opgrid.opinfos.core.numerics import Array, float_format, round_to, to_numpy, widen
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.oracles import ByIdentities, ByValues, Identity
@@ -62,8 +63,10 @@ def assert_results(
 def assert_agree(op: OpInfo, sample: SampleInput, actual: Any, expected: Any, what: str) -> None:
     """Two results of torch agree. Each may be off by the op's bound, in opposite directions."""
     results, others = outputs(actual), outputs(expected)
+    if op.deterministic and len(results) == len(others) and all(map(_is_copy, results, others)):
+        return
     names = assert_forms(results, [(tuple(x.shape), x.dtype) for x in others], what)
-    if not op.deterministic or all(map(identical, results, others)):
+    if not op.deterministic:
         return
     match op.oracle:
         case ByIdentities() as oracle:
@@ -177,6 +180,15 @@ def identical(actual: torch.Tensor, expected: torch.Tensor) -> bool:
     return memory.codes(actual).tobytes() == memory.codes(expected).tobytes()
 
 
+def _is_copy(actual: object, expected: torch.Tensor) -> bool:
+    return (
+        isinstance(actual, torch.Tensor)
+        and actual.dtype is expected.dtype
+        and actual.shape == expected.shape
+        and identical(actual, expected)
+    )
+
+
 @dataclass(frozen=True)
 class _Bound:
     """`slack` times the op's bound for one output of one call."""
@@ -186,14 +198,13 @@ class _Bound:
     output: int
     slack: float
 
-    @functools.cached_property
+    @lazy
     def accuracy(self) -> Accuracy:
         return self.op.bound.at(self.sample, self.output)
 
     def scale(self) -> Array:
-        return np.asarray(
-            reference.error_scale(replace(self.op, accuracy=self.accuracy), self.sample)
-        )
+        assert self.accuracy.scale
+        return np.asarray(reference.evaluate(self.accuracy.scale, self.op, self.sample))
 
     def beyond_leeway(
         self,
@@ -239,7 +250,7 @@ def _assert_values(
     dtype, shape = result.dtype, tuple(result.shape)
     actual, rounded = to_numpy(result).ravel(), rounded.ravel()
     # Most elements are identical as a rule, and measuring an error is slow.
-    positions = np.flatnonzero(_differ(actual, rounded))
+    (positions,) = _differ(actual, rounded).nonzero()
     if not len(positions):
         return
     actual, rounded, exact = actual[positions], rounded[positions], exact.ravel()[positions]
@@ -249,7 +260,9 @@ def _assert_values(
     if is_inexact(dtype):
         limit = accuracy.ulps_for(dtype) * slack
         errors = errors_in_ulps(actual, exact, dtype, accuracy, None)
-        if bound and accuracy.scale and (errors > limit).any():
+        if errors.max() <= limit:
+            return
+        if bound and accuracy.scale:
             scale = np.broadcast_to(bound.scale(), shape).ravel()[positions]
             errors = errors_in_ulps(actual, exact, dtype, accuracy, scale)
     else:

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, TypeVar
 
 import pytest
@@ -24,6 +23,7 @@ from opgrid.harness.parsing.patterns import matches
 from opgrid.harness.platform import releases
 from opgrid.harness.platform.unsupported import is_device_assert
 from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.sample_store import SampleStore
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput, Tag
 from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.generated import Fuzzing
@@ -50,6 +50,7 @@ class SampleRunner:
     device: str = "cpu"
     # Of other tests, whose work this one does too: their samples kill the process, or hang.
     fatal: Sequence[Expectation] = ()
+    store: SampleStore = field(default_factory=SampleStore)  # of its session
     context_died: bool = False
     on_sample: Callable[[str | None], None] = lambda label: None  # None between samples
     rerun_command: Callable[[str], str | None] = lambda label: None
@@ -98,23 +99,30 @@ class SampleRunner:
             _running.reset(token)
 
     def run_all(
-        self, check: Callable[[OpInfo, Sample], None], op: OpInfo, samples: Iterable[Sample]
+        self,
+        check: Callable[[OpInfo, Sample], None],
+        op: OpInfo,
+        samples: Iterable[Sample],
+        ahead: int = 1,
     ) -> None:
+        """So many samples are built `ahead` of their turns, which keeps each step's code in cache."""
         self.results.has_samples = True
         labels = set()
         # Testing a random operator leaves torch's generator as it was.
-        own_rng = partial(torch.random.fork_rng, []) if op.distribution else contextlib.nullcontext
+        run = torch.random.fork_rng([])(self.run) if op.distribution else self.run
         with self._as_running():
-            for sample in samples:
-                if sample.label in labels:
-                    raise ValueError(f"{op.full_name} has two samples labelled {sample.label!r}")
-                labels.add(sample.label)
-                with own_rng():
-                    self.run(check, op, sample)
-                self.on_sample(None)  # building the next one may crash
-                if self.context_died:
-                    self.results.excuses.append(Excuse("a sample left the device unusable"))
-                    return
+            for batch in _batches(samples, ahead):
+                for sample in batch:
+                    if sample.label in labels:
+                        raise ValueError(
+                            f"{op.full_name} has two samples labelled {sample.label!r}"
+                        )
+                    labels.add(sample.label)
+                    run(check, op, sample)
+                    if self.context_died:
+                        self.results.excuses.append(Excuse("a sample left the device unusable"))
+                        return
+                self.on_sample(None)  # building the next ones may crash
 
     def run(self, check: Callable[[OpInfo, Sample], None], op: OpInfo, sample: Sample) -> None:
         label, results = sample.label, self.results
@@ -124,22 +132,23 @@ class SampleRunner:
             self.intercept(check, op, sample)
             return
         entries = for_sample(self.entries, label, sample.tags) if self.entries else {}
-        if skip := first(entries, "skip", "crash"):
+        if entries and (skip := first(entries, "skip", "crash")):
             results.skipped[label] = skip
             results.needed.update(entries)
             return
-        if fatal := self._fatal_for(sample):
+        if self.fatal and (fatal := self._fatal_for(sample)):
             results.excuses.append(Excuse(fatal.reason))
             return
         self.on_sample(label)
         findings: list[Exception] = []
         self.omitted, self.confirmed = [], False
-        # A known bug may warn as well.
-        quiet = first(entries, "xfail")
-        with warnings.catch_warnings(action="ignore") if quiet else contextlib.nullcontext():
-            # Otherwise a sample that fails is run again for its findings, which for a kernel is slow.
-            collects = bool(entries) or op.is_kernel
-            ending = _ending(check, _collecting(op, findings) if collects else op, sample)
+        # Otherwise a sample that fails is run again for its findings, which for a kernel is slow.
+        held = _collecting(op, findings) if entries or op.is_kernel else op
+        if entries and first(entries, "xfail"):
+            with warnings.catch_warnings(action="ignore"):  # a known bug may warn as well
+                ending = _ending(check, held, sample)
+        else:
+            ending = _ending(check, held, sample)
         if self.device != "cpu" and (error := context_error()):  # a fault shows at a later call
             self.context_died = True
             if self.excuses.asserts and is_device_assert(error):
@@ -169,11 +178,7 @@ class SampleRunner:
 
     def _fatal_for(self, sample: SampleInput | ErrorInput) -> Expectation | None:
         """That of the sample, or of one from which it is derived."""
-        labels = (
-            list(itertools.accumulate(sample.label.split("/"), "{}/{}".format))
-            if self.fatal
-            else ()
-        )
+        labels = list(itertools.accumulate(sample.label.split("/"), "{}/{}".format))
         fitting = (x for x in self.fatal for label in labels if x.has_sample(label, sample.tags))
         return next(fitting, None)
 
@@ -209,6 +214,21 @@ class SampleRunner:
             results.xfailed[label] = min(judged.tolerated_by, key=lambda entry: entry.key)
         elif not judged.unexpected:
             results.add_pass(sample)
+
+
+def _batches(samples: Iterable[Sample], size: int) -> Iterator[list[Sample]]:
+    """If building one raises, those before it still have their turn."""
+    batch: list[Sample] = []
+    try:
+        for sample in samples:
+            batch.append(sample)
+            if len(batch) == size:
+                yield batch
+                batch = []
+    except Exception:
+        yield batch
+        raise
+    yield batch
 
 
 def _ending(

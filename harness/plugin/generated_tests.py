@@ -137,10 +137,15 @@ class GeneratedTests:
         if self._checkpoint:
             # A kernel that crashes only sometimes is broken.
             fatal = {"excusable": False}
-            self._checkpoint(properties=fatal)
-            runner.on_sample = lambda label: self._checkpoint(
-                properties=fatal if label is None else _blame(case, [label]) | fatal
-            )
+            # Without pluggy's dispatch, which would cost as much as a small sample.
+            keepers = [each.function for each in self._checkpoint.get_hookimpls()]
+
+            def on_sample(label: str | None) -> None:
+                for keep in keepers:
+                    keep(fatal if label is None else _blame(case, [label]) | fatal)
+
+            on_sample(None)
+            runner.on_sample = on_sample
         else:
             runner.rerun_command = lambda label: self._rerun_command(item, label)
         if hasattr(item.function, CASE_ATTRIBUTE):

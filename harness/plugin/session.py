@@ -38,6 +38,7 @@ from opgrid.harness.plugin.selection import Selection
 from opgrid.harness.transforms import compile, registry
 from opgrid.opinfos.core.dtypes import dtype_name, in_order
 from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.sample_store import SampleStore
 from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.generated import Fuzzing
 
@@ -54,6 +55,7 @@ class GridSession:
         huge = (HUGE_CHECK, KERNEL_HUGE_CHECK) * selection.huge
         self.checks = tuple(map(check_of, self.transforms)) or (*CHECKS, *huge)
         self._fuzzing = Fuzzing(selection.fuzz, selection.samples)
+        self._store = SampleStore()
         self._build = this_build()._replace(backend=selection.compile)
         self._usage = ExpectationUsage(expectations, self._build, functools.cache(_inherits))
         self._left_out: dict[str, dict[str, None]] = defaultdict(dict)  # phrases in order, by op
@@ -136,7 +138,8 @@ class GridSession:
         borrowed = (entry for test in _tests_within(case) for entry in self._usage.for_test(test))
         fatal = [entry for entry in borrowed if entry.outcome in ("crash", "skip")]
         only = self.selection.samples
-        return SampleRunner(entries, only, _excuses(case), self._fuzzing, at.device, fatal)
+        excuses = _excuses(case)
+        return SampleRunner(entries, only, excuses, self._fuzzing, at.device, fatal, self._store)
 
     def _descriptions(self, entry: Expectation, at: Coordinates) -> list[Description] | None:
         if not entry.fails or (entry.measured and not releases.is_described()):

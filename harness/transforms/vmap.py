@@ -3,6 +3,7 @@
 The sample is one slice, in turn the first and the last. The others hold other values.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ import torch
 from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.harness.transforms.transform import Keeps, Transform, Way, on_tensors
 from opgrid.opinfos.core.dtypes import is_inexact
-from opgrid.opinfos.core.opinfo import Function, OpInfo
+from opgrid.opinfos.core.opinfo import Function, OpInfo, Strides
 from opgrid.opinfos.core.pytrees import leaves, map_leaves
 from opgrid.opinfos.core.samples import SampleInput, Tag
 from opgrid.opinfos.inputs import memory
@@ -105,7 +106,9 @@ def _other_values(
 ) -> Sequence[torch.Tensor]:
     """With which the call is valid too. A matrix stays positive definite when it is halved."""
     plain = [x.detach() for x in tensors]
-    halved = [x / 2 if i in batched and is_inexact(x.dtype) else x for i, x in enumerate(plain)]
+    halved = [
+        _halved(x) if i in batched and is_inexact(x.dtype) else x for i, x in enumerate(plain)
+    ]
     # Other integers may be offsets or pivots, which torch takes on trust. A mask is safe.
     others = [
         x.roll(1) if i in batched and x.dtype == torch.bool else x for i, x in enumerate(halved)
@@ -113,13 +116,21 @@ def _other_values(
     return others if _shapes(function, others) == (_shapes(function, plain) or ()) else plain
 
 
+def _halved(x: torch.Tensor) -> torch.Tensor:
+    """Large numbers stay whole: between its poles, `polygamma` takes a step for each unit below 0."""
+    half = x / 2
+    return half if x.is_complex() else half.where(half > -(2**15), half.trunc())
+
+
 def _shapes(function: Function, tensors: Sequence[torch.Tensor]) -> list[torch.Size] | None:
     """Of the results, or None if the call raises."""
+    generator = torch.get_rng_state()
     try:
-        with torch.random.fork_rng([]):
-            return [result.shape for result in leaves([function(*tensors)], torch.Tensor)]
+        return [result.shape for result in leaves([function(*tensors)], torch.Tensor)]
     except Exception:
         return None
+    finally:
+        torch.set_rng_state(generator)
 
 
 def _with_strides_of(tensor: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
@@ -142,11 +153,18 @@ def _outline_with_gaps(tensor: torch.Tensor) -> torch.Tensor:
 def _ways(op: OpInfo, sample: SampleInput) -> dict[str, Way]:
     count = len({id(tensor) for tensor in sample.tensors})
     # A randomised algorithm gets eager mode's draw, on which its rounding errors depend.
-    plain = _Batching(range(count), randomness="different" if op.distribution else "same")
-    thorough = {"": plain.way(count, thorough=True)}
+    randomness = "different" if op.distribution else "same"
     if Tag.INVALID in sample.tags:
-        return thorough
-    takes_gaps = op.strides.accepted(sample.map(_outline_with_gaps))
+        return {"": _ways_of(count, randomness, takes_gaps=False)[""]}
+    takes_any = op.strides.accepted is Strides.accepted
+    takes_gaps = takes_any or op.strides.accepted(sample.map(_outline_with_gaps))
+    return _ways_of(count, randomness, takes_gaps=takes_gaps)
+
+
+@functools.cache
+def _ways_of(count: int, randomness: str, *, takes_gaps: bool) -> dict[str, Way]:
+    plain = _Batching(range(count), randomness=randomness)
+    thorough = {"": plain.way(count, thorough=True)}
     batchings = {
         "last-to-first": replace(plain, in_dim=-1, own=0, interleaved=takes_gaps),
         "first-to-last": replace(plain, out_dim=-1),

@@ -45,6 +45,8 @@ class Accuracy:
 
     def at(self, sample: SampleInput, output: int) -> "Accuracy":
         """The bound for one output of one call."""
+        if not (self.scale or self.growth):
+            return self
         scale, factor = self.scale, max(self.growth(sample), 1) if self.growth else 1
 
         def own_scale(*args: Any, **kwargs: Any) -> Any:

@@ -37,6 +37,6 @@ def in_order(dtypes: Dtypes) -> list[torch.dtype]:
     return sorted(dtypes, key=lambda d: (d.is_complex, d.is_floating_point, d.itemsize, str(d)))
 
 
-def holds(device: object, dtype: torch.dtype) -> bool:
+def holds(device: str | torch.device, dtype: torch.dtype) -> bool:
     """Whether the device can have a tensor of `dtype`."""
     return dtype not in DOUBLES or traits_of(device).float64

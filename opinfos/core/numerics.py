@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from opgrid.opinfos.core.dtypes import dtype_name, holds, is_inexact
 
 Array = NDArray[Any]
+
+_EXPONENT = np.int64(0x7FF << 52)  # the bits of a float64
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,15 @@ class FloatFormat:
 
     def round(self, exact: Array) -> Array:
         """Round to nearest, ties to even, keeping the array's own dtype."""
-        gap = self.ulp(np.abs(exact))
-        nearest = np.rint(exact / gap) * gap
+        if exact.dtype == np.float64 and self.fraction_bits < 32:
+            # Adding a number whose own gap is the one wanted makes the hardware round.
+            power = (exact.view(np.int64) & _EXPONENT).view(np.float64)
+            power = np.minimum(np.maximum(power, self.smallest_normal), 2.0**128)
+            shift = power * (1.5 * 2.0**52 * self.eps)
+            nearest = np.copysign(exact + shift - shift, exact)
+        else:
+            gap = self.ulp(np.abs(exact))
+            nearest = np.rint(exact / gap) * gap
         rounded = np.where(
             np.abs(nearest) > self.largest, np.copysign(self.overflow, exact), nearest
         )
@@ -140,17 +150,23 @@ def values_by_code(dtype: torch.dtype) -> Array:
     return table
 
 
-@np.errstate(all="ignore")
 def round_to(numbers: ArrayLike, dtype: torch.dtype) -> Array:
     """The values that `dtype` holds for `numbers`, as an array of `numpy_dtype(dtype)`."""
     array = np.asarray(numbers)
+    if dtype not in _CARRIERS and array.dtype is numpy_dtype(dtype):
+        return array.copy(order="K")
+    return _rounded(array, dtype)
+
+
+@np.errstate(all="ignore")
+def _rounded(array: Array, dtype: torch.dtype) -> Array:
     if array.dtype.kind == "c" and not dtype.is_complex and dtype != torch.bool:
         array = array.real
     if dtype in _CARRIERS:
         if array.dtype.kind in "iu":
             array = _sticky_floats(array)
         rounded = float_format(dtype).round
-        array = array.astype(np.result_type(array.dtype, np.float64))
+        array = array.astype(np.promote_types(array.dtype, np.float64), copy=False)
         array = (
             as_complex(rounded(array.real), rounded(array.imag))
             if dtype.is_complex
@@ -172,11 +188,12 @@ def to_numpy(tensor: torch.Tensor) -> Array:
     """The values of a strided tensor. The array may share its memory."""
     if tensor.dtype not in _CARRIERS:
         return tensor.numpy(force=True)
-    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    if tensor.requires_grad or not tensor.is_cpu or tensor.is_neg() or tensor.is_conj():
+        tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     if tensor.is_complex():
         return as_complex(to_numpy(tensor.real), to_numpy(tensor.imag))
     codes = tensor.view(_CODES[tensor.dtype.itemsize]).numpy(force=True)
-    return np.asarray(values_by_code(tensor.dtype)[codes])
+    return np.asarray(values_by_code(tensor.dtype).take(codes))
 
 
 @np.errstate(invalid="ignore")  # a signalling NaN
@@ -189,12 +206,15 @@ def to_tensor(numbers: ArrayLike, dtype: torch.dtype, device: str | torch.device
 
     It stays on the CPU if the device cannot hold it. A test leaves out a sample that has one.
     """
-    device = device if holds(device, dtype) else "cpu"
-    patterns = to_codes(numbers, dtype)
-    stored = torch.from_numpy(patterns)
+    stored = torch.from_numpy(to_codes(numbers, dtype))
     stored = stored.view(dtype) if dtype in _CARRIERS else stored
     # Copied into torch's own memory: what NumPy owns cannot be resized, and is aligned otherwise.
-    return torch.empty(patterns.shape, dtype=dtype, device=device).copy_(stored)
+    return blank(stored.shape, dtype, device if holds(device, dtype) else "cpu").copy_(stored)
+
+
+def blank(shape: Sequence[int], dtype: torch.dtype, device: str | torch.device) -> torch.Tensor:
+    """By keyword, since torch takes twice as long to parse a positional shape."""
+    return torch.empty(size=shape, dtype=dtype, device=device)
 
 
 def to_codes(numbers: ArrayLike, dtype: torch.dtype) -> Array:

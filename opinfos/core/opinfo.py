@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from opgrid.opinfos.core import promotion, tolerances
+from opgrid.opinfos.core import promotion, sample_store, tolerances
 from opgrid.opinfos.core.accuracy import Accuracy
 from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.distributions import Distribution
@@ -360,8 +360,15 @@ class OpInfo:
         self, device: str, dtype: torch.dtype, *samplers: Sampler | None
     ) -> Iterator[SampleInput]:
         for sampler in filter(None, samplers):
-            built = (self.build(sample, device, dtype) for sample in sampler(self, dtype))
-            yield from (sample for sample in built if sample.fits(device))
+            builders = self._builders(sampler, device, dtype)
+            samples = sample_store.built(self, (sampler, device, dtype), builders)
+            yield from (sample for sample in samples if sample.fits(device))
+
+    def _builders(
+        self, sampler: Sampler, device: str, dtype: torch.dtype
+    ) -> Iterator[sample_store.Builder]:
+        for sample in sampler(self, dtype):
+            yield functools.partial(self.build, sample, device, dtype)
 
     def build(
         self, sample: SampleInput, device: str, dtype: torch.dtype, replaceable: Dtypes = EVERY_TYPE

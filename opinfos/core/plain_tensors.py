@@ -1,4 +1,4 @@
-"""Tensors that a sampler made itself, in place of recipes."""
+"""Copies of a sample's tensors, such as of those that a sampler made itself in place of recipes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +18,25 @@ def dtype_to_replace(tensors: Sequence[torch.Tensor], dtype: torch.dtype) -> tor
         return None
     fitting = (x for x in tensors if x.is_floating_point() or (x.is_complex() and dtype.is_complex))
     return next((x.dtype for x in fitting), None)
+
+
+def are_plain(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether each has a contiguous buffer to itself, and no flags. `plain_copy` then loses nothing."""
+    return all(
+        type(x) is torch.Tensor
+        and x.layout is torch.strided
+        and not (x.is_nested or x.is_quantized or x.requires_grad or x.is_conj() or x.is_neg())
+        and x._base is None
+        and x.is_contiguous()
+        and x.nbytes == x.untyped_storage().nbytes()
+        and not x.storage_offset()
+        for x in tensors
+    ) and len({id(x.untyped_storage()) for x in tensors}) == len(tensors)
+
+
+def plain_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """As a recipe fills its tensor. A fault in `clone` is for that operator's tests alone."""
+    return tensor.new_empty_strided(size=tensor.shape, stride=tensor.stride()).copy_(tensor)
 
 
 class Copier:

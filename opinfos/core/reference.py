@@ -13,7 +13,7 @@ from opgrid.opinfos.core.dtypes import DOUBLES, is_inexact
 from opgrid.opinfos.core.numerics import Array, round_to, to_numpy, wide_dtype, widen
 from opgrid.opinfos.core.opinfo import Function, OpInfo
 from opgrid.opinfos.core.pointwise import Pointwise
-from opgrid.opinfos.core.pytrees import KeyPath, leaves, outputs_by_path
+from opgrid.opinfos.core.pytrees import KeyPath, leaves, map_leaves, outputs_by_path
 from opgrid.opinfos.core.samples import SampleInput
 
 _CALL_DTYPE = ContextVar("call_dtype", default=torch.float64)
@@ -29,7 +29,11 @@ def call_dtype() -> torch.dtype:
 
 
 def result_dtypes(op: OpInfo, sample: SampleInput) -> tuple[torch.dtype, ...]:
-    dtypes = sample.kwargs.get("dtype") or op.result(_common_dtype(op, sample))
+    return _result_dtypes(op, sample, _common_dtype(op, sample))
+
+
+def _result_dtypes(op: OpInfo, sample: SampleInput, common: torch.dtype) -> tuple[torch.dtype, ...]:
+    dtypes = sample.kwargs.get("dtype") or op.result(common)
     return dtypes if isinstance(dtypes, tuple) else (dtypes,)
 
 
@@ -63,7 +67,8 @@ def error_scale(op: OpInfo, sample: SampleInput) -> Array | None:
 
 def working_dtype(op: OpInfo, sample: SampleInput) -> torch.dtype:
     """The dtype that torch converts the operands to before it computes."""
-    common, result = _common_dtype(op, sample), result_dtypes(op, sample)[0]
+    common = _common_dtype(op, sample)
+    result = _result_dtypes(op, sample, common)[0]
     if sample.kwargs.get("dtype"):
         return result
     if not is_inexact(common):
@@ -113,10 +118,11 @@ def evaluate(
         return to_numpy(tensor).copy() if near and tensor.dtype in DOUBLES else widen(tensor)
 
     operands = map(convert, sample.positional[:count])
-    rest = sample.with_args(sample.positional[count:]).without("dtype").map(wide)
+    kwargs = {name: value for name, value in sample.kwargs.items() if name != "dtype"}
+    *rest, kwargs = map_leaves((*sample.positional[count:], kwargs), torch.Tensor, wide)
     token = _CALL_DTYPE.set(working)
     try:
-        return function(*operands, *rest.input, **rest.kwargs)
+        return function(*operands, *rest, **kwargs)
     finally:
         _CALL_DTYPE.reset(token)
 

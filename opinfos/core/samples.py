@@ -1,8 +1,6 @@
 """The arguments of one call to an operator, and of one call that must raise."""
 
 import enum
-import functools
-import itertools
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -10,7 +8,13 @@ from typing import Any, TypeVar
 import torch
 
 from opgrid.opinfos.core.dtypes import DOUBLES, EVERY_TYPE, dtype_name
-from opgrid.opinfos.core.plain_tensors import Copier, dtype_to_replace
+from opgrid.opinfos.core.lazy import lazy
+from opgrid.opinfos.core.plain_tensors import (
+    Copier,
+    are_plain,
+    dtype_to_replace,
+    plain_copy,
+)
 from opgrid.opinfos.core.pytrees import leaves, map_leaves
 from opgrid.opinfos.core.recipes import FromTest, Placeholder, Recipe, SameAs
 from opgrid.opinfos.core.seeds import generator_for
@@ -18,6 +22,8 @@ from opgrid.opinfos.core.traits import OF_THE_CPU, traits_of
 
 T = TypeVar("T")
 Tags = tuple[str, ...]
+
+_CPU = torch.device("cpu")
 
 
 class Tag(enum.StrEnum):
@@ -65,9 +71,18 @@ class SampleInput:
     def positional(self) -> tuple[Any, ...]:
         return (self.input, *self.args)
 
-    @functools.cached_property
+    @lazy
     def tensors(self) -> list[torch.Tensor]:
         return leaves((self.input, *self.args, *self.kwargs.values()), torch.Tensor)
+
+    @lazy
+    def _places(self) -> list[int] | None:
+        """The positions of the tensors, if each is a positional argument itself, as is usual."""
+        places = [i for i, x in enumerate(self.positional) if isinstance(x, torch.Tensor)]
+        is_mutable = any(
+            isinstance(x, list | dict) for x in (*self.positional, *self.kwargs.values())
+        )
+        return places if len(places) == len(self.tensors) and not is_mutable else None
 
     @property
     def dtypes(self) -> list[torch.dtype]:
@@ -77,9 +92,11 @@ class SampleInput:
     @property
     def device(self) -> torch.device:
         """Of its tensors, or of a factory's result. Some arguments are on the CPU in any call."""
-        devices = [tensor.device for tensor in self.tensors]
-        devices += [torch.device(self.kwargs.get("device") or "cpu")]
-        return next((each for each in devices if each.type != "cpu"), devices[-1])
+        for tensor in self.tensors:
+            if not tensor.is_cpu:
+                return tensor.device
+        named = self.kwargs.get("device")
+        return torch.device(named) if named else _CPU
 
     def fits(self, device: str) -> bool:
         """Whether the device has each dtype that it holds or names, and each flag."""
@@ -99,6 +116,8 @@ class SampleInput:
 
     def copied(self) -> "SampleInput":
         """As `on`, with each tensor on its own device."""
+        if are_plain(self.tensors):
+            return self.map(plain_copy)
         copiers = {tensor.device: Copier(str(tensor.device)) for tensor in self.tensors}
         return self.map(lambda tensor: copiers[tensor.device](tensor))
 
@@ -106,17 +125,22 @@ class SampleInput:
         return function(self.input, *self.args, **self.kwargs)
 
     def labelled(self, label: str) -> "SampleInput":
-        return _sample(label, self.tags, self.positional, self.kwargs)
+        return self._renamed(label, self.tags)
 
     def tagged(self, *tags: str) -> "SampleInput":
-        return _sample(self.label, (*self.tags, *tags), self.positional, self.kwargs)
+        return self._renamed(self.label, (*self.tags, *tags))
 
     def retagged(self, *tags: str) -> "SampleInput":
-        return _sample(self.label, tags, self.positional, self.kwargs)
+        return self._renamed(self.label, tags)
 
     def derived(self, step: str) -> "SampleInput":
         """For a sample made from this one: `step` ends its label and is one more tag."""
-        return _sample(f"{self.label}/{step}", (*self.tags, step), self.positional, self.kwargs)
+        return self._renamed(f"{self.label}/{step}", (*self.tags, step))
+
+    def _renamed(self, label: str, tags: Tags) -> "SampleInput":
+        sample = object.__new__(SampleInput)
+        sample.__dict__.update(self.__dict__, label=label, tags=tags)
+        return sample
 
     def with_args(self, *positional: Any) -> "SampleInput":
         """The same keywords after other positional arguments."""
@@ -134,12 +158,30 @@ class SampleInput:
 
     def with_tensors(self, changed: Mapping[int, torch.Tensor]) -> "SampleInput":
         """The same call with other tensors at some positions of `tensors`."""
-        positions = itertools.count()
-        return self.map(lambda tensor: changed.get(next(positions), tensor))
+        return self.holding([changed.get(i, x) for i, x in enumerate(self.tensors)])
 
-    def map(self, change: Callable[[torch.Tensor], object]) -> "SampleInput":
-        """The same call with `change` applied to each tensor."""
-        return self.map_kind(torch.Tensor, change)
+    def holding(self, tensors: list[torch.Tensor]) -> "SampleInput":
+        """The same call with another tensor in the place of each."""
+        if (places := self._places) is None:
+            others = iter(tensors)
+            sample = self.map_kind(torch.Tensor, lambda tensor: next(others))
+        else:
+            positional = [self.input, *self.args]
+            for position, place in enumerate(places):
+                positional[place] = tensors[position]
+            sample = _sample(self.label, self.tags, positional, self.kwargs)
+        fields = sample.__dict__
+        fields["tensors"], fields["_places"] = tensors, places
+        return sample
+
+    def map(self, change: Callable[[torch.Tensor], Any]) -> "SampleInput":
+        """The same call with `change` applied to each tensor. That may give any value."""
+        changed = [change(tensor) for tensor in self.tensors]
+        sample = self.holding(changed)
+        for each in changed:
+            if not isinstance(each, torch.Tensor):
+                return _sample(self.label, self.tags, sample.positional, sample.kwargs)
+        return sample
 
     def build(
         self,

@@ -42,7 +42,7 @@ def format_strides(size: Sequence[int], memory_format: torch.memory_format) -> S
 
 def same_positions(size: Sequence[int], a: Sequence[int], b: Sequence[int]) -> bool:
     """Strides are free where they lead to no second element."""
-    return np.array_equal(positions(size, a), positions(size, b))
+    return 0 in size or all(x == y or n == 1 for n, x, y in zip(size, a, b, strict=True))
 
 
 def in_format(default: torch.memory_format) -> Callable[[SampleInput], Strides | None]:

@@ -3,6 +3,8 @@
 `docs/own-device.md` says how each is probed and what follows from it.
 """
 
+import functools
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 SPARSE_LAYOUTS = ("sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc")
@@ -48,8 +50,10 @@ _declared: dict[str, Traits] = {}
 def declare(device_type: str, traits: Traits) -> None:
     """For this process, as the device itself is registered."""
     _declared[device_type] = traits
+    traits_of.cache_clear()
 
 
-def traits_of(device: object) -> Traits:
+@functools.cache
+def traits_of(device: Hashable) -> Traits:
     """Takes a `torch.device` or its name."""
     return _declared.get(str(device).partition(":")[0], OF_THE_CPU)

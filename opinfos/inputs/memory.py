@@ -20,7 +20,7 @@ _AS_INTEGERS = {torch.bfloat16: torch.int16, torch.complex32: torch.int32} | dic
 
 
 def contiguous(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.new_empty(tensor.shape).copy_(tensor)
+    return torch.empty_like(tensor, memory_format=torch.contiguous_format).copy_(tensor)
 
 
 def transposed(tensor: torch.Tensor) -> torch.Tensor:
@@ -71,7 +71,7 @@ def is_alone(tensor: torch.Tensor) -> bool:
 
 def conjugate(tensor: torch.Tensor) -> torch.Tensor:
     """The buffer holds the conjugates, and a flag on the tensor says so."""
-    return tensor.new_empty(tensor.shape).conj().copy_(tensor)
+    return tensor.new_empty(size=tensor.shape).conj().copy_(tensor)
 
 
 def negative(tensor: torch.Tensor) -> torch.Tensor:
@@ -135,13 +135,15 @@ def writable_copy(argument: Any) -> Any:
 
 def codes(tensor: torch.Tensor) -> Array:
     """The bit pattern of each element. Comparing these is much faster than comparing values."""
-    if tensor.dtype in _AS_INTEGERS:
-        tensor = tensor.detach().resolve_conj().resolve_neg().view(_AS_INTEGERS[tensor.dtype])
+    if integers := _AS_INTEGERS.get(tensor.dtype):
+        if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():
+            tensor = tensor.detach().resolve_conj().resolve_neg()
+        tensor = tensor.view(integers)
     return tensor.numpy(force=True)
 
 
 def from_codes(patterns: Array, like: torch.Tensor) -> torch.Tensor:
-    return like.new_empty(patterns.shape).copy_(torch.from_numpy(patterns).view(like.dtype))
+    return like.new_empty(size=patterns.shape).copy_(torch.from_numpy(patterns).view(like.dtype))
 
 
 def gaps(tensor: torch.Tensor) -> Array:
@@ -150,8 +152,10 @@ def gaps(tensor: torch.Tensor) -> Array:
         return np.empty(0)
     buffer = codes(_buffer(tensor))
     outside = np.ones(len(buffer), bool)
-    start = outside[tensor.storage_offset() :]
-    np.lib.stride_tricks.as_strided(start, tensor.shape, tensor.stride())[...] = False
+    if tensor.numel():
+        np.ndarray(tensor.shape, bool, outside, tensor.storage_offset(), tensor.stride())[...] = (
+            False
+        )
     return buffer[outside]
 
 

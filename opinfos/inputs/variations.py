@@ -6,7 +6,6 @@ Where a call has several tensors, a number says which one was changed: `vectors/
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
-import numpy as np
 import torch
 
 from opgrid.opinfos.core.numerics import Array, to_numpy, to_tensor
@@ -76,7 +75,8 @@ def repeated(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
 def cycled(numbers: Array, shape: tuple[int, ...]) -> Array:
     """As `np.resize`, which is slow for many copies."""
     count = math.prod(shape)
-    return np.tile(numbers.ravel(), count // numbers.size + 1)[:count].reshape(shape)
+    rows = numbers.reshape(1, -1).repeat(count // numbers.size + 1, axis=0)
+    return rows.ravel()[:count].reshape(shape)
 
 
 def cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

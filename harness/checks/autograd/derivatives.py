@@ -33,10 +33,13 @@ def as_map(op: OpInfo, sample: SampleInput, positions: Sequence[int]) -> Map:
     is_screened = traits_of(sample.device).asserts  # a step may leave the domain
 
     def function(*tensors: torch.Tensor) -> Tensors:
-        call = sample.with_tensors(dict(zip(positions, tensors, strict=True)))
+        held = sample.tensors.copy()
+        for position, tensor in zip(positions, tensors, strict=True):
+            held[position] = tensor
+        call = sample.holding(held)
         if is_screened:
             refuse_bad_value(op, call)
-        return tuple(x for x in outputs(call.pass_to(op)) if is_inexact(x.dtype))
+        return tuple([x for x in outputs(call.pass_to(op)) if is_inexact(x.dtype)])
 
     return function
 

@@ -11,7 +11,7 @@ import torch
 
 from opgrid.harness.checks.errors import reject_assertion
 from opgrid.harness.execution.verdicts import NotApplicable
-from opgrid.opinfos.core.numerics import Array, to_numpy
+from opgrid.opinfos.core.numerics import Array, blank, to_numpy
 from opgrid.opinfos.core.oracles import Tensors
 
 Map = Callable[..., Tensors]  # from floating tensors to floating tensors
@@ -39,7 +39,7 @@ def estimate_derivative(function: Map, point: Tensors, direction: Tensors) -> Es
     middle = flatten(function(*point))
 
     def at(steps: int) -> Array:
-        moved = (x.add(v, alpha=steps * _STEP) for x, v in zip(point, direction, strict=True))
+        moved = [x.add(v, alpha=steps * _STEP) for x, v in zip(point, direction, strict=True)]
         try:
             values = flatten(function(*moved))
         except (RuntimeError, ValueError) as error:  # at the edge of what the op accepts
@@ -50,23 +50,22 @@ def estimate_derivative(function: Map, point: Tensors, direction: Tensors) -> Es
         return values
 
     far_left, left, right, far_right = map(at, (-2, -1, 1, 2))
+    near, far = right + left, far_right + far_left
     value = (right - left) / (2 * _STEP)
+    size = np.abs(value)
     # What the size of the step changes: the error of truncation, or much more across a jump.
     drift = np.abs(value - (far_right - far_left) / (4 * _STEP))
     # Half the difference between the slopes on the two sides, each of second order.
-    kink = np.abs(4 * (right + left) - 6 * middle - (far_right + far_left)) / (4 * _STEP)
+    kink = np.abs(4 * near - 6 * middle - far) / (4 * _STEP)
     noise = _NOISE * np.maximum(np.abs(middle), np.abs(flatten(point)).max(initial=1))
-    tolerance = _RELATIVE * np.abs(value) + noise + 4 * drift + 1.01 * kink
+    tolerance = _RELATIVE * size + noise + 4 * drift + 1.01 * kink
     # A lone point apart from its neighbours, such as sign(x)**2 at 0, looks like a sharp kink.
-    lone = np.abs(2 * (right + left) - 2 * middle - (far_right + far_left)) / _STEP
-    smooth = (drift <= 1e-3 * np.abs(value) + noise) & (lone <= 1e-2 * (np.abs(value) + kink + 1))
+    lone = np.abs(2 * near - 2 * middle - far) / _STEP
+    smooth = (drift <= 1e-3 * size + noise) & (lone <= 1e-2 * (size + kink + 1))
     known = smooth & np.isfinite(tolerance)
-    return Estimate(
-        np.where(known, value, 0),
-        np.where(known, tolerance, np.inf),
-        known,
-        known & (kink > tolerance / 2),
-    )
+    unknown = ~known
+    value[unknown], tolerance[unknown] = 0, np.inf
+    return Estimate(value, tolerance, known, known & (kink > tolerance / 2))
 
 
 @np.errstate(all="ignore")
@@ -111,10 +110,15 @@ def estimate_coarsely(
 
 
 def flatten(tensors: Sequence[torch.Tensor]) -> Array:
+    if len(tensors) == 1:
+        return _as_reals(tensors[0]).astype(np.float64)
+    return np.concatenate([*map(_as_reals, tensors)], dtype=np.float64)
+
+
+def _as_reals(x: torch.Tensor) -> Array:
     # A derivative that is zero everywhere may have no memory, until it is copied.
-    parts = [to_numpy(x if x.data_ptr() else x.clone()).ravel() for x in tensors]
-    reals = [part.view(part.real.dtype) if part.dtype.kind == "c" else part for part in parts]
-    return np.concatenate(reals, dtype=np.float64)
+    numbers = to_numpy(x if x.data_ptr() else x.clone()).ravel()
+    return numbers.view(numbers.real.dtype) if numbers.dtype.kind == "c" else numbers
 
 
 def unflatten(numbers: Array, like: Sequence[torch.Tensor]) -> Tensors:
@@ -124,8 +128,8 @@ def unflatten(numbers: Array, like: Sequence[torch.Tensor]) -> Tensors:
         start += len(part)
         shaped = (part.view(np.complex128) if tensor.is_complex() else part).reshape(tensor.shape)
         # torch's own cast, for speed: these are steps and weights, and no expected values.
-        blank = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-        tensors.append(blank.copy_(torch.from_numpy(shaped)))
+        empty = blank(shaped.shape, tensor.dtype, tensor.device)
+        tensors.append(empty.copy_(torch.from_numpy(shaped)))
     return tuple(tensors)
 
 

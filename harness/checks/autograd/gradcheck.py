@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -338,26 +339,26 @@ def _compare_slopes(
     rng: np.random.Generator,
 ) -> Iterator[Mismatch]:
     """Reverse mode gives one number for a direction: a weighted sum of the outputs' slopes."""
-    expected = _estimate(function, inputs, direction)
+    expected, along = _estimate(function, inputs, direction), flatten(direction)
     # A kink allows so much that the others' allowances, added to it, would let anything pass.
     for chosen in (expected.known & ~expected.kinked, expected.kinked):
-        if expected.known.size and not chosen.any():
+        if expected.known.size and not np.count_nonzero(chosen):
             continue
         # In units of its own tolerance, no element drowns the others.
         weights = random_weights(rng, chosen.size) * chosen / expected.tolerance
         weights /= np.abs(weights).max(initial=0)
-        total = np.abs(weights).sum() or 1  # the slopes are reported as weighted means
-        wanted, size = (
-            weights @ expected.value / total,
-            np.abs(weights * expected.value).sum() / total,
-        )
-        errors = np.abs(weights[chosen]) * expected.tolerance[chosen] / total
-        allowed = min(errors.sum(), _DEVIATIONS * np.linalg.norm(errors))
+        sizes = np.abs(weights)
+        total = sizes.sum() or 1  # the slopes are reported as weighted means
+        wanted = weights @ expected.value / total
+        errors = sizes[chosen] * expected.tolerance[chosen] / total
+        allowed = min(errors.sum(), _DEVIATIONS * math.sqrt(errors @ errors))
+        plain = unflatten(weights, results)
         for striding in stridings:
-            cotangents = tuple(map(striding, unflatten(weights, results)))
-            gradient = flatten(gradients(results, inputs, cotangents))
+            gradient = flatten(gradients(results, inputs, tuple(map(striding, plain))))
             if np.isfinite(gradient).all():
-                actual = gradient @ flatten(direction) / total
+                actual = gradient @ along / total
+                if abs(actual - wanted) <= allowed:
+                    continue
                 text = (
                     f"the gradient for a {memory.name_of(striding)} cotangent gives a slope of "
                     f"{actual:.7g}, and finite differences {wanted:.7g} ± {allowed:.1g}"
@@ -367,8 +368,8 @@ def _compare_slopes(
                 text = "the gradient is not finite, though finite differences are"
             else:  # a weight of 0 times an infinite slope
                 raise NotApplicable
-            if not abs(actual - wanted) <= allowed:
-                yield replace(_wrong_slope(actual, wanted, size, text), blank=is_blank(gradient))
+            size = np.abs(weights * expected.value).sum() / total
+            yield replace(_wrong_slope(actual, wanted, size, text), blank=is_blank(gradient))
 
 
 def _wrong_slope(actual: float, expected: float, size: float, text: str) -> Mismatch:
@@ -378,16 +379,15 @@ def _wrong_slope(actual: float, expected: float, size: float, text: str) -> Mism
 
 def _forward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
     direction = random_like(rng, point)
-    yield _compare_tangents(
-        tangents(function, point, direction), _estimate(function, point, direction)
-    )
+    actual = tangents(function, point, direction)
+    return _compare_tangents(actual, _estimate(function, point, direction))
 
 
 def _nested_forward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
     inner, outer = random_like(rng, point), random_like(rng, point)
     actual = nested_tangents(inner, function, point, outer)
     # The differences take the plain interface, which is faster.
-    yield _compare_tangents(
+    return _compare_tangents(
         actual, _estimate(lambda *x: tangents(function, x, inner), point, outer)
     )
 
@@ -405,7 +405,7 @@ def _low_nested_forward(
     return low_precision.compare(mode, lambda *x: tangents(function, x, inner), None, point, rng)
 
 
-def _compare_tangents(found: Tensors, expected: Estimate) -> Mismatch:
+def _compare_tangents(found: Tensors, expected: Estimate) -> Iterator[Mismatch]:
     actual = flatten(found)
     wrong = expected.known & ~(np.abs(actual - expected.value) <= expected.tolerance)
 
@@ -415,7 +415,8 @@ def _compare_tangents(found: Tensors, expected: Estimate) -> Mismatch:
             f"{expected.value[i]:.7g} ± {expected.tolerance[i]:.1g}"
         )
 
-    return Mismatch.of(wrong, actual, expected.value, torch.float64, text)
+    if np.count_nonzero(wrong):
+        yield Mismatch.of(wrong, actual, expected.value, torch.float64, text)
 
 
 def _estimate(function: Map, point: Tensors, direction: Tensors) -> Estimate:

@@ -1,7 +1,6 @@
 """Gradients in lower precision, where finite differences say too little."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -34,6 +33,7 @@ from opgrid.harness.execution.mismatch import Mismatch
 from opgrid.harness.execution.verdicts import NotApplicable
 from opgrid.harness.repro import templates
 from opgrid.opinfos.core.dtypes import DOUBLES, HALVES, Dtypes, is_inexact
+from opgrid.opinfos.core.lazy import lazy
 from opgrid.opinfos.core.numerics import Array
 from opgrid.opinfos.core.opinfo import Lacks, OpInfo
 from opgrid.opinfos.core.oracles import Tensors
@@ -61,15 +61,15 @@ class Gradients:
     results: Tensors
     rng: np.random.Generator
 
-    @functools.cached_property
+    @lazy
     def roundings(self) -> Roundings:
         return Roundings.of(*self.results, *self.sample.tensors)
 
-    @functools.cached_property
+    @lazy
     def cotangents(self) -> Tensors:
         return random_like(self.rng, self.results)
 
-    @functools.cached_property
+    @lazy
     def in_double(self) -> bool:
         dtype = self.sample.tensors[self.chosen[0]].dtype
         has_double = wider(self.op, dtype) != torch.float32 and not self.op.dtypes.isdisjoint(
@@ -77,11 +77,11 @@ class Gradients:
         )
         return has_double or self._by_cpu
 
-    @functools.cached_property
+    @lazy
     def _by_cpu(self) -> bool:
         return needs_cpu(self.op, self.sample)
 
-    @functools.cached_property
+    @lazy
     def _leeway(self) -> Leeway:
         return Leeway(
             traits_of(self.sample.device),
@@ -96,15 +96,15 @@ class Gradients:
     def wide_gradient(self, call: SampleInput, cotangents: Tensors) -> Array:
         return _gradient(self.op, self.chosen, call, cotangents)
 
-    @functools.cached_property
+    @lazy
     def actual(self) -> Array:
         return _gradient(self.op, self.chosen, self.sample, self.cotangents)
 
-    @functools.cached_property
+    @lazy
     def expected(self) -> Array:
         return self.wide_gradient(self.sample.map(self.widened), self.cotangents)
 
-    @functools.cached_property
+    @lazy
     def spread(self) -> Array:
         """How much about two roundings of an input or of the cotangent change it."""
 
@@ -141,7 +141,7 @@ class Gradients:
         is_jump = change > _GROSS * np.maximum(np.abs(near), np.abs(self.expected))
         return np.asarray(np.where(is_jump, change / ROUNDINGS * 2, 0).max(axis=0))
 
-    @functools.cached_property
+    @lazy
     def scale(self) -> float:
         """The largest element, or 0 if that is only the noise of the higher precision."""
         largest = float(np.abs(self.expected[np.isfinite(self.expected)]).max(initial=0))

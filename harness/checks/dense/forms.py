@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from opgrid.harness.checks.check import FUZZED, Check, Suite, enough
-from opgrid.harness.checks.errors import baseline, raised_by
+from opgrid.harness.checks.dense.twins import contiguous_baseline, twins
+from opgrid.harness.checks.errors import raised_by
 from opgrid.harness.checks.mutation import gaps_untouched, unchanged
 from opgrid.harness.comparison.results import assert_agree, outputs
 from opgrid.harness.execution.sample_runner import omit
@@ -58,9 +59,11 @@ def inplace_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Samp
         target = sample.positional[op.forms.self_position]
         for position, tensor in enumerate(sample.tensors):
             if tensor is target:
-                for striding in memory.WRITABLE:
-                    if memory.applies(striding, target):
-                        yield varied(sample, memory.name_of(striding), {position: striding(target)})
+                yield from twins(
+                    varied(sample, memory.name_of(striding), {position: striding(target)})
+                    for striding in memory.WRITABLE
+                    if memory.applies(striding, target)
+                )
                 yield from with_one_tensor_twice(sample, position)
                 break
     if can_cast(op.result_dtypes(dtype)[0], dtype):  # else they would only raise as well
@@ -77,7 +80,7 @@ def check_inplace(op: OpInfo, sample: SampleInput) -> None:
         raise NotApplicable
     if not op.strides.accepted(sample):
         raise NotApplicable
-    expected = baseline(op, sample.map(memory.contiguous))
+    expected = contiguous_baseline(op, sample)
     for name, form in op.inplace_forms.items():
         _check_inplace_form(op, sample, form, expected, f"self after {name}")
 

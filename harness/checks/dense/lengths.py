@@ -6,7 +6,7 @@ import torch
 
 from opgrid.harness.checks.check import Check, Entries, Suite
 from opgrid.harness.checks.dense.reference import check_reference
-from opgrid.harness.checks.errors import baseline
+from opgrid.harness.checks.dense.twins import shared_baseline, twins
 from opgrid.harness.checks.settings import with_threads
 from opgrid.harness.comparison.results import assert_agree, outputs
 from opgrid.harness.repro import templates
@@ -29,7 +29,7 @@ def length_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Sampl
     for sample in _periods(op, device, dtype):
         if all(tensor.ndim for tensor in sample.tensors):
             yield _resized(sample, ())
-        yield from (_resized(sample, (length,)) for length in lengths)
+        yield from twins(_resized(sample, (length,)) for length in lengths)
 
 
 def check_length(op: OpInfo, sample: SampleInput) -> None:
@@ -38,11 +38,13 @@ def check_length(op: OpInfo, sample: SampleInput) -> None:
 
     def medium(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.shape != shape:
-            return tensor
+            return memory.contiguous(tensor)
         period = tensor.flatten()[:_PERIOD] if tensor.numel() else tensor.new_ones(1)
         return repeated(period, (_MEDIUM,))
 
-    expected = [repeated(x[:_PERIOD], shape) for x in outputs(baseline(op, sample.map(medium)))]
+    periods = tuple(memory.codes(x).flat[:_PERIOD].tobytes() for x in sample.tensors)
+    results = outputs(shared_baseline(op, sample, periods, lambda: sample.map(medium)))
+    expected = [repeated(x[:_PERIOD], shape) for x in results]
     what = f"the result, against that for {_MEDIUM} elements,"
     assert_agree(op, sample, sample.pass_to(op), expected, what)
 

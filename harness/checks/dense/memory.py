@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from opgrid.harness.checks.check import FUZZED, Check, Entries, Suite, takes_tensors
-from opgrid.harness.checks.errors import baseline
+from opgrid.harness.checks.dense.twins import contiguous_baseline, twins
 from opgrid.harness.checks.mutation import unchanged
 from opgrid.harness.comparison.results import assert_agree
 from opgrid.harness.execution.verdicts import NotApplicable
@@ -17,7 +17,7 @@ from opgrid.opinfos.inputs.variations import restrided, with_one_tensor_twice
 
 def memory_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
     for sample in op.sample_inputs(device, dtype):
-        yield from restrided(sample, memory.EVERY_STRIDING)
+        yield from twins(restrided(sample, memory.EVERY_STRIDING))
         yield from with_one_tensor_twice(sample)
         if op.family.elementwise and _is_one_batch(sample):  # kernels treat matrices apart
             matrix = sample.map(lambda x: x.flatten(1)).derived("matrix")
@@ -35,8 +35,9 @@ def check_memory(op: OpInfo, sample: SampleInput) -> None:
     """The result is that for contiguous copies of the tensors."""
     if not op.strides.accepted(sample):
         raise NotApplicable
-    expected = baseline(op, sample.map(memory.contiguous))
-    with unchanged(sample):
+    watch = unchanged(sample)
+    expected = contiguous_baseline(op, sample, watch.values)
+    with watch:
         actual = sample.pass_to(op)
     assert_agree(op, sample, actual, expected, "the result, against that for contiguous input,")
 

@@ -39,9 +39,7 @@ def _assert_counts(points: Array, slack: Array, levels: Array, region: str) -> N
     from scipy.special import bdtr, bdtrc
 
     count, positions = points.shape
-    surely, perhaps = (
-        (levels[:, None, None] > each.T).sum(-1) for each in (points + slack, points - slack)
-    )
+    surely, perhaps = _below(levels, points + slack), _below(levels, points - slack)
     too_many = bdtrc(surely - 1, count, levels[:, None])
     chances = np.minimum(too_many, bdtr(perhaps, count, levels[:, None]))
     level, position = np.unravel_index(np.argmin(chances), chances.shape)
@@ -53,6 +51,13 @@ def _assert_counts(points: Array, slack: Array, levels: Array, region: str) -> N
             f"distribution, expected {count * levels[level]:.4g}",
             kind="distribution",
         )
+
+
+def _below(levels: Array, points: Array) -> Array:
+    """How many are, for each level and column."""
+    if points.shape[1] == 1:
+        return np.array([[np.count_nonzero(points < level)] for level in levels])
+    return np.asarray((levels[:, None, None] > points.T).sum(-1))
 
 
 def _assert_independent(signs: Array) -> None:

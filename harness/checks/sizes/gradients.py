@@ -1,6 +1,5 @@
 """The gradient of a large call, against that for one period of it in double precision."""
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +27,7 @@ from opgrid.harness.execution.sample_runner import omit
 from opgrid.harness.execution.verdicts import NotApplicable
 from opgrid.harness.repro import templates
 from opgrid.opinfos.core.dtypes import FLOATS, is_inexact
+from opgrid.opinfos.core.lazy import lazy
 from opgrid.opinfos.core.numerics import Array, float_format
 from opgrid.opinfos.core.opinfo import Lacks, OpInfo
 from opgrid.opinfos.core.oracles import Tensors
@@ -50,7 +50,7 @@ class _RepeatedGradients(Gradients):
 
     large: Tiled
 
-    @functools.cached_property
+    @lazy
     def roundings(self) -> Roundings:
         found = Roundings.of(*self.results, *self.sample.tensors)
         is_double = found.dtype.to_real() == torch.float64
@@ -65,7 +65,7 @@ class _RepeatedGradients(Gradients):
         eps = _DOUBLE_EPS * growth if is_double else max(found.eps, FINEST * growth)
         return replace(found, eps=eps, safe=float_format(found.dtype).largest / 2)
 
-    @functools.cached_property
+    @lazy
     def _terms(self) -> float:
         """The most copies of the result that one element of a gradient is summed over."""
         shapes, found = self._backward
@@ -75,7 +75,7 @@ class _RepeatedGradients(Gradients):
         in_inputs = [g.numel() / n for g, n in zip(found, periods, strict=True) if n]
         return in_result / min(in_inputs, default=1)
 
-    @functools.cached_property
+    @lazy
     def _backward(self) -> tuple[list[Shape], Tensors]:
         """The shapes of the large results, and the large gradients."""
         call = self.large.stretch(self.sample)
@@ -96,7 +96,7 @@ class _RepeatedGradients(Gradients):
         ]
         return np.asarray(super().wide_gradient(call, weighted) / np.concatenate(counts))
 
-    @functools.cached_property
+    @lazy
     def actual(self) -> Array:
         """Of the copies of each element, the one that is furthest off."""
         folded = [

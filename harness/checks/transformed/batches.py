@@ -81,6 +81,8 @@ def outcome_of(transform: Transform, op: OpInfo, sample: SampleInput) -> Outcome
     trial = Trial.of(transform, op, sample)
     wrapped = way_of(transform, op, sample).wrap(trial.function)
     result = trial.call.pass_to(wrapped)
+    if transform.bypass is Transform.bypass:
+        return Outcome(trial.call, result)
     again = Trial.of(transform, op, sample).call  # copied outside the call that is watched
     return Outcome(trial.call, result, transform.bypass(lambda: again.pass_to(wrapped)))
 

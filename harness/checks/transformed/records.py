@@ -34,6 +34,7 @@ def check_of(transform: Transform) -> Check:
         applies_to=functools.partial(has_inputs, transform),
         inputs=inputs,
         repro=(functools.partial(scripts.transformed, transform),),
+        ahead=1 if transform.batch > 1 else Check.ahead,  # a batch holds its results
         role=Role.TRANSFORMED,
         transform=str(transform),
         quick_ops=transform.quick_ops,

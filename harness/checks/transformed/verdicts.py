@@ -141,7 +141,7 @@ def _check_result(transform: Transform, op: OpInfo, sample: SampleInput) -> None
 
 def _assert_values(op: OpInfo, sample: SampleInput, actual: Any, eager: Any, what: str) -> None:
     """Where it differs from eager mode, the reference decides: it may be the more exact one."""
-    strict = replace(op, accuracy=replace(op.bound, findings=None))
+    strict = _strict(op)
     if not _is_wrong(lambda: assert_agree(strict, sample, actual, eager, what)):
         return
     if op.reference is None or isinstance(op.reference, reference.ForeignReference):
@@ -153,6 +153,13 @@ def _assert_values(op: OpInfo, sample: SampleInput, actual: Any, eager: Any, wha
     if _is_wrong(lambda: assert_expected(strict, sample, eager, expected, what)):
         raise _NotChecked("eager mode fails too: its result is not the reference's")
     assert_expected(op, sample, actual, expected, what)
+
+
+def _strict(op: OpInfo) -> OpInfo:
+    """With which a wrong value raises at once."""
+    if op.bound.findings is None:
+        return op
+    return replace(op, accuracy=replace(op.bound, findings=None))
 
 
 def _assert_forms(op: OpInfo, sample: SampleInput, actual: Any, eager: Any, what: str) -> None:
@@ -176,6 +183,8 @@ def _is_wrong(comparison: Any) -> bool:
 
 
 def _assert_memory(keeps: Keeps, found: Outcome, eager: Outcome, what: str) -> None:
+    if not keeps & (Keeps.ALIASING | Keeps.STRIDES):
+        return
     for own, other in zip(outputs(found.result), outputs(eager.result), strict=True):
         if other.layout != torch.strided or not other.numel():
             continue
@@ -218,7 +227,7 @@ def _is_autograd_wrong(op: OpInfo, sample: SampleInput, way: Way) -> bool:
     """By finite differences. The transform may take another formula, which is right."""
     if op.has(OpTag.EXTERNAL) or op.is_kernel:
         return False
-    strict = replace(op, accuracy=replace(op.bound, findings=None))
+    strict = _strict(op)
     check = check_forward_ad if way.tangent else check_backward
     wide = sample.on("cpu").map(doubled)
     try:
