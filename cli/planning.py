@@ -28,6 +28,8 @@ _USED_BY_EVERY_SUITE = (
     *preloads.TORCH,
     "opgrid.opinfos.database",
     "opgrid.harness.checks.registry",
+    "opgrid.harness.plugin.generated_tests",
+    "opgrid.suites.shipped_expectations",
     "scipy.special",
 )
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd")

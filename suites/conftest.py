@@ -1,16 +1,15 @@
-from pathlib import Path
-
 import pytest
 
 from opgrid.errors import BadInput, unknown
 from opgrid.harness.parsing.patterns import matches
 from opgrid.harness.plugin.entry_point import add_expectations, generated_tests_plugin
 from opgrid.harness.plugin.selection import SELECTION
+from opgrid.suites.shipped_expectations import FOLDER
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if not config.stash[SELECTION].ops_from:
-        add_expectations(config, Path(__file__).with_name("expectations"), shipped=True)
+        add_expectations(config, FOLDER, shipped=True)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from opgrid.harness.comparison.leeway import Leeway
-from opgrid.harness.comparison.ulps import errors_in_ulps
+from opgrid.harness.comparison.ulps import errors_in_ulps, is_well_within
 from opgrid.harness.execution.mismatch import Mismatch, is_blank
 from opgrid.harness.execution.verdicts import WrongResult, report
 from opgrid.harness.platform.inexact import is_exact
@@ -259,6 +259,8 @@ def _assert_values(
     limit = 0.0
     if is_inexact(dtype):
         limit = accuracy.ulps_for(dtype) * slack
+        if is_well_within(actual, exact, dtype, limit):
+            return
         errors = errors_in_ulps(actual, exact, dtype, accuracy, None)
         if errors.max() <= limit:
             return

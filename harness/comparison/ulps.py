@@ -30,6 +30,14 @@ def errors_in_ulps(
     return np.where(equal, 0, errors)
 
 
+def is_well_within(actual: Array, exact: Array, dtype: torch.dtype, ulps: float) -> bool:
+    """A quick test that most real results pass: an ULP is more than half of `eps` times the value."""
+    if not (dtype.is_floating_point and exact.dtype.kind == "f"):
+        return False
+    close = np.abs(actual - exact) < np.abs(exact) * (ulps * float_format(dtype).eps / 2)
+    return bool(np.count_nonzero(close) == len(close))
+
+
 def _by_parts(
     actual: Array, exact: Array, dtype: torch.dtype, accuracy: Accuracy, in_plane: Array
 ) -> Array:

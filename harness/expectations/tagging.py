@@ -10,7 +10,7 @@ Tags = Collection[str]
 
 def is_fuzzed(label: str) -> bool:
     """Under another seed the same bug has other labels, so an entry goes by the tags."""
-    return bool(re.fullmatch(r"fuzz/\d+-\d+", label))
+    return label.startswith("fuzz/") and bool(re.fullmatch(r"fuzz/\d+-\d+", label))
 
 
 def distinguishing(failed: Sequence[Tags], passed: Sequence[Tags]) -> list[list[str]]:

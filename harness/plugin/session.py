@@ -2,12 +2,9 @@
 
 import functools
 import itertools
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-
-import torch
 
 from opgrid.harness.checks.autograd.roundings import is_held_against_cpu
 from opgrid.harness.checks.check import Role
@@ -34,6 +31,7 @@ from opgrid.harness.platform.devices import (
     private_backend_name,
 )
 from opgrid.harness.platform.unsupported import Gap
+from opgrid.harness.plugin.quick import quick_case, quick_rows
 from opgrid.harness.plugin.selection import Selection
 from opgrid.harness.transforms import compile, registry
 from opgrid.opinfos.core.dtypes import dtype_name, in_order
@@ -42,9 +40,7 @@ from opgrid.opinfos.core.sample_store import SampleStore
 from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.generated import Fuzzing
 
-_QUICK_SHARE = 32  # `--quick` gives each check one operator in so many
 _TRANSFORMS = (*registry.NAMES, registry.OWN, compile.NAME)
-_FEW = 10  # of so few rows, it keeps the first of each operator
 
 
 class GridSession:
@@ -69,7 +65,7 @@ class GridSession:
 
     def choose(self, rows: Sequence[Row], devices: Sequence[str]) -> Iterator[Case]:
         chosen = self.selection
-        kept = _quick_rows(rows) if chosen.quick else set(rows)
+        kept = quick_rows(rows, are_named=bool(chosen.ops)) if chosen.quick else set(rows)
         wanted = [device_named(each) for each in devices if matches(each, chosen.devices)]
         for row in rows:
             at = row.coordinates
@@ -88,19 +84,13 @@ class GridSession:
         return not self.selection.ops or any(matches(name, self.selection.ops) for name in names)
 
     def _dtypes(self, row: Row, device: Device) -> list[Case]:
-        """`--quick` keeps one, which differs from row to row. Values are checked in float32."""
         wanted = self.selection.dtypes
         cases = [case for case in row.cases(device.type) if matches(case.coordinates.dtype, wanted)]
         if not device.is_plain:
             self._note_missing(row, device)
         if row.op and _role(row) is Role.TRANSFORMED and not (wanted or row.op.has(OpTag.EXTERNAL)):
             cases = [case for case in cases if case.dtype in ONE_DTYPE(row.op)]
-        if not (self.selection.quick and cases):
-            return cases
-        single = [case for case in cases if case.dtype == torch.float32]
-        if single and _role(row) is Role.VALUES:
-            return single
-        return [cases[_hash(row.coordinates) // _QUICK_SHARE % len(cases)]]
+        return [quick_case(row, cases)] if self.selection.quick and cases else cases
 
     def _note_missing(self, row: Row, device: Device) -> None:
         at = row.coordinates
@@ -224,21 +214,3 @@ def _takes_fuzzed(row: Row) -> bool:
         (row.check and row.check.generated and row.check.generated.is_for(row.arguments["op"]))
         or _role(row) is Role.TRANSFORMED
     )
-
-
-def _quick_rows(rows: Sequence[Row]) -> set[Row]:
-    """What each check always wants, and otherwise a share that differs from check to check."""
-
-    def is_kept(row: Row) -> bool:
-        if row.check and row.check.quick_ops and not row.arguments["op"].has(OpTag.EXTERNAL):
-            return row.coordinates.full_op in row.check.quick_ops
-        always = row.check and row.check.always_quick(row.arguments["op"])
-        return bool(always) or _hash(row.coordinates) % _QUICK_SHARE == 0
-
-    if len(rows) > _FEW:
-        return set(filter(is_kept, rows)) or set(rows[:1])
-    return set({row.coordinates.full_op: row for row in reversed(rows)}.values())
-
-
-def _hash(at: Coordinates) -> int:
-    return zlib.crc32(f"{at.check} {at.full_op} {at.layout}".encode())

@@ -56,7 +56,8 @@ def global_generators_seeded(op_name: str) -> Iterator[None]:
 
 @functools.lru_cache(maxsize=2**12)
 def _hashed(*entropy: int) -> ISeedSequence:
-    return _Hashed(np.random.SeedSequence(entropy).generate_state(4, np.uint64))
+    words = np.array(entropy, np.uint32) if max(entropy) < 2**32 else entropy  # the same, sooner
+    return _Hashed(np.random.SeedSequence(words).generate_state(4, np.uint64))
 
 
 @dataclass(frozen=True)

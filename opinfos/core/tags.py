@@ -18,6 +18,7 @@ class OpTag(enum.Flag):
     LIKE = enum.auto()  # a factory that takes the shape and the layout of a tensor
     MOVES_ELEMENTS = enum.auto()  # a view or a copy, whose edge cases may sweep its arguments
     LAPACK = enum.auto()  # hands matrices to a library that promises nothing for NaN
+    WORKHORSE = enum.auto()  # takes most of a model's time, so `--quick` has its real sizes
     EXTERNAL = enum.auto()  # not from the database: it may work in more dtypes than it declares
     SOME_DTYPES = enum.auto()  # those that it declares stand for others, in which it works too
     FIXED_DTYPES = enum.auto()  # the plain tensors of its samples keep theirs
@@ -29,9 +30,9 @@ class OpTag(enum.Flag):
 
     SMOOTH = enum.auto()  # has no kinks, so finite differences hold for large calls too
     BACKWARD_BY_SIZE = enum.auto()  # sizes and memory formats choose among backward kernels
-    STEPWISE = enum.auto()  # rounds, so finite differences say nothing of a gradient that it has
+    # Finite differences say nothing of it: it rounds, or runs outside autograd as an optimizer does.
+    NO_GRADCHECK = enum.auto()
     UNTRACKED_VIEW = enum.auto()  # hidden from autograd by design
-    NO_GRAD = enum.auto()  # runs outside autograd by design, as an optimizer's step does
     RESUMABLE = enum.auto()  # with `resume_after=N` it saves and restores its state after N steps
 
     SPECIAL_METHOD = enum.auto()  # reached through a Python operator

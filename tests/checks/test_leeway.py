@@ -18,10 +18,10 @@ TINY = 2.0**-130
 
 
 @pytest.fixture
-def is_right(monkeypatch):
+def is_right():
     def judge(name, change, *args, **stated):
         """Whether the op passes if `change` makes its result from the right one and the arguments."""
-        monkeypatch.setattr(traits, "_declared", {"cpu": Traits(**stated)})
+        traits.declare("cpu", Traits(**stated))
         op, sample = OPS[name], SampleInput("given", *args)
         wrong = [change(op(*args), *args)]
         device = replace(op, function=lambda *x: wrong.pop() if wrong else op(*x))
@@ -31,7 +31,8 @@ def is_right(monkeypatch):
             return False
         return True
 
-    return judge
+    yield judge
+    traits.declare("cpu", traits.OF_THE_CPU)
 
 
 def off_by(ulps):

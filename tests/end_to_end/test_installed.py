@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from projects import Project
 
+from opgrid.opinfos.database import operators
+
 CHECKOUT = Path(__file__).parents[2]
 
 # Makes expm1 a ten-thousandth too large, beneath every Python API.
@@ -101,10 +103,16 @@ def test_quick_touches_every_operator_and_a_slice_of_it_passes(project):
     assert all(name.startswith("test_") for name in reports.tests)
 
     ids = project.run_tests("--quick", "--dry-run").out
-    for op in listed:
-        assert (
-            "_".join(filter(None, ["", op["name"], op["variant"]])).replace(".", "_") + "_" in ids
-        )
+    for op in operators:
+        assert f"_{op.full_name.replace('.', '_')}_" in ids
+    subjects = "nn optim _foreach distributions ops_quantized nested"
+    assert [each for each in subjects.split() if f"test_reference_{each}_" not in ids] == []
+    assert "test_jagged_" in ids
+    for op in ("mm", "nn_functional_conv2d"):
+        assert f"test_real_size_{op}_cpu_float32" in ids
+        assert f"test_real_size_backward_{op}_cpu_float32" in ids
+    named = project.run_tests("--quick", "--dry-run", "--op", "optim.SGD").out
+    assert "test_reference_optim_SGD_cpu_float32" in named
 
 
 def test_a_planted_fault_turns_the_run_red_with_a_command_that_reproduces_it(project):

@@ -98,8 +98,7 @@ def has_floating_result(op: OpInfo) -> bool:
 
 def is_differentiable(op: OpInfo) -> bool:
     floating = has_floating_result(op) and not op.dtypes.isdisjoint(FLOATS | COMPLEX)
-    is_exempt = op.has(OpTag.STEPWISE) or op.has(OpTag.NO_GRAD)
-    return floating and op.deterministic and not is_exempt
+    return floating and op.deterministic and not op.has(OpTag.NO_GRADCHECK)
 
 
 def most_precise(op: OpInfo) -> Dtypes:

@@ -18,6 +18,7 @@ from opgrid.opinfos.core.numerics import Array, round_to, to_numpy
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.pytrees import KeyPath, outputs_by_path
 from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.core.tags import OpTag
 
 
 def check_reference(op: OpInfo, sample: SampleInput) -> None:
@@ -120,6 +121,6 @@ CHECKS = (
         inputs=OpInfo.reference_inputs,
         generated=Generated(only(torch.int64, torch.bfloat16, torch.float32, torch.complex64)),
         role=Role.VALUES,
-        always_quick=lambda op: True,
+        always_quick=lambda op: not op.has(OpTag.COMPONENT),
     ),
 )

@@ -33,6 +33,7 @@ from opgrid.opinfos.core.opinfo import Lacks, OpInfo
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.recipes import Shape
 from opgrid.opinfos.core.samples import SampleInput, Tag
+from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.real_sizes import Tiled, has_real_sizes, real_size_inputs, tiled
 
 __tracebackhide__ = True
@@ -150,6 +151,7 @@ CHECKS = (
         applies_to=lambda op: has_real_sizes(op) and has_slopes(op),
         inputs=_smooth_inputs,
         dtypes=FLOATS,
+        always_quick=lambda op: op.has(OpTag.WORKHORSE),
         role=Role.DERIVATIVES,
         repro=(templates.derivatives,),
     ),

@@ -13,6 +13,7 @@ from opgrid.opinfos.core.dtypes import FLOATS
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.pytrees import outputs_by_path
 from opgrid.opinfos.core.samples import SampleInput
+from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.real_sizes import Tiled, has_real_sizes, real_size_inputs
 
 __tracebackhide__ = True
@@ -59,5 +60,6 @@ CHECKS = (
         applies_to=has_real_sizes,
         inputs=real_size_inputs,
         dtypes=preferably(FLOATS),
+        always_quick=lambda op: op.has(OpTag.WORKHORSE),
     ),
 )

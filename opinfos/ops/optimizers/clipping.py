@@ -114,7 +114,7 @@ def _entries(
         yield OpInfo(
             name,
             variant=variant,
-            tags=OpTag.COMPONENT | OpTag.NO_GRAD,
+            tags=OpTag.COMPONENT | OpTag.NO_GRADCHECK,
             function=function,
             kwargs={"foreach": bool(variant)},
             family=family,

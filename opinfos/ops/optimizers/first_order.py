@@ -58,7 +58,7 @@ def _optimizer(
         yield OpInfo(
             name,
             variant=variant,
-            tags=OpTag.COMPONENT | OpTag.NO_GRAD | OpTag.RESUMABLE,
+            tags=OpTag.COMPONENT | OpTag.NO_GRADCHECK | OpTag.RESUMABLE,
             function=function,
             kwargs=_KEYWORDS[variant] if len(variants) > 1 else {},
             family=Family(

@@ -200,7 +200,7 @@ def _errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:
 OPS = (
     OpInfo(
         "optim.LBFGS",
-        tags=OpTag.COMPONENT | OpTag.NO_GRAD | OpTag.RESUMABLE,
+        tags=OpTag.COMPONENT | OpTag.NO_GRADCHECK | OpTag.RESUMABLE,
         function=_FUNCTION,
         family=Family(
             "optimizer",

@@ -24,7 +24,7 @@ from opgrid.opinfos.ops.optimizers.error_model import SINGLE, Bounded, Modelled
 from opgrid.opinfos.ops.optimizers.samples import LENGTHS, ORDINARY, PARAMETERS, STRIDES, restrided
 from opgrid.opinfos.ops.optimizers.training import Rule, follow, parameters, reloaded, resumed
 
-_TAGS = OpTag.COMPONENT | OpTag.NO_GRAD
+_TAGS = OpTag.COMPONENT | OpTag.NO_GRADCHECK
 _RULES: dict[str, Rule] = {"SGD": rules.sgd, "Adam": rules.adam}
 
 

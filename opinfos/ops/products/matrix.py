@@ -19,6 +19,7 @@ from opgrid.opinfos.core.sparse_rules import (
     no_kernel,
     sparse_if_all_are,
 )
+from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.calls import listed, raises
 from opgrid.opinfos.ops.products import sparse, valid_calls
 from opgrid.opinfos.ops.products.family import Product, product, product_op
@@ -107,6 +108,7 @@ OPS = (
         "mm",
         Product("mk kn"),
         product,
+        tags=OpTag.WORKHORSE,
         dtypes=_WITH_FLOAT8,
         errors=listed(raises("vector", "must be a matrix", rand(3, 4), rand(4))),
         layouts=SPARSE,

@@ -167,7 +167,7 @@ def entry(
         large=(lambda op, dtype: _for_each(large, engines_for(dtype), dtype)) if large else None,
         errors=error_inputs if errors else None,
         accuracy=accuracy,
-        tags=OpTag.COMPONENT | OpTag.STEPWISE | OpTag.FIXED_DTYPES,
+        tags=OpTag.COMPONENT | OpTag.NO_GRADCHECK | OpTag.FIXED_DTYPES,
     )
     if name.startswith("ops.aten."):
         fields.setdefault("variant", "quantized")

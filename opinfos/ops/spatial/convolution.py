@@ -21,6 +21,7 @@ from opgrid.opinfos.core.numerics import Array
 from opgrid.opinfos.core.opinfo import Family, Function, Lacks, OpInfo, Sampler
 from opgrid.opinfos.core.recipes import Domain, Draw, Shape, rand
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
+from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.along_dim import MANY
 from opgrid.opinfos.inputs.calls import listed, raises
 from opgrid.opinfos.ops.spatial import convolution_calls
@@ -384,7 +385,7 @@ _FOLDED = replace(_SCATTERED, scale=lambda x, *args, **kwargs: _fold(np.abs(x), 
 
 OPS = (
     _conv("nn.functional.conv1d", 1),
-    _conv("nn.functional.conv2d", 2),
+    replace(_conv("nn.functional.conv2d", 2), tags=OpTag.WORKHORSE),
     _conv("nn.functional.conv3d", 3),
     _conv("nn.functional.conv_transpose1d", 1, transposed=True),
     _conv("nn.functional.conv_transpose2d", 2, transposed=True),
