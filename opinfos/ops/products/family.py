@@ -27,6 +27,7 @@ from opgrid.opinfos.core.pytrees import map_leaves
 from opgrid.opinfos.core.recipes import Dense, Domain, Recipe, Shape, Step, rand
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.core.sparse_rules import DEFAULT_RULES, SparseRules
+from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.ops.products.valid_calls import POSITIVE, REAL_SIZES, drawn_factors
 
@@ -290,6 +291,7 @@ def product_op(
     result: promotion.ResultRule = promotion.same,
     sharing: Sharing | Callable[[SampleInput], Sharing] = Sharing.NEVER,
     lacks: Lacks = Lacks.NOTHING,
+    tags: OpTag = OpTag.NONE,
 ) -> OpInfo:
     """An entry whose family follows from how it is called, and its bound from its reference."""
     family = Family(
@@ -304,6 +306,7 @@ def product_op(
     )
     return OpInfo(
         name,
+        tags=tags,
         family=family,
         reference=reference,
         dtypes=dtypes,
