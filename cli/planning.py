@@ -160,9 +160,8 @@ class Planner:
         server = preflight.warm_up((self._first,) if needed else ())
         if server.error and self._first == preloads.TORCH:
             server = preflight.warm_up(())  # each file that needs torch will say so
-        if server.error and self._first != preloads.TORCH:
-            if not preflight.warm_up((preloads.TORCH,)).error:
-                raise BadInput(f"torch loads, but the suites that ship do not ({server.error})")
+        elif server.error and not preflight.warm_up((preloads.TORCH,)).error:
+            raise BadInput(f"torch loads, but the suites that ship do not ({server.error})")
         if server.environment is None:
             remedy = "install the build that you want to test"
             raise BadInput(f"cannot import torch ({server.error}); {remedy}")
