@@ -5,7 +5,7 @@ FOLDERS := cli harness opinfos reports sharding suites
 # `make run` tests the torch that $(PYTHON) imports. Without one it shares the pinned environment.
 HAS_TORCH = $(shell $(PYTHON) -P -c 'import torch' 2>/dev/null && echo yes)
 
-.PHONY: run test test-fast lint pages benchmark clean
+.PHONY: run test test-slow test-fast lint pages benchmark clean
 
 run:
 	@$(MAKE) --no-print-directory run-in$(if $(HAS_TORCH),.venv-own,.venv)
@@ -13,11 +13,15 @@ run:
 run-in%: %/installed
 	$*/bin/run_tests $(ARGS)
 
+# Three workers for two cores, since many tests wait for a timeout or for Slurm.
 test: .venv/developing
-	.venv/bin/pytest -n 2 --dist worksteal
+	.venv/bin/pytest -n 3 --dist worksteal -m 'not slow'
+
+test-slow: .venv/developing
+	.venv/bin/pytest -n 2 --dist worksteal -m slow
 
 test-fast: .venv/developing
-	.venv/bin/pytest -n 2 --dist worksteal tests/unit tests/checks tests/database
+	.venv/bin/pytest -n 2 --dist worksteal -m 'not slow' tests/unit tests/checks tests/database
 
 lint: .venv/developing build/stage/opgrid
 	.venv/bin/ruff check .

@@ -8,6 +8,7 @@ import pytest
 
 # The tests run side by side, and torch's idle threads would spin on the other test's core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # for the commands, which choose their own
 
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("projects")

@@ -106,7 +106,7 @@ class Benchmark:
         if detour := run.detour:
             real, name = runner.run_all, item.stash[CASE].coordinates.check
 
-            def run_all(check: Any, op: OpInfo, samples: Iterable[Any]) -> None:
+            def run_all(check: Any, op: OpInfo, samples: Iterable[Any], ahead: int = 1) -> None:
                 """The samples after the chosen one are not even built."""
                 chosen = (each for each in samples if matches(each.label, run.only))
                 real(detour.around(check, name), op, itertools.islice(chosen, 1))

@@ -136,7 +136,9 @@ class Observer:
         """The real runner stays, since it keeps clear of the samples that crash."""
         run_all, most = SampleRunner.run_all, _SAMPLES.get(_check_of(item), _FEW)
 
-        def observed(runner: SampleRunner, check: Function, op: OpInfo, inputs: Any) -> None:
+        def observed(
+            runner: SampleRunner, check: Function, op: OpInfo, inputs: Any, ahead: int = 1
+        ) -> None:
             chosen = itertools.islice(_written_calls(inputs), most)
             run_all(runner, self._observing(_STAND_INS.get(check, check)), op, chosen)
 

@@ -126,7 +126,7 @@ def _traits(asked: Run, device: str) -> dict[str, Any]:
     """Those that it has settled. A probe cannot refute what a vendor has published."""
     shown = [recorded.get("traits", {}) for _, recorded in _recorded(asked)]
     found = functools.reduce(operator.or_, shown, {"asserts": False})
-    # Two of torch's own generic kernels have other words than the CPU's.
+    # torch's generic `native_group_norm` and `one_hot` have other words than the CPU's.
     found["torch_messages"] = sum("torch_messages" in each for each in shown) <= 2
     for each in profiles.shipped(device):
         found |= {name: value for name, value in each.traits.items() if name in _PUBLISHED}

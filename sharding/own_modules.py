@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlparse
 
+_LARGE = ("torch", "numpy", "scipy", "sympy")
+
 
 def folders(root: Path, foreign: Iterable[Path]) -> dict[str, bool]:
     """Whether what lies in each is the project's. The longest match decides; with none, it is."""
@@ -75,8 +77,13 @@ class ImportWatch:
         if len(sys.modules) == self._count:
             return loaded
         modules, self._count = sys.modules.copy(), len(sys.modules)
-        files = {name: _file_of(modules[name]) for name in modules.keys() - self._seen}
-        self._seen |= files.keys()
+        new = modules.keys() - self._seen
+        self._seen |= new
+        # torch and its like have thousands, and looking at each would copy a fork's pages.
+        installed = {
+            name for name in _LARGE if (x := _file_of(modules.get(name))) and not self._is_own(x)
+        }
+        files = {x: _file_of(modules[x]) for x in new if x.partition(".")[0] not in installed}
         libraries = getattr(modules.get("torch._ops"), "ops", None)
         for path in getattr(libraries, "loaded_libraries", ()):
             files[os.path.basename(path)] = path

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import warm
 
 BIN = Path(sys.executable).parent
 FAILURES = {"failed", "crashed", "timeout"}
@@ -68,6 +69,13 @@ class Project:
 
     def run_tests(self, *arguments, **options):
         return self.run("run_tests", *arguments, **options)
+
+    def python(self, script):
+        return Outcome(self, *warm.run(self.path, self.environment, script))
+
+    def repro(self, test):
+        command = (self.bin / "opgrid", "repro", "test-reports", test)
+        return Outcome(self, *warm.run(self.path, self.environment, *command))
 
     def shell(self, command):
         return self.run("/bin/sh", "-c", command)

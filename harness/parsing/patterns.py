@@ -40,11 +40,11 @@ def is_glob(pattern: str) -> bool:
 
 def matches(name: str, patterns: tuple[str, ...]) -> bool:
     """Whether any pattern matches `name`. No patterns select everything."""
-    return not patterns or name in patterns or bool(_compiled(patterns).match(name))
+    return not patterns or name in patterns or bool(compiled(patterns).match(name))
 
 
 @functools.lru_cache(maxsize=2**16)
-def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
+def compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
     """The globs among them. Most entries have none, and compiling is slow."""
     return re.compile("|".join(map(fnmatch.translate, filter(is_glob, patterns))) or "(?!)")
 

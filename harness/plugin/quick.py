@@ -8,6 +8,7 @@ import torch
 from opgrid.harness.checks.check import Role
 from opgrid.harness.expectations.entries import Coordinates
 from opgrid.harness.generation.generator import Case, Row
+from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.tags import OpTag
 
 _SHARE = 32  # each check gets one entry in so many,
@@ -19,12 +20,12 @@ _FEW = 10  # of so few rows, the first of each operator is kept
 def quick_rows(rows: Sequence[Row], *, are_named: bool) -> set[Row]:
     """What a check always wants, and otherwise a share that differs from check to check.
 
-    The values of a component are checked if it is the first of its family, or `--op` names it.
+    The values of a component are checked if it is the first of its kind, or `--op` names it.
     """
     if len(rows) <= _FEW:
         return set({row.coordinates.full_op: row for row in reversed(rows)}.values())
     components = [
-        (row.op.full_name if are_named else row.op.family.name, row)
+        (row.op.full_name if are_named else _kind(row.op), row)
         for row in reversed(rows)
         if row.op and row.op.has(OpTag.COMPONENT) and row.check and row.check.role is Role.VALUES
     ]
@@ -46,6 +47,11 @@ def _is_kept(row: Row) -> bool:
     if check and op and check.always_quick(op):
         return True
     return _hash(row.coordinates) % (_SLOW_SHARE if check and check.role in _SLOW else _SHARE) == 0
+
+
+def _kind(op: OpInfo) -> str:
+    """Its family, and the module of torch that it is in."""
+    return f"{op.family.name} {op.name.rpartition('.')[0]}"
 
 
 def _hash(at: Coordinates) -> int:

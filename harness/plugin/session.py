@@ -132,11 +132,13 @@ class GridSession:
         return SampleRunner(entries, only, excuses, self._fuzzing, at.device, fatal, self._store)
 
     def _descriptions(self, entry: Expectation, at: Coordinates) -> list[Description] | None:
-        if not entry.fails or (entry.measured and not releases.is_described()):
+        if not entry.fails:
             return None
-        as_measured = at.device == "cpu" and not self.selection.seed and is_measured(self._build)
-        if entry.measured and not as_measured:
-            reworded = not device_named(at.device).traits.torch_messages
+        is_alike = at.device == "cpu" and releases.is_described() and is_measured(self._build)
+        if entry.measured and (self.selection.seed or not is_alike):
+            reworded = not (
+                releases.is_described() and device_named(at.device).traits.torch_messages
+            )
             return loosened(entry.fails, reworded=reworded)
         return [each for each in entry.fails if selects(each, at)]
 

@@ -30,9 +30,9 @@ def test_a_fuzzed_failure_is_rerun_shrunk_and_accepted_by_its_tags(project):
     label = test["failed_samples"][0]
     assert re.fullmatch(r"fuzz/3-\d+", label)
 
-    script = project.run("opgrid", "repro", "test-reports", "test_reference_f_cpu_float32").out
+    script = project.repro("test_reference_f_cpu_float32").out
     assert len(script) < 700, script
-    assert "not close" in project.run("python", project.write("bug.py", script)).err
+    assert "not close" in project.python(project.write("bug.py", script)).err
 
     assert project.run("opgrid", "accept", "test-reports", "--reason=why").code == 0
     (entry,) = expectations.load(project.path / "expectations.toml")
@@ -62,12 +62,13 @@ def test_a_count_out_of_range_is_refused(project, count):
 def test_a_failure_at_a_real_size_becomes_a_short_script(project):
     project.write("mine.py", SOURCE.format("if x.numel() > 50_000: return x * 0", "float32"))
     project.run_tests(*MINE, "-i", "test_sizes", "-k", "not backward").reports(1)
-    script = project.run("opgrid", "repro", "test-reports", "test_real_size_f_cpu_float32").out
+    script = project.repro("test_real_size_f_cpu_float32").out
     assert len(script) < 3000, script[:3000]
-    assert "not close" in project.run("python", project.write("bug.py", script)).err
+    assert "not close" in project.python(project.write("bug.py", script)).err
 
 
 @pytest.mark.skipif(allowed_memory() < 10 * 2**30, reason="needs two tensors of 2 GiB, twice")
+@pytest.mark.slow
 def test_huge_finds_a_32_bit_index_where_memory_allows(project):
     bug = "if x.numel() > 2**31: y = -x; y.view(-1)[2**31] += 1; return y"
     project.write("mine.py", SOURCE.format(bug, "uint8"))

@@ -21,6 +21,7 @@ def planted(project, old, new):
 
 
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.slow
 def test_a_right_kernel_raises_no_alarm(name):
     op, passed = as_external(KERNELS[name].entry()), 0
     for check in (check for check in CHECKS if check.is_for(op)):
@@ -72,14 +73,14 @@ def test_a_repro_script_fails_with_the_bug_and_passes_without(example, test, old
     project = example("custom_op")
     right, name = planted(project, old, new), f"test_kernel_{test}_cpu_float32"
     assert project.run_tests(".", *SOME, "-k", name).code == 1
-    done = project.run("opgrid", "repro", "test-reports", name)
+    done = project.repro(name)
     assert done.code == 0, done.err
     assert words in done.out
     assert len(done.out) < 1200, done.out
     project.write("script.py", done.out)
-    assert project.run("python", "script.py").code == 1
+    assert project.python("script.py").code == 1
     project.write("my_kernels.py", right)
-    assert project.run("python", "script.py").code == 0, done.out
+    assert project.python("script.py").code == 0, done.out
 
 
 def test_accepted_failures_are_green_until_they_change(example):
@@ -122,9 +123,9 @@ def test_any_callable_is_taken_and_found_again_by_a_script(project):
     )
     reports = project.run_tests("tests", "-j1", "--reruns=0").reports(1)
     assert {x["op"] for x in reports.tests.values() if x["outcome"] == "failed"} == {"inline"}
-    done = project.run("opgrid", "repro", "test-reports", "test_kernel_forward_inline_cpu_float32")
+    done = project.repro("test_kernel_forward_inline_cpu_float32")
     project.write("script.py", done.out)
-    assert "Scalars are not close" in project.run("python", "script.py").err, done.out + done.err
+    assert "Scalars are not close" in project.python("script.py").err, done.out + done.err
 
 
 def test_kernels_run_on_another_device_and_through_a_compiler(example):

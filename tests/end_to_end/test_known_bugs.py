@@ -56,6 +56,7 @@ def printed(capsys, *flags):
 
 
 @pytest.mark.parametrize("limits", LIMITS, ids=lambda limits: "-".join(limits.values()) or "none")
+@pytest.mark.slow
 def test_each_repro_shows_its_bug(limits):
     flags = ["--only-specific"] if limits else []
     environment = {**os.environ, "OMP_NUM_THREADS": "1", **limits}

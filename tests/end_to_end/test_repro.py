@@ -84,13 +84,13 @@ def test_a_bug_of_torch_becomes_a_script_that_needs_only_torch(project, name):
         last := name.split("_")[-3], last
     )
     project.run_tests(suite, "--op", op, "-k", name, "-j1").reports(0)  # xfailed
-    done = project.run("opgrid", "repro", "test-reports", name)
+    done = project.repro(name)
     assert done.code == 0, done.err
     assert BUGS[name] in done.out
     assert len(done.out) < 1200, done.out
     imports = [node for node in ast.walk(ast.parse(done.out)) if isinstance(node, ast.Import)]
     assert [alias.name for node in imports for alias in node.names] == ["torch"]
-    shown = project.run("python", project.write("bug.py", done.out))
+    shown = project.python(project.write("bug.py", done.out))
     assert shown.code == 1
     assert any(end in shown.err for end in ("not close", "Jacobian mismatch", "INTERNAL ASSERT"))
 
@@ -102,11 +102,11 @@ def test_a_script_fails_with_the_bug_and_passes_without(example):
     project.run_tests("--import=buggy_toy", "--device=toy", "-j1", "--reruns=0", *chosen).reports(1)
     endings = {"expm1_toy_float32": 1, "trunc_toy_float64": -signal.SIGABRT}
     for name, code in endings.items():
-        script = project.run("opgrid", "repro", "test-reports", f"test_reference_{name}").out
-        assert project.run("python", project.write("bug.py", script)).code == code, script
+        script = project.repro(f"test_reference_{name}").out
+        assert project.python(project.write("bug.py", script)).code == code, script
         mended = project.write("bug.py", script.replace("import buggy_toy", "import toy"))
-        assert project.run("python", mended).code == 0, script
+        assert project.python(mended).code == 0, script
 
-    passing = project.run("opgrid", "repro", "test-reports", "test_reference_trunc_toy_float32")
+    passing = project.repro("test_reference_trunc_toy_float32")
     passing.assert_refused("is passed")
-    project.run("opgrid", "repro", "test-reports", "expm1_toy").assert_refused("did you mean")
+    project.repro("expm1_toy").assert_refused("did you mean")

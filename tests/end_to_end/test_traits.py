@@ -5,7 +5,7 @@ import tomllib
 import pytest
 from marks import needs_python_devices
 
-pytestmark = needs_python_devices
+pytestmark = [needs_python_devices, pytest.mark.slow]
 
 DEVICE = ("--import=simulated_gpu", "--device=toy", "-j1")
 MOBILE = "no_float64,ulps,flush,tf32,messages,no_flags"
