@@ -2,11 +2,12 @@
 
     python benchmarks/main_job.py [--rounds N] [WORK ...]
 
-`everything` and `scaling` run the whole grid, and so only when they are named.
+`scaling` runs the whole grid twice, and so only when it is named.
 """
 
 import argparse
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -51,17 +52,19 @@ def timed(folder: Path, program: str, *arguments: str) -> tuple[float, float]:
             try:
                 process.wait(2)
             except subprocess.TimeoutExpired:
-                most = max(most, *map(_resident, psutil.Process().children(recursive=True)))
+                most = max(most, *map(_peak, psutil.Process().children(recursive=True)))
     if process.returncode:
         sys.exit(f"{program} {' '.join(arguments)} exited with {process.returncode}")
     return time.perf_counter() - began, most / 1e6
 
 
-def _resident(process: psutil.Process) -> int:
+def _peak(process: psutil.Process) -> int:
+    """Of its resident bytes, so far."""
     try:
-        return process.memory_info().rss
-    except psutil.NoSuchProcess:
+        found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
+    except OSError:
         return 0
+    return int(found[1]) * 1024 if found else 0
 
 
 def pytest_on(folder: Path, source: str) -> float:
@@ -96,19 +99,13 @@ def empty(folder: Path) -> dict[str, float]:
     return {"s": ours, "s for parametrized tests": peer, "times that": ours / peer}
 
 
-def everything(folder: Path) -> dict[str, float]:
-    seconds, megabytes = timed(folder, "run_tests", "-j2")
-    return {"s": seconds, "MB in the largest process": megabytes, "tests": tests_run(folder)}
-
-
 def scaling(folder: Path) -> dict[str, float]:
-    both = everything(folder)
-    alone = timed(folder, "run_tests", "-j1")[0]
-    return {**both, "s with -j 1": alone, "times as fast with -j 2": alone / both["s"]}
+    both, alone = (timed(folder, "run_tests", jobs)[0] for jobs in ("-j2", "-j1"))
+    return {"s": both, "s with -j 1": alone, "times as fast with -j 2": alone / both}
 
 
 SHORT = (one_op, loading, collection, quick, empty)
-WORK = {each.__name__: each for each in (*SHORT, everything, scaling)}
+WORK = {each.__name__: each for each in (*SHORT, scaling)}
 
 
 def main() -> None:

@@ -165,7 +165,7 @@ class SampleRunner:
             self._judge(check, op, sample, entries, findings, None)
         elif ending.__cause__ and (excuse := self.excuses.for_sample(ending.__cause__)):
             results.excuses.append(Excuse(excuse.reason))
-        elif op.has(OpTag.EXTERNAL):
+        elif op.has(OpTag.EXTERNAL) or self.excuses.entry_in_doubt:
             results.excuses.append(Excuse("the check applies to none of the samples", is_gap=False))
 
     def will_run(self, sample: SampleInput) -> bool:

@@ -40,6 +40,7 @@ def cpu_features() -> list[str]:
         "no_mkl": not has_mkl,
         "mkl_intel": has_mkl and "genuineintel" in words,
         "mkl_avx512": in_avx512 and "AVX512" in os.environ.get("MKL_ENABLE_INSTRUCTIONS", "AVX512"),
+        "cuda_without_gpu": torch.backends.cuda.is_built() and not torch.cuda.is_available(),
         "onednn_bf16": in_bfloat16,
         "onednn_fp16": in_float16,
         "onednn_amx": in_bfloat16 and has_amx,

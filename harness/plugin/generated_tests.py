@@ -7,10 +7,12 @@ import sys
 import unittest
 from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
+from time import perf_counter
 from typing import Any
 
 import pytest
 
+from opgrid.harness.execution.heap import Heap
 from opgrid.harness.execution.sample_runner import SampleRunner
 from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.harness.expectations.staleness import Needed
@@ -26,6 +28,7 @@ from opgrid.opinfos.core.seeds import seeded
 
 CASE = pytest.StashKey[Case]()
 RUNNER = pytest.StashKey[SampleRunner]()  # while the test runs
+_LONG_ENOUGH_TO_GROW = 0.02  # seconds; asking for the size of the heap would slow the others
 _OUTCOME_PROPERTIES = (
     *("failed_samples", "failed_tags", "passed_samples", "xfailed_samples"),
     *("failures", "absorbed", "expectations", "rerun_args", "retry", "unchecked"),
@@ -35,7 +38,7 @@ _OUTCOME_PROPERTIES = (
 class GeneratedTests:
     def __init__(self, config: pytest.Config) -> None:
         self.session = GridSession(config.stash[SELECTION], config.stash[EXPECTATIONS])
-        self._config = config
+        self._config, self._heap = config, Heap()
         self._cases: dict[tuple[pytest.Collector, str], list[Case]] = {}
         self._items: list[pytest.Item] = []
         self._needed: dict[str, Needed] = {}  # by test, so that a rerun counts once
@@ -150,6 +153,7 @@ class GeneratedTests:
             runner.rerun_command = lambda label: self._rerun_command(item, label)
         if hasattr(item.function, CASE_ATTRIBUTE):
             setattr(item.instance, RUN_ATTRIBUTE, (runner, item.funcargs))
+        began = perf_counter()
         try:
             with seeded(self.session.selection.seed):
                 return (yield)
@@ -158,6 +162,8 @@ class GeneratedTests:
             del item.stash[RUNNER]
             getattr(item.instance, "__dict__", {}).pop(RUN_ATTRIBUTE, None)
             self._record(item, case, runner)
+            if perf_counter() - began > _LONG_ENOUGH_TO_GROW:
+                self._heap.trim_if_grown()
             if runner.context_died and not self._checkpoint:
                 item.session.shouldstop = (
                     "the device is unusable; run_tests would replace this process"

@@ -185,7 +185,7 @@ TRANSFORM = Transform(
     Keeps.VALUES | Keeps.GRADIENTS | Keeps.ERRORS | Keeps.INPLACE,
     subject="results under vmap",
     unsupported=(
-        "vmap: |When vmap-ing|inside of vmap|NYI|(not yet have a b|B)atching rule"
+        "vmap: |vmapping over|When vmap-ing|inside of vmap|NYI|(not yet have a b|B)atching rule"
         "|Batch norm got a batched tensor|Cannot access (data pointer|storage) of"
     ),
 )

@@ -1,6 +1,8 @@
 """Gradients in lower precision, where finite differences say too little."""
 
 import contextlib
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -115,31 +117,35 @@ class Gradients:
 
         gradient = self.wide_gradient
         wide, cotangents = self.sample.map(self.widened), self.cotangents
-        near = [
+        by_inputs = (
             gradient(wide.with_tensors({position: other}), cotangents)
             for position, tensor in enumerate(wide.tensors)
             if is_inexact(tensor.dtype)
             for other in nudged(tensor)
-        ]
+        )
         first, *rest = map(self.widened, cotangents)
-        near += [gradient(wide, (other, *rest)) for other in nudged(first)]
-        spread = np.abs(np.array(near) - self.expected).max(axis=0)
+        by_cotangent = (gradient(wide, (other, *rest)) for other in nudged(first))
+        near = itertools.chain(by_inputs, by_cotangent)  # one at a time, as they may be large
+        spread = functools.reduce(np.maximum, (np.abs(each - self.expected) for each in near))
         return np.asarray(spread if self.op.family.elementwise else np.fmax(spread, self._jumps()))
 
     def _jumps(self) -> Array:
         """Random nudges cancel in a sum. Scaling a tensor moves that, perhaps across a kink."""
         wide, step = self.sample.map(self.widened), 2 * self.roundings.eps
-        near = np.array(
-            [
-                self.wide_gradient(wide.with_tensors({position: tensor * factor}), self.cotangents)
-                for position, tensor in enumerate(wide.tensors)
-                if is_inexact(tensor.dtype)
-                for factor in (1 - step, 1 + step)
-            ]
+
+        def jump(call: SampleInput) -> Array:
+            near = self.wide_gradient(call, self.cotangents)
+            change = np.abs(near - self.expected)
+            is_jump = change > _GROSS * np.maximum(np.abs(near), np.abs(self.expected))
+            return np.where(is_jump, change / ROUNDINGS * 2, 0)
+
+        calls = (
+            wide.with_tensors({position: tensor * factor})
+            for position, tensor in enumerate(wide.tensors)
+            if is_inexact(tensor.dtype)
+            for factor in (1 - step, 1 + step)
         )
-        change = np.abs(near - self.expected)
-        is_jump = change > _GROSS * np.maximum(np.abs(near), np.abs(self.expected))
-        return np.asarray(np.where(is_jump, change / ROUNDINGS * 2, 0).max(axis=0))
+        return functools.reduce(np.maximum, map(jump, calls))
 
     @lazy
     def scale(self) -> float:
