@@ -91,6 +91,8 @@ class Inexact(Mode):
         return result
 
     def _spelled_out(self, operator: Any, name: str) -> Any:
+        if name == "linalg__powsum" and self._class.single:  # which has no decomposition
+            return _sum_of_powers
         is_fused = name in _FUSED or torch.Tag.pointwise in operator.tags
         return dispatch.decomposition_of(operator) if is_fused and self._class.single else None
 
@@ -186,6 +188,12 @@ def is_exact(traits: Traits) -> bool:
 
 def _call(operator: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
     return operator(*args, **kwargs)
+
+
+def _sum_of_powers(
+    x: torch.Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
+) -> torch.Tensor:
+    return x.to(dtype or x.dtype).abs().pow(order).sum(dim, keepdim)
 
 
 def _has_values(tensor: torch.Tensor) -> bool:
