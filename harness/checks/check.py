@@ -137,7 +137,7 @@ class Check:
     inputs: Callable[..., Iterable[Any]] | None = OpInfo.sample_inputs
     generated: Generated | None = None
     repro: tuple[ReproTemplate, ...] = ()  # tried before those that suit any check
-    ahead: int = 64  # how many samples are built at once; fewer where they are large
+    ahead: int = 64  # how many samples are built at once
     shrinks: bool = True  # False where cutting a sample down would break what it relies on
 
     dtypes: Dtypes | Callable[[OpInfo], Dtypes] | None = None  # by default, all of the op's

@@ -1,5 +1,6 @@
 """Small samples from an operator's description of its valid calls."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from opgrid.opinfos.core import sample_store
 from opgrid.opinfos.core.choices import EVERY_RANK, Choices, Rejected, below
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.samples import SampleInput, Tag
@@ -46,10 +48,14 @@ def draw_once(op: OpInfo, label: str, choices: Choices) -> Drawn | None:
     return Drawn(sample.labelled(label).tagged(Tag.GENERATED, *choices.tags), choices)
 
 
-def build(op: OpInfo, drawn: Drawn | None, device: str) -> Iterator[SampleInput]:
-    """The sample, if it has a result with a meaning."""
+def build(
+    op: OpInfo, drawn: Drawn | None, device: str, *, shared: bool = False
+) -> Iterator[SampleInput]:
+    """The sample, if it has a result with a meaning. A `shared` one is stored under its label."""
     if drawn:
-        sample = op.build(drawn.sample, device, drawn.choices.dtype)
+        key = drawn.sample.label, device, drawn.choices.dtype
+        builder = functools.partial(op.build, drawn.sample, device, drawn.choices.dtype)
+        (sample,) = sample_store.built(op, key, [builder]) if shared else [builder()]
         if sample.fits(device) and op.family.well_posed(sample):
             empty = any(not tensor.numel() for tensor in sample.tensors)
             yield sample.tagged("empty") if empty else sample

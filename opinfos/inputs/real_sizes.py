@@ -160,7 +160,7 @@ def _built(op: OpInfo, large: Drawn | None, device: str) -> Iterator[Tiled]:
     sizes = large.choices.sizes.values()
     batches = frozenset(each.value for each in sizes if each.is_batch and each.value > PERIOD)
     small = draw_once(op, large.sample.label, replace(large.choices, one_period=True))
-    for period in build(op, small, device):
+    for period in build(op, small, device, shared=True):
         outline = op.build(_hollow(large.sample, period, batches), device, large.choices.dtype)
         yield Tiled.within(period, outline, batches)
 

@@ -114,3 +114,14 @@ def test_a_misspelt_operator_of_a_user_fails_on_any_release(project):
     )
     reports = project.run_tests(".", "--import=other_torch", "--reruns=0").reports(1)
     assert "has no sinn" in reports["test_it[sinn-cpu]"]["message"]
+
+
+def test_on_another_release_a_known_bug_hides_no_worse_one_and_a_removal_is_no_failure(project):
+    project.write("other_torch.py", OTHER_TORCH.format(version="2.14.0", mkl=True))
+    project.write("worse.py", "import torch\ntorch.special.ndtr = lambda x: 1 / 0")
+    chosen = ("--op=special.ndtr", "--op=neg", "--dtype=float[36]*", "--reruns=0", "-j1")
+    chosen += ("-i", "test_ops", "test_results", "-k", "test_reference or test_history_neg")
+    reports = project.run_tests("--import=other_torch", "--import=worse", *chosen).reports(1)
+    assert reports["test_history_neg_cpu_float32"]["outcome"] == "skipped"
+    ndtr = reports["test_reference_special_ndtr_cpu_float64"]
+    assert ("negative/large" in ndtr["failed_samples"], ndtr["xfailed_samples"]) == (True, [])

@@ -11,6 +11,8 @@ from opgrid.harness.comparison.results import (
     assert_identical,
     assert_results,
 )
+from opgrid.harness.comparison.ulps import errors_in_ulps, is_well_within
+from opgrid.opinfos.core.numerics import float_format, round_to
 from opgrid.opinfos.core.tags import OpTag
 
 INF, NAN = math.inf, math.nan
@@ -137,3 +139,17 @@ def test_identical_means_to_the_last_bit():
     for actual, expected in ((0.0, -0.0), (1 + EPS, 1.0)):
         with pytest.raises(WrongResult):
             assert_identical(torch.tensor(actual), torch.tensor(expected), "it")
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_what_is_well_within_a_bound_is_within_it(dtype):
+    rng, accepted = np.random.default_rng(0), 0
+    eps = float_format(dtype).eps
+    for _ in range(2000):
+        exact = np.ldexp(rng.choice([rng.uniform(1, 2), 2 - eps / 8], 1), rng.integers(-140, 127))
+        actual = round_to(exact * (1 + eps * rng.uniform(-3, 3)), dtype)
+        if is_well_within(actual, exact, dtype, 2):
+            accepted += 1
+            assert errors_in_ulps(actual, exact, dtype, Accuracy(), None) <= 2
+    assert accepted > 400
+    assert not is_well_within(np.array([-0.0]), np.array([0.0]), dtype, 2)

@@ -126,3 +126,18 @@ def test_a_long_integer_is_rounded_once(kind, power):
     tie, one = power + power // 256, 1 if power > 0 else -1
     rounded = round_to(np.array([tie - one, tie, tie + one], kind), torch.bfloat16)
     assert rounded.tolist() == [power, power, power + power // 128]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, *in_order(FLOAT8)], ids=str)
+def test_doubles_are_rounded_as_long_doubles_are(dtype):
+    """Those take another way, through the gap at each magnitude."""
+    form, rng = float_format(dtype), np.random.default_rng(0)
+    held = np.unique(values_by_code(dtype)).astype(np.float64)
+    ties = (held[1:] + held[:-1]) / 2
+    anywhere = np.ldexp(rng.uniform(-1, 1, 20_000), rng.integers(-1070, 1024, 20_000))
+    near = (np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf))
+    numbers = np.concatenate([held, ties, *near, anywhere, [-0.0, form.largest * 1.004]])
+    with np.errstate(all="ignore"):
+        found, wanted = form.round(numbers), form.round(numbers.astype(np.longdouble))
+    np.testing.assert_array_equal(found, wanted)
+    assert (np.signbit(found) == np.signbit(wanted))[~np.isnan(found)].all()
