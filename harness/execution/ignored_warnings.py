@@ -6,7 +6,6 @@ EXPECTED_WARNINGS = "|".join(
         "Sparse .* is in beta state",
         "The PyTorch API of nested tensors is in prototype stage",
         r"index_reduce\(\) is in beta",
-        "The PyTorch API of nested tensors is in prototype stage",
         "masked_scatter_ received a mask with dtype torch.uint8",
         "The reduce argument of torch.scatter with Tensor src is deprecated",
         "(ComplexHalf|BComplex32) support is experimental",

@@ -18,7 +18,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "dtype": _repeatable("DTYPE", "only this dtype"),
     "layout": _repeatable("LAYOUT", "only this layout: strided, coo, csr, csc, bsr, bsc or jagged"),
     "sample": _repeatable("LABEL", "only the samples with this label"),
-    "quick": _switch("a fixed subset that touches every operator and check"),
+    "quick": _switch("a fixed subset: every operator, check and kind of component"),
     "seed": {"type": int, "metavar": "N", "help": "the seed of the random samples (default: 0)"},
     "fuzz": {"type": int, "metavar": "N", "help": "N more random calls per operator and dtype"},
     "huge": _switch("also tensors of more than 2**31 elements, one at a time"),
@@ -26,7 +26,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "no-expectations": _switch("use no expectations, so that known bugs fail"),
     "strict-expectations": _switch("fail if an expectation is stale"),
     "ops-from": _repeatable("MODULE", "test this module's OpInfos; 'torch' means PyTorch's own"),
-    "profile": _repeatable("FILE", "leave out what `opgrid probe` found a device to lack"),
+    "profile": _repeatable("FILE", "a device's traits and what it lacks, from `opgrid probe`"),
     "compile": {
         "metavar": "BACKEND",
         "help": "only torch.compile with this backend, against eager",

@@ -32,7 +32,7 @@ def test_a_right_kernel_raises_no_alarm(name):
     assert passed > 50
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/own-operators.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/test-a-kernel.md"])
 def test_the_entry_in_the_manual_runs(example, page):
     project = example("custom_op")
     text = (Path(__file__).parents[2] / page).read_text()
