@@ -201,9 +201,8 @@ class Check:
                 settings.enter_context(default_dtype(default))
             if device != "cpu":
                 settings.enter_context(switches.reduced_precision(allowed=False))
-            is_ours = not (
-                op.is_kernel or op.has(OpTag.EXTERNAL)
-            )  # a user's sampler may have state
+            # A user's sampler may have state.
+            is_ours = not (op.is_kernel or op.has(OpTag.EXTERNAL))
             if runner and is_ours:
                 settings.enter_context(runner.store.serving(op))
             if self.inputs is None:
