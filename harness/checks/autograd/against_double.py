@@ -76,7 +76,7 @@ def double_reverse(function: Map, point: Tensors, draw: Callable[[Tensors], Tens
 
 
 def nested_forward(function: Map, point: Tensors, draw: Callable[[Tensors], Tensors]) -> Tensors:
-    return nested_tangents(draw(point), function, point, draw(point))
+    return nested_tangents(draw(point), function, point, draw(point))[1]
 
 
 @dataclass(frozen=True)

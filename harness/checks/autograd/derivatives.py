@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch.autograd import forward_ad
 
-from opgrid.harness.checks.autograd.finite_differences import Map
+from opgrid.harness.checks.autograd.finite_differences import Batch, Map, flatten
 from opgrid.harness.checks.bad_values import refuse_bad_value
 from opgrid.harness.checks.poison import poisoned_memory
 from opgrid.harness.comparison.results import outputs
@@ -84,21 +84,38 @@ def tangents(function: Map, point: Tensors, direction: Tensors) -> Tensors:
     return tuple(torch.zeros_like(y) if tangent is None else tangent for y, tangent in duals)
 
 
-def nested_tangents(inner: Tensors, function: Map, point: Tensors, outer: Tensors) -> Tensors:
-    """Only `torch.func` nests."""
-    tangents(function, point, inner)  # `torch.func` would give zeros for a missing tangent
-    found: Tensors = torch.func.jvp(lambda *x: torch.func.jvp(function, x, inner)[1], point, outer)[
-        1
-    ]
-    return found
+def nested_tangents(
+    inner: Tensors, function: Map, point: Tensors, outer: Tensors
+) -> tuple[Tensors, Tensors]:
+    """The tangent, and its own tangent. Only `torch.func` nests."""
+    first = tangents(function, point, inner)  # `torch.func` would give zeros for a missing one
+    return first, torch.func.jvp(lambda *x: torch.func.jvp(function, x, inner)[1], point, outer)[1]
+
+
+def gradient_batch(function: Map, count: int) -> Batch:
+    """From `count` inputs, and then the cotangents, to the gradients. One backward pass has all."""
+
+    def batch(points: Sequence[Tensors]) -> list[Tensors]:
+        inputs = [leaves(point[:count]) for point in points]
+        results = [tracked(function(*each)) for each in inputs]
+        cotangents = [point[count:] for point in points]
+        # Always with a graph: without one, some ops take another formula.
+        found = gradients(sum(results, ()), sum(inputs, ()), sum(cotangents, ()), create_graph=True)
+        return [found[start : start + count] for start in range(0, len(found), count)]
+
+    return batch
 
 
 def gradient_map(function: Map, count: int) -> Map:
-    """From `count` inputs, and then the cotangents, to the gradients."""
+    """The same at one point."""
+    return lambda *point: next(iter(gradient_batch(function, count)([point])))
 
-    def gradient(*tensors: torch.Tensor) -> Tensors:
-        inputs, cotangents = leaves(tensors[:count]), tensors[count:]
-        # Always with a graph: without one, some ops take another formula.
-        return gradients(tracked(function(*inputs)), inputs, cotangents, create_graph=True)
 
-    return gradient
+def require_joined(gradient: Map, both: Tensors) -> None:
+    """A backward that is `once_differentiable`, or calls a kernel of its own, raises nothing."""
+    results = gradient(*both)
+    joined = [y for y in results if y.requires_grad]
+    ones = list(map(torch.ones_like, joined))
+    found = torch.autograd.grad(joined, both, ones, allow_unused=True) if joined else ()
+    if all(each is None for each in found) and flatten(results).any():
+        raise NotImplementedError("the gradient is not differentiable")

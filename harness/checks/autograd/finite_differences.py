@@ -3,7 +3,7 @@
 Complex numbers count as pairs of real ones, and the outputs of a function as one flat vector.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,8 +15,18 @@ from opgrid.opinfos.core.numerics import Array, blank, to_numpy
 from opgrid.opinfos.core.oracles import Tensors
 
 Map = Callable[..., Tensors]  # from floating tensors to floating tensors
+Batch = Callable[[Sequence[Tensors]], Iterable[Tensors]]  # the same, at several points
 
 _STEP = 2.0**-17
+_STEPS = tuple(count * _STEP for count in (-2, -1, 1, 2))
+_STENCILS = np.array(
+    [
+        [0, -2, 2, 0],  # the slope
+        [1, -2, 2, -1],  # what a longer step changes: by truncation, or much more across a jump
+        [-1, 4, 4, -1],  # half the gap between the slopes on the two sides, each of second order
+        [-4, 8, 8, -4],  # tells a lone point, such as sign(x)**2 at 0, from a sharp kink
+    ]
+) / (4 * _STEP)
 _RELATIVE = 1e-5  # some special functions, and so their differences, have only single precision
 _NOISE = 256 * 2.0**-52 / _STEP  # of the function's own rounding, per unit of its value or input
 
@@ -34,33 +44,29 @@ class Estimate:
     kinked: Array
 
 
+def one_by_one(function: Map) -> Batch:
+    return lambda points: (function(*point) for point in points)
+
+
 @np.errstate(all="ignore")
-def estimate_derivative(function: Map, point: Tensors, direction: Tensors) -> Estimate:
-    middle = flatten(function(*point))
-
-    def at(steps: int) -> Array:
-        moved = [x.add(v, alpha=steps * _STEP) for x, v in zip(point, direction, strict=True)]
-        try:
-            values = flatten(function(*moved))
-        except (RuntimeError, ValueError) as error:  # at the edge of what the op accepts
-            reject_assertion(error)
-            raise NotApplicable from error
-        if values.shape != middle.shape:  # as for `unique` at a tie
-            raise NotApplicable
-        return values
-
-    far_left, left, right, far_right = map(at, (-2, -1, 1, 2))
-    near, far = right + left, far_right + far_left
-    value = (right - left) / (2 * _STEP)
-    size = np.abs(value)
-    # What the size of the step changes: the error of truncation, or much more across a jump.
-    drift = np.abs(value - (far_right - far_left) / (4 * _STEP))
-    # Half the difference between the slopes on the two sides, each of second order.
-    kink = np.abs(4 * near - 6 * middle - far) / (4 * _STEP)
-    noise = _NOISE * np.maximum(np.abs(middle), np.abs(flatten(point)).max(initial=1))
+def estimate_derivative(
+    batch: Batch, point: Tensors, direction: Tensors, middle: Tensors | None = None
+) -> Estimate:
+    """`middle` is the function's value at the point, if that is at hand."""
+    pairs = list(zip(point, direction, strict=True))
+    points = [tuple([x.add(v, alpha=step) for x, v in pairs]) for step in _STEPS]
+    try:
+        rows = [*map(flatten, batch(points if middle else [*points, point]))]
+    except (RuntimeError, ValueError) as error:  # at the edge of what the op accepts
+        reject_assertion(error)
+        raise NotApplicable from error
+    central = flatten(middle) if middle else rows.pop()
+    if any(row.shape != central.shape for row in rows):  # as for `unique` at a tie
+        raise NotApplicable
+    differences = _STENCILS @ (np.array(rows) - central)
+    value, (size, drift, kink, lone) = differences[0], np.abs(differences)
+    noise = _NOISE * np.maximum(np.abs(central), np.abs(flatten(point)).max(initial=1))
     tolerance = _RELATIVE * size + noise + 4 * drift + 1.01 * kink
-    # A lone point apart from its neighbours, such as sign(x)**2 at 0, looks like a sharp kink.
-    lone = np.abs(2 * near - 2 * middle - far) / _STEP
     smooth = (drift <= 1e-3 * size + noise) & (lone <= 1e-2 * (size + kink + 1))
     known = smooth & np.isfinite(tolerance)
     unknown = ~known
@@ -127,9 +133,11 @@ def unflatten(numbers: Array, like: Sequence[torch.Tensor]) -> Tensors:
         part = numbers[start : start + _reals(tensor)].copy()  # torch needs complex ones aligned
         start += len(part)
         shaped = (part.view(np.complex128) if tensor.is_complex() else part).reshape(tensor.shape)
-        # torch's own cast, for speed: these are steps and weights, and no expected values.
-        empty = blank(shaped.shape, tensor.dtype, tensor.device)
-        tensors.append(empty.copy_(torch.from_numpy(shaped)))
+        own = torch.from_numpy(shaped)
+        if not (own.dtype is tensor.dtype and tensor.is_cpu and len(part)):
+            # torch's own cast, for speed: these are steps and weights, and no expected values.
+            own = blank(shaped.shape, tensor.dtype, tensor.device).copy_(own)
+        tensors.append(own)
     return tuple(tensors)
 
 

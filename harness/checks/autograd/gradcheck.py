@@ -1,9 +1,6 @@
 """Derivatives of first and second order, in both modes, against finite differences."""
 
-import contextlib
-import copy
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,26 +8,20 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from opgrid.harness.checks.autograd import against_double, low_precision
+from opgrid.harness.checks.autograd import against_differences, against_double, low_precision
 from opgrid.harness.checks.autograd.derivatives import (
     Detached,
     as_map,
     floating_variables,
     gradient_map,
-    gradients,
     leaves,
     nested_tangents,
+    require_joined,
     tangents,
-    tracked,
 )
 from opgrid.harness.checks.autograd.finite_differences import (
-    Estimate,
     Map,
-    estimate_derivative,
-    flatten,
     random_like,
-    random_weights,
-    unflatten,
 )
 from opgrid.harness.checks.autograd.roundings import doubled, needs_cpu, wider
 from opgrid.harness.checks.check import (
@@ -46,7 +37,7 @@ from opgrid.harness.checks.check import (
 )
 from opgrid.harness.checks.errors import baseline, summary
 from opgrid.harness.comparison.results import outputs
-from opgrid.harness.execution.mismatch import Mismatch, is_blank
+from opgrid.harness.execution.mismatch import Mismatch
 from opgrid.harness.execution.sample_runner import confirm, omit
 from opgrid.harness.execution.verdicts import NotApplicable, Unsupported, WrongResult, report
 from opgrid.harness.platform.unsupported import Gap, gaps_in
@@ -64,19 +55,15 @@ from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.core.seeds import generator_for
 from opgrid.opinfos.core.tags import OpTag
-from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.gradient_samples import first_order_inputs, gradient_inputs
 from opgrid.opinfos.inputs.variations import is_swept, swept_inputs
 
 __tracebackhide__ = True
 
-# The weights have random signs, so by Hoeffding's inequality the errors of many elements add up to
-# more than this many times their norm once in 10**9.
-_DEVIATIONS = 6.5
-
-# Takes the op as a function of some of its tensors, those tensors, and a source of directions.
-Comparison = Callable[[Map, Tensors, np.random.Generator], Iterator[Mismatch]]
-# The same without double precision. It takes the reference too, if that can be differenced.
+# Takes the op as a function of some of its tensors, those tensors, its value there, and a source
+# of directions.
+Comparison = Callable[[Map, Tensors, Tensors, np.random.Generator], Iterator[Mismatch]]
+# Without double precision. It takes the reference, if that can be differenced, and no value.
 LowComparison = Callable[[Map, Map | None, Tensors, np.random.Generator], Iterator[Mismatch]]
 
 
@@ -113,25 +100,34 @@ def most_precise_real(op: OpInfo) -> Dtypes:
 def check_backward(op: OpInfo, sample: SampleInput, *, singly: bool = True) -> None:
     """The gradient agrees with finite differences."""
     low = functools.partial(low_precision.compare, low_precision.reverse)
-    ways = _Ways(_backward, low, against_double.reverse)
+    ways = _Ways(against_differences.reverse, low, against_double.reverse)
     _check(op, sample, ways, Lacks.BACKWARD, singly=singly)
 
 
 def check_double_backward(op: OpInfo, sample: SampleInput) -> None:
     """The gradient of the gradient agrees with finite differences of the gradient."""
-    ways = _Ways(_double_backward, _low_double_backward, against_double.double_reverse)
+    ways = _Ways(
+        against_differences.double_reverse, _low_double_backward, against_double.double_reverse
+    )
     _check(op, sample, ways, Lacks.BACKWARD | Lacks.DOUBLE_BACKWARD)
 
 
 def check_forward_ad(op: OpInfo, sample: SampleInput) -> None:
     """The tangent of forward mode agrees with finite differences."""
     low = functools.partial(low_precision.compare, low_precision.forward)
-    _check(op, sample, _Ways(_forward, low, against_double.forward), Lacks.FORWARD_AD)
+    _check(
+        op,
+        sample,
+        _Ways(against_differences.forward, low, against_double.forward),
+        Lacks.FORWARD_AD,
+    )
 
 
 def check_nested_forward_ad(op: OpInfo, sample: SampleInput) -> None:
     """The tangent of the tangent agrees with finite differences of the tangent."""
-    ways = _Ways(_nested_forward, _low_nested_forward, against_double.nested_forward)
+    ways = _Ways(
+        against_differences.nested_forward, _low_nested_forward, against_double.nested_forward
+    )
     # Each operand without a tangent sends torch through Python, at ten times the cost.
     _check(op, sample, ways, Lacks.FORWARD_AD | Lacks.NESTED_FORWARD_AD, singly=False)
 
@@ -163,7 +159,8 @@ def _check(
     # The CPU draws other random numbers.
     by_cpu = needs_cpu(op, sample) and not op.distribution
     results = outputs(baseline(op, sample))
-    dtypes = {x.dtype for x in results if is_inexact(x.dtype)}
+    value = tuple(x for x in results if is_inexact(x.dtype))
+    dtypes = {x.dtype for x in value}
     floating = floating_variables(op, sample)
     doubles = [i for i in floating if tensors[i].dtype in DOUBLES]
     precise = doubles and dtypes <= DOUBLES
@@ -176,7 +173,7 @@ def _check(
     def compare_at(chosen: list[int], rng: np.random.Generator) -> Iterator[Mismatch]:
         function, point = as_map(op, sample, chosen), tuple(tensors[i] for i in chosen)
         if precise:
-            return ways.precise(function, point, rng)
+            return ways.precise(function, point, value, rng)
         if by_cpu:
             return _against_cpu(ways, op, sample, chosen, rng)
         return ways.low(
@@ -195,9 +192,9 @@ def _against_cpu(
 ) -> Iterator[Mismatch]:
     def cpu_is_wrong() -> bool:
         wide = sample.on("cpu").map(doubled)
-        point = tuple(wide.tensors[i] for i in chosen)
+        function, point = as_map(op, wide, chosen), tuple(wide.tensors[i] for i in chosen)
         try:
-            return any(ways.precise(as_map(op, wide, chosen), point, rng))
+            return any(ways.precise(function, point, function(*point), rng))
         except (NotApplicable, WrongResult, RuntimeError, IndexError) as error:
             return not isinstance(error, NotApplicable)
 
@@ -263,20 +260,6 @@ def for_each_choice(
         raise NotApplicable
 
 
-def _backward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
-    inputs = leaves(point)
-    results = tracked(function(*inputs))
-    stridings = (memory.contiguous, memory.transposed if results[0].ndim > 1 else memory.gapped)
-    return _compare_reverse(function, inputs, results, rng, stridings)
-
-
-def _double_backward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
-    gradient = gradient_map(function, len(point))
-    both = leaves((*point, *random_like(rng, function(*point))))
-    found = _compare_reverse(gradient, both, gradient(*both), rng, (memory.contiguous,))
-    return _if_joined(gradient, both, found)
-
-
 def _low_double_backward(
     function: Map, exact: Map | None, point: Tensors, rng: np.random.Generator
 ) -> Iterator[Mismatch]:
@@ -284,111 +267,8 @@ def _low_double_backward(
     gradient = gradient_map(function, len(point))
     both = leaves((*point, *random_like(rng, function(*point))))
     mode = functools.partial(low_precision.reverse, first_order=False)
-    _require_joined(gradient, both)
+    require_joined(gradient, both)
     return low_precision.compare(mode, gradient, None, both, rng)
-
-
-def _if_joined(gradient: Map, both: Tensors, found: Iterator[Mismatch]) -> Iterator[Mismatch]:
-    for mismatch in found:
-        _require_joined(gradient, both)
-        yield mismatch
-
-
-def _require_joined(gradient: Map, both: Tensors) -> None:
-    """A backward that is `once_differentiable`, or calls a kernel of its own, raises nothing."""
-    results = gradient(*both)
-    joined = [y for y in results if y.requires_grad]
-    ones = list(map(torch.ones_like, joined))
-    found = torch.autograd.grad(joined, both, ones, allow_unused=True) if joined else ()
-    if all(each is None for each in found) and flatten(results).any():
-        raise NotImplementedError("the gradient is not differentiable")
-
-
-def _require_single_precision(point: Tensors) -> None:
-    if any(x.dtype in HALVES for x in point):  # differences of a derivative would be all noise
-        raise NotApplicable
-
-
-def _compare_reverse(
-    function: Map,
-    inputs: Tensors,
-    results: Tensors,
-    rng: np.random.Generator,
-    stridings: Sequence[memory.Striding],
-) -> Iterator[Mismatch]:
-    """Two kinks at 0 that are crossed in opposite directions may hide each other. Then the slope
-    is wrong only if it also is where they are crossed together."""
-    direction = random_like(rng, inputs)
-    compare = functools.partial(_compare_slopes, function, inputs, results, stridings)
-    found = list(compare(direction, rng))
-    if found and any((x == 0).sum() > 1 for x in inputs):
-        pairs = zip(inputs, direction, strict=True)
-        together = tuple(torch.where(x == 0, v.abs(), v) for x, v in pairs)
-        with contextlib.suppress(NotApplicable):
-            found = found if any(compare(together, copy.deepcopy(rng))) else []
-    return iter(found)
-
-
-def _compare_slopes(
-    function: Map,
-    inputs: Tensors,
-    results: Tensors,
-    stridings: Sequence[memory.Striding],
-    direction: Tensors,
-    rng: np.random.Generator,
-) -> Iterator[Mismatch]:
-    """Reverse mode gives one number for a direction: a weighted sum of the outputs' slopes."""
-    expected, along = _estimate(function, inputs, direction), flatten(direction)
-    # A kink allows so much that the others' allowances, added to it, would let anything pass.
-    for chosen in (expected.known & ~expected.kinked, expected.kinked):
-        if expected.known.size and not np.count_nonzero(chosen):
-            continue
-        # In units of its own tolerance, no element drowns the others.
-        weights = random_weights(rng, chosen.size) * chosen / expected.tolerance
-        weights /= np.abs(weights).max(initial=0)
-        sizes = np.abs(weights)
-        total = sizes.sum() or 1  # the slopes are reported as weighted means
-        wanted = weights @ expected.value / total
-        errors = sizes[chosen] * expected.tolerance[chosen] / total
-        allowed = min(errors.sum(), _DEVIATIONS * math.sqrt(errors @ errors))
-        plain = unflatten(weights, results)
-        for striding in stridings:
-            gradient = flatten(gradients(results, inputs, tuple(map(striding, plain))))
-            if np.isfinite(gradient).all():
-                actual = gradient @ along / total
-                if abs(actual - wanted) <= allowed:
-                    continue
-                text = (
-                    f"the gradient for a {memory.name_of(striding)} cotangent gives a slope of "
-                    f"{actual:.7g}, and finite differences {wanted:.7g} ± {allowed:.1g}"
-                )
-            elif expected.known.all():
-                actual = np.nan if np.isnan(gradient).any() else np.inf
-                text = "the gradient is not finite, though finite differences are"
-            else:  # a weight of 0 times an infinite slope
-                raise NotApplicable
-            size = np.abs(weights * expected.value).sum() / total
-            yield replace(_wrong_slope(actual, wanted, size, text), blank=is_blank(gradient))
-
-
-def _wrong_slope(actual: float, expected: float, size: float, text: str) -> Mismatch:
-    wrong, got, wanted, magnitude = map(np.asarray, (True, actual, expected, size))
-    return Mismatch.of(wrong, got, wanted, torch.float64, lambda i: text, magnitude)
-
-
-def _forward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
-    direction = random_like(rng, point)
-    actual = tangents(function, point, direction)
-    return _compare_tangents(actual, _estimate(function, point, direction))
-
-
-def _nested_forward(function: Map, point: Tensors, rng: np.random.Generator) -> Iterator[Mismatch]:
-    inner, outer = random_like(rng, point), random_like(rng, point)
-    actual = nested_tangents(inner, function, point, outer)
-    # The differences take the plain interface, which is faster.
-    return _compare_tangents(
-        actual, _estimate(lambda *x: tangents(function, x, inner), point, outer)
-    )
 
 
 def _low_nested_forward(
@@ -398,31 +278,15 @@ def _low_nested_forward(
     inner = random_like(rng, point)
 
     def derive(tangent: Map, at: Tensors, outer: Tensors) -> Tensors:
-        return nested_tangents(inner, function, at, outer)
+        return nested_tangents(inner, function, at, outer)[1]
 
     mode = functools.partial(low_precision.forward, derive=derive)
     return low_precision.compare(mode, lambda *x: tangents(function, x, inner), None, point, rng)
 
 
-def _compare_tangents(found: Tensors, expected: Estimate) -> Iterator[Mismatch]:
-    actual = flatten(found)
-    wrong = expected.known & ~(np.abs(actual - expected.value) <= expected.tolerance)
-
-    def text(i: int) -> str:
-        return (
-            f"the tangent is {actual[i]:.7g} at flat index {i}, and finite differences give "
-            f"{expected.value[i]:.7g} ± {expected.tolerance[i]:.1g}"
-        )
-
-    if np.count_nonzero(wrong):
-        yield Mismatch.of(wrong, actual, expected.value, torch.float64, text)
-
-
-def _estimate(function: Map, point: Tensors, direction: Tensors) -> Estimate:
-    found = estimate_derivative(function, tuple(x.detach() for x in point), direction)
-    if found.known.size and not found.known.any():
+def _require_single_precision(point: Tensors) -> None:
+    if any(x.dtype in HALVES for x in point):  # differences of a derivative would be all noise
         raise NotApplicable
-    return found
 
 
 def has_slopes(op: OpInfo) -> bool:

@@ -18,6 +18,7 @@ from opgrid.harness.checks.autograd.finite_differences import (
     estimate_coarsely,
     estimate_derivative,
     flatten,
+    one_by_one,
     random_weights,
     rms,
     unflatten,
@@ -152,7 +153,9 @@ def _claims(
 
     def estimate(direction: Array, at: Array) -> Estimate:
         if exact:
-            return estimate_derivative(exact, unflatten(at, wide), unflatten(direction, wide))
+            return estimate_derivative(
+                one_by_one(exact), unflatten(at, wide), unflatten(direction, wide)
+            )
         floor = max(np.abs(at).max(), 1) if loose else 0
         return estimate_coarsely(with_the_same_strides, at, direction, eps, floor)
 
