@@ -1,6 +1,7 @@
 import pytest
 
 from opgrid.errors import BadInput, unknown
+from opgrid.harness.generation.marks import CASE_ATTRIBUTE
 from opgrid.harness.parsing.patterns import matches
 from opgrid.harness.plugin.entry_point import add_expectations, generated_tests_plugin
 from opgrid.harness.plugin.selection import SELECTION
@@ -15,13 +16,16 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     _refuse_unknown_ops(config)
     classes = {parent: n for n, parent in enumerate(dict.fromkeys(x.parent for x in items))}
-    items.sort(key=lambda item: (classes[item.parent], *_samples_of(item)))
+    items.sort(key=lambda item: (classes[item.parent], *_turn_of(item)))
 
 
-def _samples_of(item: pytest.Item) -> tuple[str, str]:
+def _turn_of(item: pytest.Item) -> tuple[bool, str, str]:
     """The tests of one operator and dtype follow each other, and so share what they build."""
-    properties = dict(item.user_properties)
-    return str(properties.get("op", "")), str(properties.get("dtype", ""))
+    case = getattr(getattr(item, "function", None), CASE_ATTRIBUTE, None)
+    if case is None:
+        return True, "", ""
+    check, at = case.row.check, case.coordinates
+    return not (check and check.early), at.full_op, at.dtype
 
 
 def _refuse_unknown_ops(config: pytest.Config) -> None:

@@ -149,6 +149,7 @@ class Check:
     strided: bool = True  # needs the op's strided samples, unless it has `layouts`
 
     serial: bool = False  # runs while no other test does
+    early: bool = False  # may take most of a gigabyte, so it runs before its process has grown
     role: Role | None = None
     transform: str = ""  # for the reports
     always_quick: Predicate = lambda op: False

@@ -1,5 +1,7 @@
 """What a check can say about a sample, other than that it is right."""
 
+from dataclasses import replace
+
 from opgrid.harness.execution.mismatch import Mismatch
 from opgrid.harness.expectations.failures import Failure
 from opgrid.opinfos.core.opinfo import OpInfo
@@ -51,6 +53,13 @@ def report(op: OpInfo | None, mismatch: Mismatch, *notes: str) -> None:
         if op is None or op.bound.findings is None:
             raise error
         op.bound.findings.append(error)
+
+
+def strictly(op: OpInfo) -> OpInfo:
+    """With which a wrong value raises at once."""
+    if op.bound.findings is None:
+        return op
+    return replace(op, accuracy=replace(op.bound, findings=None))
 
 
 def as_failure(error: BaseException) -> Failure:

@@ -122,13 +122,16 @@ class GeneratedTests:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        shared: dict[tuple[str, str], tuple[str, str]] = {}  # one copy of each, to save memory
         for item in items:
             if case := _case_of(item):
                 item.stash[CASE], at = case, case.coordinates
                 properties = {"op": at.full_op, "device": at.device, "dtype": at.dtype}
                 properties |= {"layout": at.layout, "check": at.check}
                 properties["transform"] = case.row.check.transform if case.row.check else ""
-                item.user_properties.extend(pair for pair in properties.items() if pair[1])
+                item.user_properties += [
+                    shared.setdefault(x, x) for x in properties.items() if x[1]
+                ]
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Function) -> Generator[None, None, None]:

@@ -8,7 +8,6 @@ function is private, and so are the compiler's settings.
 import contextlib
 import functools
 import importlib
-import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 import torch
 
 from opgrid.errors import unknown
-from opgrid.harness.transforms.transform import Keeps, Transform, Way
+from opgrid.harness.transforms.transform import Keeps, Transform, Way, without_logging
 from opgrid.opinfos.core.opinfo import Function, OpInfo
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.samples import SampleInput
@@ -118,8 +117,7 @@ def _settings() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for module, settings in _SETTINGS.items():
             stack.enter_context(importlib.import_module(module).patch(settings))
-        stack.callback(logging.disable, logging.root.manager.disable)
-        logging.disable()  # the compiler logs a traceback for each error input
+        stack.enter_context(without_logging())
         yield
 
 

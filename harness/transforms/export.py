@@ -6,13 +6,20 @@ flat list, since a program that returns one of `torch.return_types` cannot be sa
 
 import contextlib
 import io
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from opgrid.harness.transforms.transform import Keeps, Transform, Way, Wrap, on_tensors, one_way
+from opgrid.harness.transforms.transform import (
+    Keeps,
+    Transform,
+    Way,
+    Wrap,
+    on_tensors,
+    one_way,
+    without_logging,
+)
 from opgrid.opinfos.core.opinfo import Function
 from opgrid.opinfos.core.pytrees import leaves, map_leaves
 
@@ -63,14 +70,9 @@ def exporting_once(export: Exporter) -> Wrap:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """An exporter logs each error that it raises, and prints the graph so far."""
-    before = logging.root.manager.disable
-    logging.disable()
-    try:
-        with contextlib.redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(before)
+    """After an error, an exporter prints the graph so far."""
+    with without_logging(), contextlib.redirect_stderr(io.StringIO()):
+        yield
 
 
 def _saved_and_loaded(module: torch.nn.Module, tensors: tuple[torch.Tensor, ...]) -> Function:

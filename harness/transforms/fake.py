@@ -6,6 +6,7 @@ The result is a real tensor that has the fake one's shape, dtype, strides and me
 import logging
 from collections.abc import Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -16,11 +17,12 @@ from opgrid.opinfos.core.plain_tensors import Copier
 from opgrid.opinfos.core.pytrees import map_leaves
 from opgrid.opinfos.core.samples import SampleInput, Tag
 
+_LOGGER = logging.getLogger("torch._subclasses.fake_tensor")
+
 
 def _with_fake_tensors(function: Function, tensors: Sequence[torch.Tensor]) -> Any:
     from torch._subclasses import FakeTensorMode
 
-    logging.getLogger("torch._subclasses.fake_tensor").disabled = True  # it logs each error too
     FakeTensorMode.cache_clear()  # all modes share it, so earlier tests would have a say
     with FakeTensorMode() as mode:
         fakes = list(map(mode.from_tensor, tensors))
@@ -69,6 +71,7 @@ TRANSFORM = Transform(
     _ways,
     Keeps.ERRORS | Keeps.ALIASING | Keeps.STRIDES,
     subject="fake results",
+    settings=lambda: mock.patch.object(_LOGGER, "disabled", True),  # it logs each error too
     unsupported=(
         "^(DynamicOutputShape|DataDependentOutput|UnsupportedOperator|UnsupportedFakeTensor)Exception"
         "|meta tensor|data.dependent|Cannot access data pointer|data is not allocated"

@@ -2,8 +2,9 @@
 
 import contextlib
 import enum
+import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -74,7 +75,7 @@ class Transform:
     settings: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
     batch: int = 1  # how many samples go into one wrapped callable, where wrapping is slow
     # Takes a call of a wrapped callable. If that goes around the transform, says how.
-    bypass: Callable[[Callable[[], object]], str] = lambda call: ""
+    bypass: Callable[[Callable[[], object]], str] | None = None
     # The same for the backward, from the results of such a call to its tensors.
     backward_bypass: Callable[[Tensors, Sequence[torch.Tensor]], str] = lambda results, inputs: ""
     # In place of the comparison with eager mode and the reference. Takes the wrapped result too.
@@ -88,6 +89,17 @@ class Transform:
             self.unsupported, f"{type(error).__name__}: {error}"
         )
         return not is_fault(error) and bool(in_own_words or Gap.STATED in gaps_in(error))
+
+
+@contextlib.contextmanager
+def without_logging() -> Iterator[None]:
+    """Compilers and exporters log a traceback for each error that they raise."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def one_way(way: Way) -> Callable[[OpInfo, SampleInput], Mapping[str, Way]]:

@@ -14,7 +14,7 @@ import torch
 from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.harness.transforms.transform import Keeps, Transform, Way, on_tensors
 from opgrid.opinfos.core.dtypes import is_inexact
-from opgrid.opinfos.core.opinfo import Function, OpInfo, Strides
+from opgrid.opinfos.core.opinfo import Function, OpInfo
 from opgrid.opinfos.core.pytrees import leaves, map_leaves
 from opgrid.opinfos.core.samples import SampleInput, Tag
 from opgrid.opinfos.inputs import memory
@@ -37,26 +37,25 @@ class _Batching:
 
     def run(self, function: Function, tensors: Sequence[torch.Tensor]) -> Any:
         others = _other_values(function, tensors, self.batched)
-        for _ in range(self.depth):
-            function, tensors, others = self._nest(function, tensors, others)
+        for level in range(self.depth):
+            others = self._stacked(others, others) if level else others
+            function, tensors = self._mapped(function, tensors), self._stacked(tensors, others)
         return map_leaves([function(*tensors)], torch.Tensor, self._own_slice)[0]
 
-    def _nest(
-        self, function: Function, tensors: Sequence[torch.Tensor], others: Sequence[torch.Tensor]
-    ) -> tuple[Function, list[torch.Tensor], list[torch.Tensor]]:
-        def stacked(own: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-            return [
-                self._stack(x, other) if i in self.batched else x
-                for i, (x, other) in enumerate(zip(own, others, strict=True))
-            ]
-
+    def _mapped(self, function: Function, tensors: Sequence[torch.Tensor]) -> Function:
         in_dims = tuple(self.in_dim if i in self.batched else None for i in range(len(tensors)))
         # The first argument gives the size of the batch, where the function has none that does.
         mapped = torch.vmap(
             lambda _, *x: function(*x), (0, *in_dims), self.out_dim, self.randomness
         )
         counter = torch.empty(self.size, device=tensors[0].device if tensors else None)
-        return lambda *x: mapped(counter, *x), stacked(tensors), stacked(others)
+        return lambda *x: mapped(counter, *x)
+
+    def _stacked(
+        self, tensors: Sequence[torch.Tensor], others: Sequence[torch.Tensor]
+    ) -> list[torch.Tensor]:
+        pairs = enumerate(zip(tensors, others, strict=True))
+        return [self._stack(x, other) if i in self.batched else x for i, (x, other) in pairs]
 
     def _stack(self, tensor: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
         slices = [other] * max(self.size, 1)
@@ -156,8 +155,7 @@ def _ways(op: OpInfo, sample: SampleInput) -> dict[str, Way]:
     randomness = "different" if op.distribution else "same"
     if Tag.INVALID in sample.tags:
         return {"": _ways_of(count, randomness, takes_gaps=False)[""]}
-    takes_any = op.strides.accepted is Strides.accepted
-    takes_gaps = takes_any or op.strides.accepted(sample.map(_outline_with_gaps))
+    takes_gaps = op.strides.are_free or op.strides.accepted(sample.map(_outline_with_gaps))
     return _ways_of(count, randomness, takes_gaps=takes_gaps)
 
 

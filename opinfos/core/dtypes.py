@@ -1,5 +1,7 @@
 """Sets of dtypes, to combine with `|` and `-`."""
 
+import functools
+
 import torch
 
 from opgrid.opinfos.core.traits import traits_of
@@ -24,6 +26,7 @@ COMPLEX32: Dtypes = frozenset({torch.complex32})
 EVERY_TYPE: Dtypes = ALL_TYPES | WIDE_UNSIGNED | FLOAT8 | COMPLEX32
 
 
+@functools.cache
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 

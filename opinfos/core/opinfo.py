@@ -77,6 +77,10 @@ class ValidCalls:
     beside_long: int = 2  # the other sizes of a call in which one is very long
 
 
+def _always(sample: SampleInput) -> bool:
+    return True
+
+
 @dataclass(frozen=True, eq=False)
 class Family:
     """What operators that are called alike have in common."""
@@ -95,9 +99,9 @@ class Family:
     # How many leading arguments are promoted to a common dtype. 0 for factories: no tensor at all.
     operands: int = 1
     accuracy: Accuracy = field(default_factory=Accuracy)
-    takes_out: Callable[[SampleInput], bool] = lambda sample: True  # some overloads have no `out=`
+    takes_out: Callable[[SampleInput], bool] = _always  # some overloads have no `out=`
     # Whether a variation of a sample still has a result with a meaning. It may be singular now.
-    well_posed: Callable[[SampleInput], bool] = lambda sample: True
+    well_posed: Callable[[SampleInput], bool] = _always
     tags: OpTag = OpTag.NONE
 
 
@@ -111,9 +115,13 @@ _NO_FAMILY = Family("examples", samples=_no_samples)
 @dataclass(frozen=True, kw_only=True)
 class Strides:
     # False where the strides of the tensors are unsupported or change the meaning, as for `view`.
-    accepted: Callable[[SampleInput], bool] = lambda sample: True
+    accepted: Callable[[SampleInput], bool] = _always
     # For the calls in which torch documents them.
     of_result: Callable[[SampleInput], tuple[int, ...] | None] | None = None
+
+    @property
+    def are_free(self) -> bool:
+        return self.accepted is _always
 
 
 @dataclass(frozen=True, kw_only=True)

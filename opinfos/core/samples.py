@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 
@@ -66,6 +66,13 @@ class SampleInput:
         if not isinstance(label, str):
             raise TypeError('a sample starts with its label: SampleInput("matrix", rand(3, 4))')
         vars(self).update(label=label, input=input, args=args, kwargs=kwargs, tags=tags)
+
+    @classmethod
+    def extending(cls, sample: "SampleInput", **fields: object) -> Self:
+        """For a subclass: the sample with more fields. What is derived from that lacks them."""
+        extended = object.__new__(cls)
+        vars(extended).update(vars(sample), **fields)
+        return extended
 
     @property
     def positional(self) -> tuple[Any, ...]:
@@ -138,9 +145,7 @@ class SampleInput:
         return self._renamed(f"{self.label}/{step}", (*self.tags, step))
 
     def _renamed(self, label: str, tags: Tags) -> "SampleInput":
-        sample = object.__new__(SampleInput)
-        sample.__dict__.update(self.__dict__, label=label, tags=tags)
-        return sample
+        return SampleInput.extending(self, label=label, tags=tags)
 
     def with_args(self, *positional: Any) -> "SampleInput":
         """The same keywords after other positional arguments."""

@@ -40,13 +40,9 @@ class Tiled(SampleInput):
     @classmethod
     def of(cls, sample: SampleInput) -> "Tiled":
         """Any other sample is its own period."""
-        return sample if isinstance(sample, Tiled) else cls.within(sample, sample, frozenset())
-
-    @classmethod
-    def within(cls, period: SampleInput, outline: SampleInput, batches: frozenset[int]) -> "Tiled":
-        sample = object.__new__(cls)
-        vars(sample).update(vars(period), outline=outline, batches=batches)
-        return sample
+        if isinstance(sample, Tiled):
+            return sample
+        return cls.extending(sample, outline=sample, batches=frozenset())
 
     def stretch(self, period: SampleInput) -> SampleInput:
         """The large call that repeats the tensors of `period`."""
@@ -162,7 +158,7 @@ def _built(op: OpInfo, large: Drawn | None, device: str) -> Iterator[Tiled]:
     small = draw_once(op, large.sample.label, replace(large.choices, one_period=True))
     for period in build(op, small, device, shared=True):
         outline = op.build(_hollow(large.sample, period, batches), device, large.choices.dtype)
-        yield Tiled.within(period, outline, batches)
+        yield Tiled.extending(period, outline=outline, batches=batches)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ from opgrid.harness.checks.mutation import unchanged
 from opgrid.harness.comparison.results import outputs
 from opgrid.harness.execution.mismatch import Mismatch
 from opgrid.harness.execution.sample_runner import omit
-from opgrid.harness.execution.verdicts import NotApplicable, Unsupported, WrongResult
+from opgrid.harness.execution.verdicts import NotApplicable, Unsupported, WrongResult, strictly
 from opgrid.opinfos.core.dtypes import is_inexact
 from opgrid.opinfos.core.numerics import Array
 from opgrid.opinfos.core.opinfo import Lacks, OpInfo
@@ -111,7 +111,7 @@ def _differences(
 
 def check_backward_magnitudes(op: OpInfo, sample: SampleInput) -> None:
     """For inputs times a small and a large factor, the gradient agrees with finite differences."""
-    op = replace(op, accuracy=replace(op.bound, findings=None))
+    op = strictly(op)
     inapplicable = 0
     for exponent in _INPUT_EXPONENTS:
         try:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from opgrid.harness.checks.check import FUZZED, Check, Suite, enough
-from opgrid.harness.checks.dense.twins import contiguous_baseline, twins
+from opgrid.harness.checks.dense.baselines import contiguous_baseline, with_one_baseline
 from opgrid.harness.checks.errors import raised_by
 from opgrid.harness.checks.mutation import gaps_untouched, unchanged
 from opgrid.harness.comparison.results import assert_agree, outputs
@@ -59,7 +59,7 @@ def inplace_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Samp
         target = sample.positional[op.forms.self_position]
         for position, tensor in enumerate(sample.tensors):
             if tensor is target:
-                yield from twins(
+                yield from with_one_baseline(
                     varied(sample, memory.name_of(striding), {position: striding(target)})
                     for striding in memory.WRITABLE
                     if memory.applies(striding, target)

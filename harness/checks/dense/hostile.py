@@ -67,7 +67,7 @@ def _with_two_numbers(sample: SampleInput) -> Iterator[SampleInput]:
             call = sample
             for key in pair:
                 value = arguments[key]
-                other = number if isinstance(value, int) else _filled(value, number)
+                other = number if isinstance(value, int) else [number] * len(value)
                 call = (
                     call.with_arg(key, other)
                     if isinstance(key, int)
@@ -75,12 +75,6 @@ def _with_two_numbers(sample: SampleInput) -> Iterator[SampleInput]:
                 )
             names = (f"arg{key}" if isinstance(key, int) else key for key in pair)
             yield call.derived(f"{'+'.join(names)}-{name}")
-
-
-def _filled(numbers: Sequence[int], number: int) -> list[int]:
-    """A stride of 65 along three axes is valid, and its result would take most of a gigabyte."""
-    kept = len(numbers) == 3 and number == _TOGETHER["above"]
-    return [*numbers[:kept], *[number] * (len(numbers) - kept)]
 
 
 def _with_one_size(sample: SampleInput) -> Iterator[SampleInput]:
@@ -175,6 +169,7 @@ CHECKS = (
         subject="unreasonable arguments",
         inputs=hostile_inputs,
         dtypes=enough(torch.int64, torch.float32),
+        early=True,
         role=Role.BAD_CALLS,
     ),
 )

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 
 from opgrid.harness.checks.check import Check, Entries, Suite
+from opgrid.harness.checks.dense.baselines import shared_baseline, with_one_baseline
 from opgrid.harness.checks.dense.reference import check_reference
-from opgrid.harness.checks.dense.twins import shared_baseline, twins
 from opgrid.harness.checks.settings import with_threads
 from opgrid.harness.comparison.results import assert_agree, outputs
 from opgrid.harness.repro import templates
@@ -29,7 +29,7 @@ def length_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[Sampl
     for sample in _periods(op, device, dtype):
         if all(tensor.ndim for tensor in sample.tensors):
             yield _resized(sample, ())
-        yield from twins(_resized(sample, (length,)) for length in lengths)
+        yield from with_one_baseline(_resized(sample, (length,)) for length in lengths)
 
 
 def check_length(op: OpInfo, sample: SampleInput) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from opgrid.harness.checks.check import FUZZED, Check, Entries, Suite, takes_tensors
-from opgrid.harness.checks.dense.twins import contiguous_baseline, twins
+from opgrid.harness.checks.dense.baselines import contiguous_baseline, with_one_baseline
 from opgrid.harness.checks.mutation import unchanged
 from opgrid.harness.comparison.results import assert_agree
 from opgrid.harness.execution.verdicts import NotApplicable
@@ -17,7 +17,7 @@ from opgrid.opinfos.inputs.variations import restrided, with_one_tensor_twice
 
 def memory_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput]:
     for sample in op.sample_inputs(device, dtype):
-        yield from twins(restrided(sample, memory.EVERY_STRIDING))
+        yield from with_one_baseline(restrided(sample, memory.EVERY_STRIDING))
         yield from with_one_tensor_twice(sample)
         if op.family.elementwise and _is_one_batch(sample):  # kernels treat matrices apart
             matrix = sample.map(lambda x: x.flatten(1)).derived("matrix")

@@ -10,7 +10,7 @@ from opgrid.harness.checks.check import Check, Entries, Generated, Role, Subject
 from opgrid.harness.checks.poison import poisoned_memory
 from opgrid.harness.comparison.results import assert_results, outputs
 from opgrid.harness.execution.sample_runner import omit
-from opgrid.harness.execution.verdicts import WrongResult
+from opgrid.harness.execution.verdicts import WrongResult, strictly
 from opgrid.opinfos.core import reference
 from opgrid.opinfos.core.accuracy import Accuracy
 from opgrid.opinfos.core.dtypes import DOUBLES, is_inexact
@@ -61,7 +61,7 @@ def _assert_on(device: torch.device, results: Iterable[object]) -> None:
 
 def _check_foreign(op: OpInfo, sample: SampleInput, ref: reference.ForeignReference) -> None:
     in_doubt = ref.may_differ(sample)
-    held = replace(op, accuracy=replace(op.bound, findings=None)) if in_doubt else op
+    held = strictly(op) if in_doubt else op
     try:
         _assert_like(held, sample, reference.expected_values(op, sample))
     except reference.NoReference as error:

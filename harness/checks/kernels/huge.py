@@ -62,7 +62,9 @@ def _inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator[SampleInput
 
 def _stretched(base: Base, dimension: Dimension, period: SampleInput, length: int) -> Tiled:
     outline = base.shapes.resizer.outline({dimension.size: length})
-    return Tiled.within(period, outline.labelled(period.label), frozenset({length}))
+    return Tiled.extending(
+        period, outline=outline.labelled(period.label), batches=frozenset({length})
+    )
 
 
 def _is_batch(base: Base, dimension: Dimension, period: SampleInput) -> bool:

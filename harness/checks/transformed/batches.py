@@ -61,15 +61,7 @@ class Outcome:
 
 
 class _Batched(SampleInput):
-    """What is derived from it, as in shrinking, is alone again."""
-
     outcome: Outcome | Exception  # which says that its form is unsupported
-
-    @classmethod
-    def of(cls, sample: SampleInput, outcome: Outcome | Exception) -> "_Batched":
-        batched = object.__new__(cls)
-        vars(batched).update(vars(sample), outcome=outcome)
-        return batched
 
 
 def outcome_of(transform: Transform, op: OpInfo, sample: SampleInput) -> Outcome:
@@ -81,7 +73,7 @@ def outcome_of(transform: Transform, op: OpInfo, sample: SampleInput) -> Outcome
     trial = Trial.of(transform, op, sample)
     wrapped = way_of(transform, op, sample).wrap(trial.function)
     result = trial.call.pass_to(wrapped)
-    if transform.bypass is Transform.bypass:
+    if transform.bypass is None:
         return Outcome(trial.call, result)
     again = Trial.of(transform, op, sample).call  # copied outside the call that is watched
     return Outcome(trial.call, result, transform.bypass(lambda: again.pass_to(wrapped)))
@@ -154,7 +146,7 @@ def _split_until_through(
             size = 1  # as a rule each is, so halving would not pay
             outcomes = {each.label: error for each in samples} if len(slots) == 1 else None
     if outcomes:
-        yield from (_Batched.of(sample, outcomes[sample.label]) for sample in samples)
+        yield from (_Batched.extending(each, outcome=outcomes[each.label]) for each in samples)
     elif len(slots) > 1:
         for start in range(0, len(slots), size):
             yield from _split_until_through(transform, op, slots[start : start + size])
@@ -181,7 +173,7 @@ def _outcomes(
         if step_of(slots[0][0]) == BACKWARD:  # which may be compiled only now
             _ran_backward(wrapped(_arguments(trials(0))))
         again = _arguments(trials(0))
-        bypass = transform.bypass(lambda: wrapped(again))
+        bypass = transform.bypass(lambda: wrapped(again)) if transform.bypass else ""
     if bypass and len(slots) > 1:
         return None
     return {label: replace(outcome, bypass=bypass) for label, outcome in found.items()}

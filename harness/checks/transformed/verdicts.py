@@ -28,7 +28,7 @@ from opgrid.harness.checks.transformed.batches import Outcome, Trial, outcome_of
 from opgrid.harness.checks.transformed.inputs import BACKWARD, INPLACE, Case, step_of, way_of
 from opgrid.harness.comparison.results import assert_agree, assert_forms, identical, outputs
 from opgrid.harness.execution.sample_runner import omit
-from opgrid.harness.execution.verdicts import NotApplicable, WrongResult, report
+from opgrid.harness.execution.verdicts import NotApplicable, WrongResult, report, strictly
 from opgrid.harness.platform.unsupported import is_fault
 from opgrid.harness.transforms.transform import Keeps, Transform, Untouched, Way
 from opgrid.opinfos.core import reference
@@ -141,7 +141,7 @@ def _check_result(transform: Transform, op: OpInfo, sample: SampleInput) -> None
 
 def _assert_values(op: OpInfo, sample: SampleInput, actual: Any, eager: Any, what: str) -> None:
     """Where it differs from eager mode, the reference decides: it may be the more exact one."""
-    strict = _strict(op)
+    strict = strictly(op)
     if not _is_wrong(lambda: assert_agree(strict, sample, actual, eager, what)):
         return
     if op.reference is None or isinstance(op.reference, reference.ForeignReference):
@@ -153,13 +153,6 @@ def _assert_values(op: OpInfo, sample: SampleInput, actual: Any, eager: Any, wha
     if _is_wrong(lambda: assert_expected(strict, sample, eager, expected, what)):
         raise _NotChecked("eager mode fails too: its result is not the reference's")
     assert_expected(op, sample, actual, expected, what)
-
-
-def _strict(op: OpInfo) -> OpInfo:
-    """With which a wrong value raises at once."""
-    if op.bound.findings is None:
-        return op
-    return replace(op, accuracy=replace(op.bound, findings=None))
 
 
 def _assert_forms(op: OpInfo, sample: SampleInput, actual: Any, eager: Any, what: str) -> None:
@@ -227,7 +220,7 @@ def _is_autograd_wrong(op: OpInfo, sample: SampleInput, way: Way) -> bool:
     """By finite differences. The transform may take another formula, which is right."""
     if op.has(OpTag.EXTERNAL) or op.is_kernel:
         return False
-    strict = _strict(op)
+    strict = strictly(op)
     check = check_forward_ad if way.tangent else check_backward
     wide = sample.on("cpu").map(doubled)
     try:
@@ -273,7 +266,9 @@ def _check_kernel(transform: Transform, op: OpInfo, sample: SampleInput) -> None
         check(replace(op, function=wrapped), sample)
         tracked = grad_outputs.tracked(op, sample) if step_of(sample) == BACKWARD else ()
         call = calls.prepared(sample, calls.same_layout(), tracked)
-        bypass = transform.bypass(lambda: results.append(call.pass_to(wrapped)))
+        bypass = transform.bypass and transform.bypass(
+            lambda: results.append(call.pass_to(wrapped))
+        )
         if tracked and not bypass:
             bypass = transform.backward_bypass(outputs(results), call.tensors)
         if bypass:

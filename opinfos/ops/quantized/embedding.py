@@ -135,7 +135,9 @@ def _bag_calls(table: Function) -> Iterator[SampleInput]:
 
 
 def _outside(table: Recipe, *offsets: Recipe) -> list[ErrorInput]:
-    return [raises("outside", "(?i)out of bounds|less than", table, index([0, _ROWS]), *offsets)]
+    """On a second thread, torch notices that in other words."""
+    message = "(?i)out of bounds|less than|i < index_size"
+    return [raises("outside", message, table, index([0, _ROWS]), *offsets)]
 
 
 def _summing(name: str, table: Function, rows: Function, **fields: Any) -> OpInfo:

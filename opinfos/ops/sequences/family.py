@@ -5,16 +5,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from opgrid.opinfos.core.accuracy import Accuracy
 from opgrid.opinfos.core.modules import ModuleFunction, ModuleUse
-from opgrid.opinfos.core.opinfo import Family, Function
-from opgrid.opinfos.core.pytrees import leaves, map_leaves
+from opgrid.opinfos.core.opinfo import Family
+from opgrid.opinfos.core.pytrees import leaves
 from opgrid.opinfos.core.recipes import Domain, Shape
-from opgrid.opinfos.core.reference import call_dtype
 from opgrid.opinfos.core.tags import OpTag
 
 TOKENS = Domain(-1.5, 1.5)
@@ -54,20 +52,6 @@ class SequenceModule(ModuleFunction):
                 self._kept.clear()
             self._kept[key] = self.made(use)
         return self._kept[key]
-
-
-def remembered(reference: Function) -> Function:
-    """It is asked for the values of a call, and then again for the scale of each output."""
-    last: dict[str, Any] = {}
-
-    def function(*args: Any, **kwargs: Any) -> Any:
-        arrays = leaves([args, kwargs], np.ndarray)
-        key = call_dtype(), map_leaves([args, kwargs], np.ndarray, lambda x: x.dtype)
-        if last.get("key") != key or not all(map(np.array_equal, arrays, last["arrays"])):
-            last.update(result=reference(*args, **kwargs), key=key, arrays=[*map(np.copy, arrays)])
-        return last["result"]
-
-    return function
 
 
 def laid_out(length: int, batch: Sequence[int], features: int, batch_first: bool) -> Shape:

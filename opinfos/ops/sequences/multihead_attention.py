@@ -26,7 +26,6 @@ from opgrid.opinfos.ops.sequences.family import (
     laid_out,
     mode,
     module_family,
-    remembered,
 )
 from opgrid.opinfos.ops.sequences.masks import (
     BLIND_QUERY,
@@ -169,7 +168,7 @@ OPS = with_scales(
             ),
         ),
         dtypes=FLOATS,
-        reference=remembered(attention),
+        reference=attention,
         supports_out=False,
     )
 )

@@ -18,7 +18,7 @@ from opgrid.opinfos.core.modules import ModuleUse
 from opgrid.opinfos.core.opinfo import Function, OpInfo
 from opgrid.opinfos.core.pytrees import leaves
 from opgrid.opinfos.inputs.scaled_reference import with_scales
-from opgrid.opinfos.ops.sequences.family import SequenceModule, remembered
+from opgrid.opinfos.ops.sequences.family import SequenceModule
 from opgrid.opinfos.ops.sequences.parameters import by_name
 from opgrid.opinfos.ops.sequences.recurrent_calls import cell_family, layer_family
 from opgrid.opinfos.ops.sequences.recurrent_references import ELMAN, GRU, LSTM, Recurrence
@@ -94,7 +94,7 @@ def _layer(name: str, kind: Recurrence) -> OpInfo:
         function=SequenceModule(name, partial(_bind_layer, kind), partial(_run, is_cell=False)),
         family=layer_family(kind),
         dtypes=FLOATS,
-        reference=remembered(kind.layer_reference),
+        reference=kind.layer_reference,
         supports_out=False,
     )
 
@@ -105,7 +105,7 @@ def _cell(name: str, kind: Recurrence) -> OpInfo:
         function=SequenceModule(name, partial(_bind_cell, kind), partial(_run, is_cell=True)),
         family=cell_family(kind),
         dtypes=FLOATS,
-        reference=remembered(kind.cell_reference),
+        reference=kind.cell_reference,
         supports_out=False,
     )
 

@@ -20,7 +20,7 @@ from opgrid.opinfos.core.opinfo import Function, OpInfo
 from opgrid.opinfos.inputs.scaled_reference import with_scales
 from opgrid.opinfos.ops.sequences import transformer_calls as calls
 from opgrid.opinfos.ops.sequences import transformer_references as references
-from opgrid.opinfos.ops.sequences.family import KEPT, SequenceModule, remembered
+from opgrid.opinfos.ops.sequences.family import KEPT, SequenceModule
 from opgrid.opinfos.ops.sequences.parameters import by_name
 from opgrid.opinfos.ops.sequences.transformer_calls import Model
 
@@ -85,7 +85,7 @@ def _entry(name: str, model: Model, reference: Function, run: Function = once) -
         function=SequenceModule(name, partial(_bind, model), run),
         family=model.family(),
         dtypes=FLOATS if model is calls.ENCODER_LAYER else _WITHOUT_FLOAT16,
-        reference=remembered(reference),
+        reference=reference,
         constants=model.keywords,
         supports_out=False,
     )

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from opgrid.opinfos.core.choices import MOST_RANK, Choices
-from opgrid.opinfos.core.opinfo import OpInfo, RealSizes, Strides, ValidCalls
+from opgrid.opinfos.core.opinfo import OpInfo, RealSizes, ValidCalls
 from opgrid.opinfos.core.pytrees import leaves
 from opgrid.opinfos.core.recipes import Dense, Shape
 from opgrid.opinfos.core.samples import SampleInput
@@ -42,7 +42,7 @@ def copies(draw: DrawCall, real_sizes: RealSizes = MODEL_SIZES) -> ValidCalls:
 
     def in_some_order(op: OpInfo, c: Choices) -> SampleInput:
         sample = draw(op, c)
-        if op.strides.accepted is not Strides().accepted:
+        if not op.strides.are_free:
             return sample
         order = c.option("order", "contiguous", "transposed", "channels_last")
         if order == "contiguous":

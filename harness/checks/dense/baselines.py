@@ -13,26 +13,21 @@ __tracebackhide__ = True
 Values = tuple[bytes, ...]  # of each tensor
 
 
-class _Twin(SampleInput):
-    """What is derived from it, as in shrinking, is alone again."""
-
+class _Variation(SampleInput):
     baselines: dict[Values, Any]  # by their values, since an expanded tensor has others
 
 
-def twins(variations: Iterable[SampleInput]) -> Iterator[SampleInput]:
+def with_one_baseline(variations: Iterable[SampleInput]) -> Iterator[SampleInput]:
     """The calls that they are held against must differ in nothing but values."""
     baselines: dict[Values, Any] = {}
-    for sample in variations:
-        twin = object.__new__(_Twin)
-        vars(twin).update(vars(sample), baselines=baselines)
-        yield twin
+    return (_Variation.extending(sample, baselines=baselines) for sample in variations)
 
 
 def shared_baseline(
     op: OpInfo, sample: SampleInput, values: Values, call: Callable[[], SampleInput]
 ) -> Any:
     """The result of a `call` that has these `values`. It is only to be read."""
-    baselines = sample.baselines if isinstance(sample, _Twin) else {}
+    baselines = sample.baselines if isinstance(sample, _Variation) else {}
     if values not in baselines:
         baselines[values] = baseline(op, call())
     return baselines[values]
