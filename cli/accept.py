@@ -17,6 +17,7 @@ from opgrid.harness.expectations.editing import Table, edit
 from opgrid.harness.expectations.failures import Failure
 from opgrid.harness.expectations.minimize import AXES, Grid, GridResult, Selectors
 from opgrid.harness.expectations.tagging import is_fuzzed
+from opgrid.harness.parsing.patterns import module_pattern
 from opgrid.reports.run import FAILURES, Run, Test
 from opgrid.reports.text import one_line
 
@@ -86,6 +87,8 @@ def _entries(past: Run, reason: str) -> tuple[list[Table], list[str], list[str]]
         failed[_coordinates(test)[0]].append(test)
     seen = _seen(past, itertools.chain.from_iterable(failed.values()))
     tables, proposals = list[Table](), list[str]()
+    modules = {*map(module_pattern, selection.get("--ops-from", ()))}
+    source = {"ops_from": describing.spelled("ops_from", modules, ())} if modules else {}
     for outcome in filter({test.outcome for test in generated.values()}.__contains__, _OUTCOMES):
         results = {name: _result(past, test, outcome) for name, test in generated.items()}
         selections, apart = Grid(list(results.values()), complete=not scattered).cover(
@@ -102,7 +105,7 @@ def _entries(past: Run, reason: str) -> tuple[list[Table], list[str], list[str]]
                 table["fails"] = fails[0] if len(fails) == 1 else fails or "any"
                 if tolerance := describing.proposed_tolerance([each.failure for each in own]):
                     proposals.append(_proposal(table, tolerance))
-            tables.append(table | {"reason": reason})
+            tables.append({**source, **table, "reason": reason})
     return tables, left, proposals
 
 

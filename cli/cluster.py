@@ -51,7 +51,7 @@ def run_on_slurm(
         folder.remove_views()
         say([*problems, "No shard had begun."])
         return ExitCode.INCOMPLETE
-    verbose, baseline = args.verbose > 0, args.known_failures
+    verbose, baseline = args.verbose > 0, args.baseline_results
     code = merge(begun, folder, verbose=verbose, problems=problems, baseline=baseline)
     if code == ExitCode.INCOMPLETE:
         for path in begun:  # their XML would be counted twice; their journals are for --resume

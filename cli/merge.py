@@ -1,7 +1,7 @@
 """Join the reports of shards, prove that each test ran exactly once, and exit with the verdict."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from opgrid.cli.display import BuildLog, Style
@@ -9,6 +9,7 @@ from opgrid.cli.exit_codes import ExitCode
 from opgrid.cli.previous import read_run
 from opgrid.cli.verdict import conclude
 from opgrid.errors import BadInput
+from opgrid.reports import finding
 from opgrid.reports.events import Baseline
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.merge import Merge
@@ -30,13 +31,10 @@ def run(args: argparse.Namespace) -> int:
     return merge(found, ReportsFolder(args.output), verbose=args.verbose)
 
 
-def _reports_in(folder: Path, output: Path) -> Iterator[Path]:
-    """Those in `shard-I-of-N/`, as `--shard-auto` or a CI's download of artifacts leaves them."""
-    journal = ReportsFolder(Path()).journal
-    inner = (x.parents[1] for depth in ("*", "*/*") for x in folder.glob(f"{depth}/{journal}"))
-    below = sorted(each for each in inner if each.resolve() != output.resolve())
-    is_shard = ReportsFolder(folder).journal.is_file() and folder.resolve() != output.resolve()
-    yield from [folder] if is_shard or not below else below
+def _reports_in(folder: Path, output: Path) -> list[Path]:
+    is_output = folder.resolve() == output.resolve()
+    found = finding.folders_within(folder) if is_output else finding.reports_folders(folder)
+    return [each for each in found if each.resolve() != output.resolve()] or [folder]
 
 
 def merge(
@@ -52,9 +50,7 @@ def merge(
     for folder in folders:
         try:
             shards[f"{folder} (again)" if str(folder) in shards else str(folder)] = read_run(folder)
-            if ReportsFolder(folder).next_journal.exists():
-                why = "the latest was killed as it began"
-                unreadable.append(f"{folder} holds an earlier run: {why}.")
+            unreadable += finding.superseded(folder)
         except BadInput as error:
             unreadable.append(f"{error}.")
     if not shards:

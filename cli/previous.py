@@ -1,12 +1,14 @@
 """Reading a previous run, and what `--resume`, `--last-failed` and `--baseline` take from it."""
 
+import argparse
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from opgrid.cli.display import say
 from opgrid.errors import BadInput, unknown
-from opgrid.reports import baseline
+from opgrid.harness.plugin.flags import REPEATED_IN_RERUNS
+from opgrid.reports import baseline, pytest_arguments
 from opgrid.reports.events import Baseline, Header
 from opgrid.reports.fingerprint import Fingerprint
 from opgrid.reports.folder import ReportsFolder
@@ -48,6 +50,20 @@ def failed_tests(previous: Run) -> dict[str, set[str] | None]:
         if names := {test.name for test in suite.entries if test.outcome in unsettled}:
             failed[suite.file] = None if WHOLE_FILE in names else names
     return failed
+
+
+def repeat_flags(previous: Run, args: argparse.Namespace) -> None:
+    """Without those that decide what a test does, its id may stand for another one, which passes."""
+    selection = previous.header["selection"]
+    for flag in (*REPEATED_IN_RERUNS, "fuzz", "dtype"):
+        name, was = flag.replace("-", "_"), selection.get(f"--{flag}")
+        now = getattr(args, name)
+        if flag == "expectations":  # which has those of the settings too
+            args.expectations = list(dict.fromkeys([*(was or ()), *now]))
+        elif was and (now is None or now is False):
+            setattr(args, name, was)
+    typed = pytest_arguments.flags_in(args.pytest_args)
+    args.pytest_args += pytest_arguments.without(selection.get("pytest arguments", ()), typed)
 
 
 def read_baseline(path: Path, folder: ReportsFolder) -> Baseline | list[str]:

@@ -43,7 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: DEVICE.toml")
     parser.add_argument("-j", "--jobs", metavar="N", help="workers, as for run_tests")
     parser.add_argument(
-        "--timeout", type=float, default=60, metavar="SECONDS", help="for each (default: 60)"
+        "--timeout",
+        type=float,
+        default=60,
+        metavar="SECONDS",
+        help="for each operator, dtype and layout (default: 60)",
     )
 
 

@@ -12,13 +12,13 @@ GAP = "--\0"
 
 # They name files to write. A rerun must not replace those.
 WRITING = (
-    *("--junit", "--cov", "--html", "--json-report"),
+    *("--junit", "--junitxml", "--junitprefix", "--cov", "--html", "--json-report"),
     *("--report-log", "--basetemp", "--log-file"),
 )
 # These do not affect which tests run, or how they end.
 SHOWING = (
     *WRITING,
-    *("--tb", "-r", "--color", "--durations", "--capture", "--log-", "--self-contained"),
+    *("--tb", "-r", "--color", "--durations", "--capture", "--log", "--self-contained"),
 )
 
 ONLY_INFORMING = frozenset({"--version", "-V", "--markers", "--fixtures", "--cache-show"})
@@ -84,15 +84,6 @@ def without_paths(words: Sequence[str], paths: Sequence[str]) -> list[str]:
     for path in filter(kept.__contains__, paths):
         kept.remove(path)
     return kept[::-1]
-
-
-def without(options: Sequence[str], prefixes: tuple[str, ...]) -> list[str]:
-    """Those flags go, each with its values."""
-    kept, dropping = [], False
-    for word in options:
-        dropping = word.startswith(prefixes) if word.startswith("-") else dropping
-        kept += [] if dropping else [word]
-    return kept
 
 
 def with_suggestion(error: BadInput, our_flags: Collection[str]) -> BadInput:

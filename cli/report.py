@@ -3,10 +3,12 @@
 import argparse
 from pathlib import Path
 
-from opgrid.cli.display import BuildLog, Style
+from opgrid.cli.display import BuildLog, Style, say
+from opgrid.cli.exit_codes import ExitCode
 from opgrid.cli.previous import read_run
 from opgrid.cli.verdict import conclude
 from opgrid.errors import BadInput
+from opgrid.reports import finding
 from opgrid.reports.folder import ReportsFolder
 
 
@@ -18,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     folder, past = ReportsFolder(args.folder), read_run(args.folder, lock=True)
     try:
-        return conclude(past, folder, BuildLog(past, folder, Style(args.verbose)))
+        code = conclude(past, folder, BuildLog(past, folder, Style(args.verbose)))
     except OSError as error:
         raise BadInput(f"cannot write reports to {args.folder}: {error.strerror}") from None
+    say(caveats := finding.superseded(args.folder))
+    return ExitCode.INCOMPLETE if caveats else code

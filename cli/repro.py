@@ -11,6 +11,7 @@ from pathlib import Path
 from opgrid.cli import previous, targets
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.errors import BadInput, unknown
+from opgrid.harness.parsing.patterns import module_pattern
 from opgrid.harness.plugin.flags import REPEATED_IN_RERUNS, as_words
 from opgrid.reports.run import FAILURES
 from opgrid.reports.text import one_line
@@ -25,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     past = previous.read_run(args.folder)
     suite, test = previous.find_test(past, args.test)
-    story, at = past.output_of(test.decisive), test.properties or {}
-    labels = story.properties.get("failed_samples") or story.properties.get("xfailed_samples")
+    output, at = past.output_of(test.decisive), test.properties or {}
+    labels = output.properties.get("failed_samples") or output.properties.get("xfailed_samples")
     if not labels:
         what = "has no sample to blame" if test.outcome in FAILURES else f"is {test.outcome}"
         raise BadInput(f"{suite.id_of(test)} {what}, so there is nothing to reproduce")
@@ -49,10 +50,9 @@ def run(args: argparse.Namespace) -> int:
         os.chdir(past.header.get("folder", "."))
     import pytest
 
-    from opgrid.harness.plugin.entry_point import module_name
     from opgrid.harness.plugin.reproducer import Reproducer
 
-    modules = map(module_name, (*given.get("import", ()), *given.get("ops_from", ())))
+    modules = map(module_pattern, (*given.get("import", ()), *given.get("ops_from", ())))
     imports = [module for module in modules if module != "torch"]
     reproducer = Reproducer(imports, dangerous=test.outcome in ("crashed", "timeout"))
     target = targets.parse_target(suite.path)
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         )
 
     if reproducer.script:
-        headline = one_line(story.message.partition("\n")[0])
+        headline = one_line(output.message.partition("\n")[0])
         print(f"# torch {past.header['environment']['torch']}: {headline}"[:300])
         print(reproducer.script, end="")
         return ExitCode.OK
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
     elif reproducer.failure is None:
         print(f"The sample {label!r} does not fail here.", file=sys.stderr)
     else:
-        command = past.rerun_command(suite, test, story)
+        command = past.rerun_command(suite, test, output)
         print(
             f"No script of plain torch was found that fails alike. Use: {command}", file=sys.stderr
         )

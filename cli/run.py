@@ -18,7 +18,7 @@ from opgrid.cli.planning import Planner, Prepared, Wanted, announce
 from opgrid.cli.verdict import conclude
 from opgrid.errors import BadInput
 from opgrid.harness.plugin.flags import FLAGS, REPEATED_IN_RERUNS, as_words
-from opgrid.reports import durations, log
+from opgrid.reports import durations, log, pytest_arguments
 from opgrid.reports.durations import Durations
 from opgrid.reports.events import FORMAT, Header
 from opgrid.reports.folder import ReportsFolder
@@ -39,7 +39,7 @@ def main(arguments: Sequence[str]) -> ExitCode:
     folder = ReportsFolder(reports / shard if args.shard_auto else reports)
     # Both may lie in the reports folder, so they are read before that is cleared.
     timings = durations.read(args.durations) if args.durations else None
-    args.known_failures = previous.read_baseline(args.baseline, folder) if args.baseline else None
+    args.baseline_results = previous.read_baseline(args.baseline, folder) if args.baseline else None
     if args.slurm and not args.dry_run:
         from opgrid.cli.cluster import run_on_slurm
 
@@ -111,6 +111,7 @@ def _last_failed(args: argparse.Namespace, config: Config, folder: ReportsFolder
     if (last := folder.load()) is None:
         raise BadInput(f"--last-failed needs a previous run, and {folder.path} holds none")
     args.paths = args.paths if has_paths else last.header["paths"]
+    previous.repeat_flags(last, args)
     return previous.failed_tests(last)
 
 
@@ -188,6 +189,8 @@ class Invocation:
         # What a file lacked to be imported may have been installed since.
         files = (run.suites[suite.file] for suite in self._prepared.plan.suites)
         again = [suite.file for suite in files if suite.tests.keys() == {WHOLE_FILE}]
+        if run.complete and not again:
+            say([f"The run in {folder.path} has finished, so this only repeats its verdict."])
         run.record({"event": "resumed", "policy": self._header["policy"], "again": again})
         return run
 
@@ -214,10 +217,10 @@ def _header(
         if name != "strict-expectations"
     }
     selection |= {"-k": args.k, "-m": args.m, "--last-failed": args.last_failed}
-    selection["pytest arguments"] = pytest_flags.without(options, pytest_flags.SHOWING)
+    selection["pytest arguments"] = pytest_arguments.without(options, pytest_flags.SHOWING)
     selection["tests"] = sorted(f"{s.file}::{test}" for s in plan.suites for test in s.selectors)
 
-    options = pytest_flags.without(options, (*pytest_flags.WRITING, "--lf"))
+    options = pytest_arguments.without(options, (*pytest_flags.WRITING, "--lf", "--lfnf"))
     options += ["--no-cov"] * found.coverage
     options += [] if found.seed is None else [f"--randomly-seed={found.seed}"]
     rerun = [_program(), *as_words(args, (*REPEATED_IN_RERUNS, "config", "isolation"), "--")]
@@ -244,7 +247,7 @@ def _header(
             "fail_on_flaky": args.fail_on_flaky or config.fail_on_flaky,
             "strict_expectations": args.strict_expectations,
             "samples": args.sample or [],
-            "baseline": args.known_failures,
+            "baseline": args.baseline_results,
         },
         "arguments": words,
     }

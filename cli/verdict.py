@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from opgrid.cli.display import Reporting, describe_counts, say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.harness.expectations.staleness import Needed, Stale, find_stale
-from opgrid.harness.parsing.patterns import device_pattern, matches
+from opgrid.harness.parsing.patterns import device_pattern, matches, op_pattern
 from opgrid.reports import baseline, coverage
 from opgrid.reports.comparison import Change
 from opgrid.reports.folder import ReportsFolder
@@ -67,7 +67,7 @@ def _describe(change: Change) -> str:
 def _verdict(run: Run, stale: list[str], new_failures: int) -> tuple[ExitCode, str]:
     counts, policy = run.counts(), run.header["policy"]
     failed = not FAILURES.isdisjoint(counts)
-    if run.header.get("problems") and run.stopped != MAXFAIL:
+    if any(f"(stopped by {MAXFAIL})" not in each for each in run.header.get("problems", ())):
         return ExitCode.INCOMPLETE, "The shards do not make a whole run."
     if run.stopped == MAXFAIL:
         return ExitCode.FAILURES, "Stopped by --maxfail."
@@ -88,12 +88,26 @@ def _verdict(run: Run, stale: list[str], new_failures: int) -> tuple[ExitCode, s
         return ExitCode.NOTHING_SELECTED, "The selection matches no test."
     if idle := _idle_devices(run):
         return ExitCode.NOTHING_SELECTED, f"The selection has no test for --device {idle[0]}."
-    if policy["samples"] and counts.keys() == {"skipped"}:
+    if unknown := _unknown_ops(run):
+        return ExitCode.NOTHING_SELECTED, f"No test is of an operator that matches {unknown[0]!r}."
+    if policy["samples"] and _ran_no_sample(run):
         return (
             ExitCode.NOTHING_SELECTED,
             f"No sample ran for --sample {' '.join(policy['samples'])}.",
         )
     return ExitCode.OK, "No new failures." * failed
+
+
+def _unknown_ops(run: Run) -> list[str]:
+    """Beside a test that opgrid did not generate, a mistyped `--op` would be green."""
+    noted = [suite.notes for suite in run.suites.values() if "census" in suite.notes]
+    asked = map(op_pattern, run.header["selection"].get("--op", ()))
+    return [x for x in asked if all(x in notes.get("unknown_ops", ()) for notes in noted)]
+
+
+def _ran_no_sample(run: Run) -> bool:
+    generated = {test.outcome for _, test in run.entries() if "check" in (test.properties or {})}
+    return generated == {"skipped"} or run.counts().keys() == {"skipped"}
 
 
 def _idle_devices(run: Run) -> list[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from opgrid.errors import BadInput
-from opgrid.reports import outcomes
+from opgrid.reports import outcomes, pytest_arguments
 from opgrid.reports.comparison import ANY_FAILURE, NEW_FAILURES, Change, changes_in_job
 from opgrid.reports.events import Baseline, StoredOutcome
 from opgrid.reports.junit_reader import Result
@@ -14,6 +14,11 @@ from opgrid.reports.run import FAILURES, Run
 
 # These change how the tests run, and leave none out.
 _NOT_NARROWING = ("--seed", "--fuzz", "--huge", "--expectations", "--no-expectations", "--import")
+# Of pytest's own flags, only these do.
+_NARROWING = (
+    *("-k", "-m", "-o", "-c", "--override-ini", "--deselect", "--ignore"),
+    *("--lf", "--last-failed", "--sw", "--stepwise"),
+)
 
 
 def read(path: Path) -> Baseline:
@@ -48,12 +53,15 @@ def _result(key: str, stored: StoredOutcome) -> Result:
     return Result(key, outcome, 0, "", None if samples is None else tuple(samples), subtests)
 
 
+def _filters(selection: Mapping[str, Any]) -> dict[str, Any]:
+    narrowing = pytest_arguments.among(selection.get("pytest arguments", ()), _NARROWING)
+    pairs = {**selection, "pytest arguments": narrowing}.items()
+    return {flag: value for flag, value in pairs if value and flag not in _NOT_NARROWING}
+
+
 def _leave_out_unwanted(old: Job, now: Job, run: Run, selection: Mapping[str, Any]) -> None:
     """A test that this run was not asked to run is not gone."""
-    ours, theirs = (
-        {flag: value for flag, value in each.items() if flag not in _NOT_NARROWING}
-        for each in (run.header["selection"], selection)
-    )
+    ours, theirs = _filters(run.header["selection"]), _filters(selection)
     scope = run.header.get("scope", {})
     is_narrowed = bool(ours) and ours != theirs
     with_entry = {module_of(key) for key in now.tests if is_file_entry(key)}

@@ -14,6 +14,7 @@ from typing import IO, Any
 from opgrid.errors import BadInput
 from opgrid.reports import durations, log, ownership
 from opgrid.reports.events import Header
+from opgrid.reports.finding import NEXT_JOURNAL
 from opgrid.reports.page import write_page
 from opgrid.reports.results import write_results
 from opgrid.reports.run import Run, Suite
@@ -29,7 +30,7 @@ class ReportsFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.journal = path / ownership.JOURNAL
-        self.next_journal = self.journal.with_name("next.opgrid")  # until it replaces that
+        self.next_journal = path / NEXT_JOURNAL
         self._written: set[str] = set()
         self._locked = False
         self._pending: Run | None = None  # a run that has not yet replaced the previous one

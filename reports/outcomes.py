@@ -1,13 +1,13 @@
 """The outcome of each test of a past run, from opgrid's reports or from anybody's JUnit XML."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from opgrid.errors import BadInput
-from opgrid.reports import junit_reader
+from opgrid.reports import finding, junit_reader, ownership
 from opgrid.reports.junit_reader import Result, key_of
 from opgrid.reports.run import FAILURES, SESSION, Run
 
@@ -38,6 +38,7 @@ class Outcomes:
     selection: Mapping[str, Any] = field(default_factory=dict)
     damage: list[str] = field(default_factory=list)  # files that could not be read, or not whole
     unfinished: list[str] = field(default_factory=list)  # runs that did not reach every test
+    shards: set[tuple[int, int]] = field(default_factory=set)
 
     @property
     def tests(self) -> Tests:
@@ -89,27 +90,28 @@ def read(path: Path) -> Outcomes:
         else:
             _add_xml(found, {path: ""}, alone=True)
         return found
-    ours = list(_reports_folders(path))
+    ours = finding.reports_folders(path)
     for folder in ours:
         name = folder.relative_to(path).as_posix() if folder != path else ""
         if (folder / "results.json").exists():
             _add_summary(found, name, folder / "results.json")
         else:
             found.damage.append(f"{folder} has no results.json; `opgrid report {folder}` writes it")
-    files = (x for x in sorted(path.rglob("*.xml")) if not any(map(x.is_relative_to, ours)))
+        found.unfinished += finding.superseded(folder)
+    if ours != [path]:
+        found.unfinished += _missing_shards(found.shards)
+    views = [*ours, *[path] * (path / ownership.JOURNAL).exists()]
+    files = (x for x in sorted(path.rglob("*.xml")) if not any(map(x.is_relative_to, views)))
     _add_xml(found, {file: _job_of(file.relative_to(path), file) for file in files}, alone=False)
     if not (found.jobs or found.damage):
         found.damage.append(f"{path} holds neither a results.json nor any JUnit XML")
     return found
 
 
-def _reports_folders(path: Path) -> Iterator[Path]:
-    """Also those of shards or of a matrix, up to two levels down."""
-    if (path / "results.json").exists() or (path / "journal" / "events.jsonl").exists():
-        yield path
-    else:
-        for depth in ("*", "*/*"):
-            yield from sorted(x.parents[1] for x in path.glob(f"{depth}/journal/events.jsonl"))
+def _missing_shards(shards: Collection[tuple[int, int]]) -> Iterator[str]:
+    for count in sorted({count for _, count in shards}):
+        absent = (index for index in range(1, count + 1) if (index, count) not in shards)
+        yield from (f"shard {index} of {count} is missing" for index in absent)
 
 
 def _job_of(relative: Path, file: Path) -> str:
@@ -123,6 +125,7 @@ def _add_summary(found: Outcomes, name: str, path: Path) -> None:
     try:
         summary = json.loads(path.read_bytes())
         job = Job(is_shard=summary["shard"][1] > 1)
+        found.shards.add((summary["shard"][0], summary["shard"][1]))
         job.modules = {module_name(file) for file, n in summary.get("selected", {}).items() if n}
         for t in summary["tests"]:
             counts = tuple(t["failed_samples"]), t.get("failed_subtests")

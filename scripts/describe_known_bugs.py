@@ -4,7 +4,7 @@
     python scripts/describe_known_bugs.py write FILE ...
 
 Observe once for each set of kernels that `builds.is_measured` admits, and give `write` them all.
-docs/known-failures.md has the commands. An entry is left as it is if no observation reached it,
+CONTRIBUTING.md has the commands. An entry is left as it is if no observation reached it,
 or if it has `{wrong = "any"}`, as a bug must that reads memory which nobody has written.
 """
 

@@ -4,7 +4,7 @@ import contextlib
 import gc
 import os
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -40,6 +40,7 @@ class _Host(ChildSession):
             link, job["own_folders"], everything=job["worker"]["all_reports"]
         )
         self._modules: list[Any] = []
+        self._deselected: list[str] = []
         self._problems: dict[Path, list[pytest.CollectReport]] = {}
         self._outputs: dict[Path, str] = {}
         self._seeds, self._descriptors = SeedWatch(), shareable_descriptors()
@@ -133,6 +134,10 @@ class _Host(ChildSession):
         self._selecting = True
         yield
 
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        if self._job["has_selectors"]:
+            self._deselected += map(self._index.id_of, items)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self.while_collecting.close()
@@ -171,6 +176,7 @@ class _Host(ChildSession):
         return {
             "type": "listing",
             "tests": self._index.rows,
+            "deselected": self._deselected,
             "cases": self._index.cases,
             "nodeids": self._index.nodeids,
             "problems": {

@@ -92,6 +92,7 @@ class Launcher:
             "worker": self._worker_job(launch, session),
             "workerinput": workerinput,
             "arguments": arguments,
+            "has_selectors": any(suite.selectors for suite in session.suites),
             "files": {str(suite.path): suite.file for suite in suites},
             "only": only,
             "argument": argument,

@@ -45,11 +45,14 @@ class TestIndex:
     def note_collector(self, collector: pytest.File) -> None:
         self.nodeids[self.file_at(collector.path)] = collector.nodeid
 
+    def id_of(self, item: pytest.Item) -> str:
+        file = self.file_at((item.getparent(pytest.File) or item).path)  # type: ignore[type-abstract]
+        return f"{file}::{item.nodeid.partition('::')[2] or item.name}"
+
     def add(self, items: Sequence[pytest.Item]) -> None:
         seen = Counter[str]()
         for item in items:
-            file = self.file_at((item.getparent(pytest.File) or item).path)  # type: ignore[type-abstract]
-            test = f"{file}::{item.nodeid.partition('::')[2] or item.name}"
+            test = self.id_of(item)
             seen[test] += 1
             test += f"#{seen[test]}" if seen[test] > 1 else ""
             self.items[test] = item

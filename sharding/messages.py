@@ -56,6 +56,7 @@ class HostJob(TypedDict):
     only: str  # the one file to collect, if not empty
     argument: str  # what pytest's command line calls that
     ignored: list[str]
+    has_selectors: bool  # some tests are named as PATH::TEST
     inifile: str | None  # the controller's
     fork: bool | None
     script: bool
@@ -258,6 +259,7 @@ class Listing(TypedDict):
 
     type: Literal["listing"]
     tests: list[Row]
+    deselected: list[str]  # only where tests are named as PATH::TEST
     cases: Mapping[str, str]  # as in `Collected`
     nodeids: Mapping[str, str]  # what pytest calls each file
     problems: Mapping[str, AttemptResult]  # the files that failed or were skipped

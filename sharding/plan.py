@@ -40,10 +40,13 @@ class SuitePlan:
     selectors: tuple[str, ...] = ()  # the TEST of each PATH::TEST
     only: Collection[str] | None = None  # names of tests, if not all are wanted
 
-    def select(self, names: Sequence[str]) -> Sequence[str]:
+    def refuse_unknown(self, names: Sequence[str]) -> None:
+        """`names` are all that the file has, be they deselected."""
         for selector in self.selectors:
-            if names and not any(_selects(selector, name) for name in names):
+            if not any(_selects(selector, name) for name in names):
                 raise unknown(f"test in {self.file}:", selector, names)
+
+    def select(self, names: Sequence[str]) -> Sequence[str]:
         if self.selectors:
             names = [name for name in names if any(_selects(s, name) for s in self.selectors)]
         return names if self.only is None else [name for name in names if name in self.only]

@@ -69,6 +69,10 @@ class Recorder:
     ) -> list[Listed]:
         """Record the first listing, and return what is to run. The `lost` files have no tests."""
         rows = [ListedTest(*row) for row in found["tests"] if row[0].partition("::")[0] not in lost]
+        for suite in (each for each in session.suites if each.selectors):
+            if suite.file not in lost and suite.file not in found["problems"]:
+                ids = (x.partition("::") for x in (*(r.test for r in rows), *found["deselected"]))
+                suite.refuse_unknown([name for file, _, name in ids if file == suite.file])
         notes = found["notes"]
         for event in list(self.selector.listings(session, rows, found["cases"])):
             self._run.record(event | {"notes": notes})

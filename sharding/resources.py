@@ -11,11 +11,14 @@ _BYTES_PER_WORKER = 1.5 * 2**30
 
 
 def default_jobs(configured: Mapping[str, str]) -> int:
-    threads = {**configured, **os.environ}.get("OMP_NUM_THREADS", "")
-    (each,) = positive_numbers(threads.partition(",")[0])[:1] or [
-        1
-    ]  # the others are for nested regions
-    return max(1, min(allowed_cpus() // each, int(allowed_memory() / _BYTES_PER_WORKER)))
+    by_cpus = allowed_cpus() // _threads({**configured, **os.environ})
+    return max(1, min(by_cpus, int(allowed_memory() / _BYTES_PER_WORKER)))
+
+
+def _threads(environment: Mapping[str, str]) -> int:
+    """Of one worker. Any further numbers are for nested regions."""
+    first = environment.get("OMP_NUM_THREADS", "").partition(",")[0]
+    return next(iter(positive_numbers(first)), 1)
 
 
 def worker_environment(jobs: int, configured: Mapping[str, str]) -> dict[str, str]:
@@ -24,8 +27,9 @@ def worker_environment(jobs: int, configured: Mapping[str, str]) -> dict[str, st
     environment = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1", **configured, **os.environ}
     if not environment.get("OMP_NUM_THREADS"):
         environment["OMP_NUM_THREADS"] = str(max(1, allowed_cpus() // jobs))
-    if jobs > 1 and environment["OMP_NUM_THREADS"] == "1":
-        # A test may ask for more threads, which would then spin on the other workers' CPUs.
+    threads = _threads(environment)
+    if jobs > 1 and (threads == 1 or jobs * threads > allowed_cpus()):
+        # Idle threads would spin on the other workers' CPUs. A test may ask for more than one.
         environment.setdefault("OMP_WAIT_POLICY", "passive")
     if not environment.get("PYTHONHASHSEED"):
         # Parameters that come from a set must have one order in every worker, shard and rerun.

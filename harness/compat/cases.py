@@ -4,7 +4,7 @@ import contextlib
 import random
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -65,8 +65,10 @@ class TestCase(assert_equal.TestCase):
         self.assertEqual(*args, exact_dtype=False, **options)
 
     def assertEqualBroadcasting(self, x: torch.Tensor, y: Any, *args: Any, **options: Any) -> None:
-        other = y if isinstance(y, torch.Tensor) else torch.tensor(y, dtype=x.dtype)
-        self.assertEqual(x, other.expand_as(x), *args, **options)
+        """Numbers are broadcast and promoted. A tensor is compared as it is."""
+        if not isinstance(y, torch.Tensor):
+            y = x.new_ones(x.shape) * (torch.tensor(y) if isinstance(y, Iterable) else y)
+        self.assertEqual(x, y, *args, **options)
 
     def assertExpectedInline(self, actual: object, expect: str, skip: int = 0) -> None:
         self.assertMultiLineEqual(expect, str(actual))

@@ -4,6 +4,7 @@ import collections
 import enum
 import functools
 import inspect
+import os
 import unittest
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
@@ -65,10 +66,12 @@ def instantiate_device_type_tests(
     templates = {k: v for k, v in vars(generic).items() if k.startswith("test") and callable(v)}
     unwanted = _types(except_for or ()) | {"mps"} - ({"mps"} if allow_mps else set())
     unwanted |= set() if allow_xpu else {"xpu"}
+    unwanted |= _types(_listed_in("PYTORCH_TESTING_DEVICE_EXCEPT_FOR"))
+    limits = [_types(x) for x in (only_for, _listed_in("PYTORCH_TESTING_DEVICE_ONLY_FOR")) if x]
     for name in templates:
         delattr(generic, name)
     for device in present_devices():
-        if device in unwanted or (only_for and device not in _types(only_for)):
+        if device in unwanted or not all(device in wanted for wanted in limits):
             continue
         label = "PRIVATEUSE1" if device == private_backend_name() else device.upper()
         members = {"device_type": device, "__module__": generic.__module__}
@@ -81,6 +84,10 @@ def instantiate_device_type_tests(
                 add_test(owner, "_".join((name, *case.name_parts)), _with_tolerance(test), case)
         scope[owner.__name__] = owner
     del scope[generic.__name__]
+
+
+def _listed_in(variable: str) -> list[str]:
+    return os.environ.get(variable, "").replace(",", " ").split()
 
 
 def _types(devices: str | Iterable[str]) -> set[str]:

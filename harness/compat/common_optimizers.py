@@ -12,6 +12,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau, StepLR
 
 from opgrid.harness.compat.absent import explain_absence
 from opgrid.harness.compat.parametrizing import (
+    Decorated,
     DecoratedChoice,
     Decorator,
     Site,
@@ -56,7 +57,7 @@ class ErrorOptimizerInput:
 
 
 @dataclass(eq=False)
-class OptimizerInfo:
+class OptimizerInfo(Decorated):
     optim_cls: Any
     _: KW_ONLY
     optim_inputs_func: Callable[..., list[OptimizerInput]]
@@ -82,17 +83,6 @@ class OptimizerInfo:
     @property
     def name(self) -> str:
         return str(self.optim_cls.__name__)
-
-    def get_decorators(
-        self, test_class: str, test_name: str, device: str, dtype: Any, param_kwargs: Any
-    ) -> list[Decorator]:
-        def applied(each: Any) -> list[Decorator]:
-            if not hasattr(each, "is_active"):
-                return [each]
-            active = each.is_active(test_class, test_name, device, dtype, param_kwargs)
-            return list(each.decorators) if active else []
-
-        return [decorator for each in self.decorators for decorator in applied(each)]
 
 
 def optims(

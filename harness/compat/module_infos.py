@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from opgrid.harness.compat.parametrizing import Decorator
+from opgrid.harness.compat.parametrizing import Decorated
 from opgrid.opinfos.core import reference
 from opgrid.opinfos.core.dtypes import is_inexact
 from opgrid.opinfos.core.modules import ModuleFunction, ModuleUse, once
@@ -65,7 +65,7 @@ class ErrorModuleInput:
 
 
 @dataclass(eq=False)
-class ModuleInfo:
+class ModuleInfo(Decorated):
     module_cls: type[nn.Module]
     _: KW_ONLY
     module_inputs_func: Callable[..., Iterable[ModuleInput]]
@@ -96,17 +96,6 @@ class ModuleInfo:
 
     def supported_dtypes(self, device_type: str) -> Sequence[torch.dtype]:
         return {"mps": self.dtypesIfMPS, "hpu": self.dtypesIfHpu}.get(device_type, self.dtypes)
-
-    def get_decorators(
-        self, cls_name: str, test_name: str, device: str, dtype: Any, param_kwargs: Any
-    ) -> list[Decorator]:
-        found = []
-        for each in self.decorators or ():
-            if not hasattr(each, "is_active"):
-                found.append(each)
-            elif each.is_active(cls_name, test_name, device, dtype, param_kwargs):
-                found += each.decorators
-        return found
 
 
 def views_of(entries: Iterable[OpInfo]) -> list[ModuleInfo]:

@@ -36,6 +36,23 @@ class DecoratedChoice(Choice):
     decorators: Callable[[Mapping[str, Any]], Iterable[Decorator]] = lambda arguments: ()
 
 
+class Decorated:
+    """An entry whose `decorators` are plain ones, or `DecorateInfo`s that choose their tests."""
+
+    decorators: Any
+
+    def get_decorators(
+        self, test_class: str, test_name: str, device: str, dtype: Any, param_kwargs: Any
+    ) -> list[Decorator]:
+        found = []
+        for each in self.decorators or ():
+            if not hasattr(each, "is_active"):
+                found.append(each)
+            elif each.is_active(test_class, test_name, device, dtype, param_kwargs):
+                found += each.decorators
+        return found
+
+
 def with_axis(choices: Callable[[Site], Iterable[Choice]]) -> Decorator:
     def decorate(test: Test) -> Test:
         setattr(test, _AXES, (choices, *_axes_of(test)))

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from opgrid.opinfos.core.recipes import Domain
-from opgrid.opinfos.inputs.sparse.buffers import dense_twin
+from opgrid.opinfos.inputs.sparse.buffers import dense_twin, parts
 from opgrid.opinfos.inputs.sparse.examples import make_sparse
 from opgrid.opinfos.inputs.sparse.structures import Structure, structures
 
@@ -114,14 +114,4 @@ def generate_simple_inputs(
         tensor = dense_twin(tensor) if layout == torch.strided else tensor
         kwargs = {"device": device, "dtype": dtype}
         kwargs |= {} if layout == torch.strided else {"size": tuple(tensor.shape)}
-        yield tensor if output_tensor else (_members(tensor), kwargs)
-
-
-def _members(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    if tensor.layout == torch.strided:
-        return (tensor,)
-    if tensor.is_sparse:
-        return tensor._indices(), tensor._values()
-    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
-        return tensor.crow_indices(), tensor.col_indices(), tensor.values()
-    return tensor.ccol_indices(), tensor.row_indices(), tensor.values()
+        yield tensor if output_tensor else (parts(tensor), kwargs)

@@ -38,6 +38,11 @@ class SampleResults:
     has_samples: bool = False  # a test may also assert by itself
     complete: bool = False  # every sample had its turn, so the entries can be judged
     substantial: bool = False  # a sample has passed whose input has elements
+    wrong_outside: bool = False  # the test called a check itself, which raised `WrongResult`
+
+    @property
+    def has_wrong_result(self) -> bool:
+        return self.wrong_outside or any(isinstance(x, WrongResult) for x in self.failed.values())
 
     def add_pass(self, sample: SampleInput | ErrorInput) -> None:
         self.passed.append(sample.label)

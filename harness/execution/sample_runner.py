@@ -58,6 +58,7 @@ class SampleRunner:
     intercept: Callable[[Any, OpInfo, Any], None] | None = None
     results: SampleResults = field(default_factory=SampleResults)
     omitted: list[Excuse] = field(default_factory=list)  # the parts of the running sample
+    given: list[Iterable[Any]] = field(default_factory=list)  # to `run_check`
     confirmed: bool = False  # it verified another part
 
     @contextlib.contextmanager
@@ -73,8 +74,9 @@ class SampleRunner:
             with self._as_running(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", EXPECTED_WARNINGS)
                 yield
-        except _OWN_OUTCOMES:
-            raise
+        except (*_OWN_OUTCOMES, pytest.skip.Exception):
+            if not self.results.failed:  # a skip does not undo what has been found
+                raise
         except _FAILURES as error:  # of the function itself, outside any sample
             if not self.results.failed:
                 for entry, failure in (judged := judge(whole_test, [error])).absorbed:
@@ -86,8 +88,10 @@ class SampleRunner:
                     self.results.excuses.append(excuse)
                     pytest.skip(excuse.reason)
                 self.results.failures.append(("", as_failure(error)))
+                self.results.wrong_outside = isinstance(error, WrongResult)
             raise
-        self.results.complete = not (self.only or self.context_died)
+        else:
+            self.results.complete = not (self.only or self.context_died)
         self.results.conclude(self.only, self.rerun_command)
 
     @contextlib.contextmanager
@@ -266,6 +270,9 @@ def run_check(
     Anywhere else this raises the first failure itself.
     """
     if runner := _running.get():
+        if isinstance(samples, Iterator) and any(samples is each for each in runner.given):
+            raise ValueError("an earlier run_check has used up these samples; make them a list")
+        runner.given.append(samples)
         runner.run_all(check, op, samples)
     else:
         (runner := SampleRunner()).run_all(check, op, samples)

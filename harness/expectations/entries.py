@@ -13,7 +13,7 @@ from packaging.version import Version
 from opgrid.harness.expectations.failures import Description
 from opgrid.harness.parsing.patterns import matches
 
-_NEWER = ("severity", "upstream", "fails", "measured", "tags", "kernel", "backend")
+_NEWER = ("severity", "upstream", "fails", "measured", "tags", "kernel", "backend", "ops_from")
 
 
 class Coordinates(NamedTuple):
@@ -38,6 +38,7 @@ class Build(NamedTuple):
     cpu_capability: str
     cpu_features: Sequence[str] = ()
     backend: str = ""  # of `--compile`
+    ops_from: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Expectation:
     # generic ones. It goes with them to each device that has none of its own.
     kernel: tuple[str, ...] = ()
     backend: tuple[str, ...] = ()
+    ops_from: tuple[str, ...] = ()  # since a user's operator may have the name of one of torch's
     measured: bool = False  # it ships, and `fails` is exact for some builds only
 
     @property
@@ -94,6 +96,8 @@ class Expectation:
 
     def applies_to(self, build: Build) -> bool:
         if self.cpu_feature and not any(matches(x, self.cpu_feature) for x in build.cpu_features):
+            return False
+        if self.ops_from and not any(matches(x, self.ops_from) for x in build.ops_from):
             return False
         if not matches(build.backend, self.backend):
             return False

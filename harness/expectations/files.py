@@ -38,7 +38,9 @@ class ExpectationFile:
                     self.named[check][op].append(entry)
             build = entry.torch, entry.cpu_capability, entry.cpu_feature, entry.backend
             devices = entry.device, bool(entry.kernel)
-            self.alike[build, devices, entry.check, entry.by_tags_alone].append(entry)
+            self.alike[build, devices, entry.check, entry.ops_from, entry.by_tags_alone].append(
+                entry
+            )
 
 
 @functools.lru_cache(maxsize=2**12)
@@ -179,6 +181,7 @@ _ENTRY: dict[str, schema.Reader] = {
     "device": _selector(patterns.device_pattern),
     "kernel": _selector(lambda typed: typed.strip().removeprefix("aten::")),
     "backend": _selector(str.strip),
+    "ops_from": _selector(patterns.module_pattern),
     "cpu_capability": _selector(_word),
     "cpu_feature": _selector(_word),
     "torch": lambda key, value: _version_range(",".join(schema.strings(key, value))),

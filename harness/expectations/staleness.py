@@ -19,7 +19,7 @@ from opgrid.harness.expectations.entries import Expectation
 from opgrid.harness.expectations.files import load_files
 from opgrid.harness.parsing.patterns import is_glob
 
-_SHIPPED = Path(__file__).resolve().parents[2] / "suites"
+SHIPPED_SUITES = Path(__file__).resolve().parents[2] / "suites"
 
 
 class FileUsage(TypedDict):
@@ -29,6 +29,7 @@ class FileUsage(TypedDict):
     entries: int
     exempt: list[int]  # for another build, CPU, device or transform
     covered: list[tuple[int, int]]  # an entry, and how many tests it covers
+    elsewhere: NotRequired[list[int]]  # those that cover none, but may be for torch's operators
 
 
 class CollectionUsage(TypedDict):
@@ -64,7 +65,9 @@ def find_stale(collections: Iterable[CollectionUsage], tests: Iterable[Needed]) 
     left_out = functools.cache(lambda folder: dict(_left_out(folder, collected)))
 
     def may_hold(file: Path, text: str, check: str) -> bool:
-        if file.parent == _SHIPPED and (not registered or check in registered.get(file.name, ())):
+        if file.parent == SHIPPED_SUITES and (
+            not registered or check in registered.get(file.name, ())
+        ):
             return True
         return f"test_{check}" in text or "instantiate_stock_tests(" in text
 
@@ -77,6 +80,7 @@ def find_stale(collections: Iterable[CollectionUsage], tests: Iterable[Needed]) 
     stale = []
     for file, usage in usages.items() if collected else ():
         numbers = set(range(1, usage["entries"] + 1)).difference(usage["exempt"])
+        numbers -= set(usage.get("elsewhere", ())).difference(covered[file])
         idle = [n for n in numbers if unneeded[f"{file}, entry {n}"] == covered[file][n]]
         folder = Path(file).parent
         for entry in _entries(Path(file), usage["stamp"], sorted(idle)):
@@ -102,8 +106,10 @@ def _entries(path: Path, stamp: str, numbers: list[int]) -> list[Expectation]:
 
 def _left_out(home: Path, collected: set[Path]) -> Iterator[tuple[Path, str]]:
     """The uncollected test files that may use the expectations kept in `home`, with their text."""
-    roots = [_SHIPPED] if any(file.is_relative_to(_SHIPPED) for file in collected) else []
-    if theirs := [file.parent for file in collected if not file.is_relative_to(_SHIPPED)]:
+    roots = (
+        [SHIPPED_SUITES] if any(file.is_relative_to(SHIPPED_SUITES) for file in collected) else []
+    )
+    if theirs := [file.parent for file in collected if not file.is_relative_to(SHIPPED_SUITES)]:
         # Expectations are kept above their tests, or in a folder beside them.
         around = Path(os.path.commonpath([home, *theirs]))
         roots.append(around if around in (home, home.parent) else Path(os.path.commonpath(theirs)))

@@ -59,7 +59,11 @@ class ExpectationUsage:
         """Note tests of the unfiltered grid."""
         self._covered.update(entry for test in tests for entry in self.for_test(test))
 
-    def by_file(self, could_run: Callable[[Expectation], bool]) -> dict[str, FileUsage]:
+    def by_file(
+        self,
+        could_run: Callable[[Expectation], bool],
+        is_elsewhere: Callable[[Expectation], bool] | None = None,
+    ) -> dict[str, FileUsage]:
         """`could_run` says whether this session has an entry's devices and checks."""
         covered: dict[Path, list[tuple[int, int]]] = defaultdict(list)
         for entry, tests in self._covered.items():
@@ -75,6 +79,11 @@ class ExpectationUsage:
                     for entry in alike
                 ],
                 covered=covered[path],
+                elsewhere=[
+                    entry.number
+                    for entry in file.entries
+                    if is_elsewhere and entry not in self._covered and is_elsewhere(entry)
+                ],
             )
             for path, file in self._files.items()
         }

@@ -2,7 +2,16 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
 from typing import Any
 
 import pytest
@@ -10,6 +19,7 @@ import pytest
 from opgrid.harness.generation.decorators import Axis, Choice
 from opgrid.harness.generation.generator import Case, Choose, every_case, generate
 from opgrid.harness.generation.marks import CASE_ATTRIBUTE, GRID_ATTRIBUTE, RUN_ATTRIBUTE
+from opgrid.harness.parsing.patterns import device_pattern
 from opgrid.harness.platform.devices import present_devices
 
 Template = Callable[..., Any]
@@ -42,7 +52,7 @@ def device_class(
     members: dict[str, Any] = dict.fromkeys(templates_of(generic))
     for name, template in templates.items():
         required = _required_parameters(template)
-        for case in generate(template, name, [device], axes_of_marks(template), choose):
+        for case in generate(template, name, [device], axes_of_marks(generic, template), choose):
             test_name = "_".join((name, *case.name_parts))
             if members.get(test_name):
                 raise ValueError(f"{generic.__name__} generates {test_name} twice")
@@ -52,7 +62,12 @@ def device_class(
 
 
 def _names(devices: str | Iterable[str]) -> set[str]:
-    return {devices} if isinstance(devices, str) else set(devices)
+    """A name that is not present may be a backend of another machine's, so only its form counts."""
+    typed = [devices] if isinstance(devices, str) else devices
+    names = {device_pattern(each).partition(":")[0] for each in typed}
+    if odd := sorted(name for name in names if not name.isidentifier()):
+        raise ValueError(f"{odd[0]!r} is no type of device; give one, or a list of them")
+    return names
 
 
 def _required_parameters(template: Template) -> list[str]:
@@ -63,24 +78,28 @@ def _required_parameters(template: Template) -> list[str]:
     return [each.name for each in named if each.default is each.empty]
 
 
-def axes_of_marks(template: Template) -> list[Axis]:
+def axes_of_marks(*marked: object) -> list[Axis]:
     """pytest does not parametrize `unittest` methods, so each such mark becomes one more axis."""
-    marks = reversed(getattr(template, "pytestmark", []))
-    return [_axis_of(mark) for mark in marks if mark.name == "parametrize"]
+    found = (getattr(each, "pytestmark", []) for each in marked)
+    marks = (x for each in found for x in reversed(each if isinstance(each, list) else [each]))
+    return [_axis_of(*mark.args, **mark.kwargs) for mark in marks if mark.name == "parametrize"]
 
 
-def _axis_of(mark: pytest.Mark) -> Axis:
-    names, rows = mark.args
-    keys = [name.strip() for name in names.split(",")] if isinstance(names, str) else list(names)
-    ids = mark.kwargs.get("ids")
+def _axis_of(
+    argnames: str | Sequence[str],
+    argvalues: Iterable[Any],
+    indirect: object = False,
+    ids: object = None,
+    scope: object = None,
+) -> Axis:
+    if indirect:
+        raise ValueError("a generated class cannot parametrize a fixture; use a function")
+    keys = argnames.replace(",", " ").split() if isinstance(argnames, str) else list(argnames)
     choices = []
-    for position, row in enumerate(rows):
+    for position, row in enumerate(argvalues):
         if not isinstance(row, type(pytest.param())):
-            row = (
-                pytest.param(row)
-                if isinstance(names, str) and len(keys) == 1
-                else pytest.param(*row)
-            )
+            is_bare = isinstance(argnames, str) and "," not in argnames
+            row = pytest.param(row) if is_bare else pytest.param(*row)
         parts = (
             str(value) if isinstance(value, str | int | float | None) else f"{key}{position}"
             for key, value in zip(keys, row.values, strict=True)
@@ -100,11 +119,12 @@ def as_method(
     def test(self: Any) -> None:
         __tracebackhide__ = True
         if not hasattr(self, RUN_ATTRIBUTE):  # plain unittest
-            template(self, **arguments)
+            _refuse_unstarted(name, template(self, **arguments))
             return
         runner, values = getattr(self, RUN_ATTRIBUTE)
         with runner.running():
-            template(self, **arguments, **{each: values[each] for each in fixtures})
+            given = {each: values[each] for each in fixtures}
+            _refuse_unstarted(name, template(self, **arguments, **given))
 
     # The copied attributes carry unittest's skips and expected failures.
     functools.update_wrapper(test, template)
@@ -115,3 +135,10 @@ def as_method(
     vars(test).pop(GRID_ATTRIBUTE, None)
     vars(test).update({CASE_ATTRIBUTE: case, "pytestmark": marks})
     return test
+
+
+def _refuse_unstarted(name: str, returned: object) -> None:
+    """Calling an `async def` or a generator runs none of its body."""
+    if isinstance(returned, Coroutine | Generator | AsyncGenerator):
+        getattr(returned, "close", lambda: None)()
+        raise TypeError(f"{name} did not run: a generated method cannot be async, nor yield")

@@ -2,15 +2,18 @@
 
 import inspect
 import itertools
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from opgrid.harness.checks.check import Check
 from opgrid.harness.expectations.entries import Coordinates
+from opgrid.harness.expectations.staleness import SHIPPED_SUITES
 from opgrid.harness.generation.decorators import Axis, Choice, Grid, grid_of
 from opgrid.harness.platform.devices import Device, device_named
 from opgrid.opinfos.core.dtypes import Dtypes, dtype_name, in_order
@@ -29,6 +32,7 @@ class Row:
     dtypes: Dtypes | None  # on the CPU. None: the row has no such axis
     grid: Grid
     op: OpInfo | None
+    is_shipped: bool  # a check, or a test of the suites that ship
 
     @property
     def check(self) -> Check | None:
@@ -119,6 +123,8 @@ def _rows(test: Callable[..., Any], name: str, more_axes: Sequence[Axis]) -> Ite
     grid, parameters = grid_of(test), inspect.signature(test).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     takes_dtype = grid.check.per_dtype if grid.check else "dtype" in parameters
+    home = Path(getattr(sys.modules.get(test.__module__), "__file__", None) or "")
+    is_shipped = bool(grid.check) or home.resolve().parent == SHIPPED_SUITES
     for choices in itertools.product(*grid.axes, *more_axes):
         arguments = {key: value for choice in choices for key, value in choice.arguments.items()}
         op, layout, dtype = map(arguments.get, ("op", "layout", "dtype"))
@@ -143,4 +149,4 @@ def _rows(test: Callable[..., Any], name: str, more_axes: Sequence[Axis]) -> Ite
             if choice.coordinates:
                 coordinates = coordinates._replace(**choice.coordinates)
         taken = None if takes_any else parameters
-        yield Row(choices, arguments, taken, coordinates, dtypes, grid, op)
+        yield Row(choices, arguments, taken, coordinates, dtypes, grid, op, is_shipped)

@@ -23,9 +23,18 @@ def time_limit() -> int:
     return int(typed)
 
 
+def _folders() -> str:
+    """A mistyped one must not pass for a machine without MLIR, on which the tests skip."""
+    named = os.environ.get(FOLDERS_VARIABLE, "")
+    for folder in filter(None, named.split(os.pathsep)):
+        if not os.path.isdir(folder):
+            raise ToolError(f"{FOLDERS_VARIABLE} names {folder!r}, which is not a folder")
+    return named or os.environ.get("PATH", "")
+
+
 def find(tool: str, version: int) -> Path | None:
     """With its version as a suffix, or without one if that is the version that it prints."""
-    return _find(tool, version, os.environ.get(FOLDERS_VARIABLE) or os.environ.get("PATH", ""))
+    return _find(tool, version, _folders())
 
 
 @functools.cache
@@ -44,7 +53,7 @@ def _find(tool: str, version: int, folders: str) -> Path | None:
 
 def find_any(tool: str) -> Path | None:
     """Of a known version if there is one."""
-    plain = shutil.which(tool, path=os.environ.get(FOLDERS_VARIABLE) or None)
+    plain = shutil.which(tool, path=_folders())
     found = (*(find(tool, version) for version in VERSIONS), Path(plain) if plain else None)
     return next(filter(None, found), None)
 

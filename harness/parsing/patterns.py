@@ -69,6 +69,11 @@ def device_pattern(typed: str) -> str:
     return typed.strip().lower()
 
 
+def module_pattern(typed: str) -> str:
+    """The shell completes a file's name, so that is taken too."""
+    return typed.strip().removeprefix("./").removesuffix(".py").strip("/").replace("/", ".")
+
+
 def _canonical(kind: str, typed: str, spellings: Mapping[str, str]) -> str:
     name = typed.strip().lower().removeprefix("torch.")
     if name in spellings:

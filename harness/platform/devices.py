@@ -1,6 +1,7 @@
 """The devices that this build of torch can use here, and what their profiles say of them."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -52,6 +53,10 @@ class Device:
         return dispatch.has_fallback(key) or any(own)
 
     @property
+    def has_given_profile(self) -> bool:
+        return len(self.profiles) > len(profiles.shipped(self.type))
+
+    @property
     def is_plain(self) -> bool:
         """Whether it has just what the database says."""
         return self.is_described and not self.profiles
@@ -78,10 +83,8 @@ class Device:
 
     def extra_dtypes(self, op: str) -> Dtypes:
         """Those that the operator takes here and not on the CPU."""
-        names = tuple(
-            x for each in self.profiles for x in each.extra.get(op, {}).get("strided", ())
-        )
-        return frozenset(x for x in EVERY_TYPE if names and matches(dtype_name(x), names))
+        pairs = itertools.product(EVERY_TYPE, self.profiles)
+        return frozenset(x for x, profile in pairs if profile.has_extra(op, dtype_name(x)))
 
     def entry_for(self, op: OpInfo, layout: str = "strided") -> OpInfo:
         """With the dtypes that it has here."""

@@ -17,6 +17,8 @@ T = TypeVar("T")
 Args = Sequence[Any]
 Kwargs = Mapping[str, Any]
 
+TORCHS_OWN = ("aten", "prim", "prims", "profiler")  # namespaces of operators
+
 _COMPOSITE = (
     "CompositeExplicitAutogradNonFunctional",
     "CompositeExplicitAutograd",
@@ -74,7 +76,7 @@ def unseen(function: Callable[[torch.Tensor], T]) -> Callable[[torch.Tensor], T]
 
 
 def is_custom(operator: Any) -> bool:
-    return operator.namespace not in ("aten", "prim", "prims", "profiler")
+    return operator.namespace not in TORCHS_OWN
 
 
 @functools.cache

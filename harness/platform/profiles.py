@@ -35,11 +35,23 @@ class Profile:
 
     def has(self, op: str, dtype: str, layout: str) -> bool | None:
         """None for what the probe did not settle, because it crashed or never tried."""
-        for table, answer in (self.missing, False), (self.implemented, True), (self.extra, True):
-            listed = table.get(op, {}).get(layout)
-            if listed and patterns.matches(dtype, tuple(listed)):
-                return answer
+        answers = (self.missing, False), (self.implemented, True), (self.extra, True)
+        for name in self._lines_for(op):
+            for table, answer in answers:
+                if _lists(table.get(name, {}), dtype, layout):
+                    return answer
         return None
+
+    def has_extra(self, op: str, dtype: str) -> bool:
+        return any(_lists(self.extra.get(x, {}), dtype, "strided") for x in self._lines_for(op))
+
+    def _lines_for(self, op: str) -> list[str]:
+        """Its own name outranks a glob."""
+        return [op, *(each for each in self._globs if patterns.matches(op, (each,)))]
+
+    @functools.cached_property
+    def _globs(self) -> list[str]:
+        return list(filter(patterns.is_glob, {**self.missing, **self.implemented, **self.extra}))
 
     def as_toml(self) -> str:
         import tomlkit
@@ -52,6 +64,13 @@ class Profile:
                 *_lines(getattr(self, title), one_a_line=title == "kernels"),
             )
         return "".join(parts)
+
+
+def _lists(by_layout: Lists, dtype: str, layout: str) -> bool:
+    return any(
+        dtypes and patterns.matches(layout, (key,)) and patterns.matches(dtype, tuple(dtypes))
+        for key, dtypes in by_layout.items()
+    )
 
 
 def _lines(table: Table | Lists, *, one_a_line: bool) -> Iterator[str]:

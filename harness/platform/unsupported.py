@@ -42,6 +42,10 @@ _FAULT = re.compile(
 )
 
 
+# Python's own words for a slip in the code.
+_SLIP = re.compile(
+    r"unsupported operand type|object does(n't| not) support|not supported between instances"
+)
 _NO_VALUES = re.compile("(?i)meta|data.dependent")
 
 
@@ -72,4 +76,5 @@ def gaps_in(error: BaseException | None) -> Gap:
     for gap, words in _WORDS.items() if cause else ():
         if words.search(str(cause)):
             found |= gap
-    return found
+    is_slip = isinstance(cause, TypeError) and _SLIP.search(str(cause))
+    return found & ~Gap.STATED if is_slip else found

@@ -85,7 +85,7 @@ def _read_selection(config: pytest.Config) -> Selection:
     if len(wrappers) > 1:
         raise BadInput("--through takes one MODULE:FUNCTION in a run")
     for module in (*(option.opgrid_import or ()), *ops_from, *wrappers):
-        _import_from(folder, module_name(module))
+        _import_from(folder, patterns.module_pattern(module))
     chosen = Selection(
         ops=tuple(map(patterns.op_pattern, option.opgrid_op or ())),
         devices=tuple(map(patterns.device_pattern, option.opgrid_device or ())),
@@ -96,7 +96,7 @@ def _read_selection(config: pytest.Config) -> Selection:
         seed=option.opgrid_seed or 0,
         fuzz=option.opgrid_fuzz or 0,
         huge=option.opgrid_huge,
-        ops_from=tuple(dict.fromkeys(map(module_name, ops_from))),
+        ops_from=tuple(dict.fromkeys(map(patterns.module_pattern, ops_from))),
         profiles=tuple(profiles.load(folder / path) for path in option.opgrid_profile or ()),
         compile=option.opgrid_compile or "",
         through=through,
@@ -110,12 +110,7 @@ def _read_selection(config: pytest.Config) -> Selection:
 
 def _transform_name(typed: str) -> str:
     module, colon, function = typed.strip().partition(":")
-    return f"{module_name(module)}:{function}" if colon else module.lower()
-
-
-def module_name(typed: str) -> str:
-    """The shell completes a file's name, so that is taken too."""
-    return typed.removeprefix("./").removesuffix(".py").strip("/").replace("/", ".")
+    return f"{patterns.module_pattern(module)}:{function}" if colon else module.lower()
 
 
 def _import_from(folder: Path, module: str) -> None:
@@ -209,6 +204,28 @@ def pytest_testnodedown(node: Any) -> None:
         node.config.stash[USAGE].append(usage)
     if (untested := getattr(node, "workeroutput", {}).get("opgrid_untested")) is not None:
         node.config.stash[UNTESTED] = untested
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config) -> None:
+    """Under `run_tests` another session may have the operator, so the coordinator tells."""
+    is_plain = not hasattr(config.hook, "pytest_opgrid_checkpoint")
+    if (ops := config.stash[SELECTION].ops) and is_plain and not session.testsfailed:
+        plugin = config.pluginmanager.get_plugin("opgrid-grid")
+        for pattern in plugin.session.unknown_ops() if plugin else ops:
+            raise pytest.UsageError(f"no test is of an operator that matches {pattern!r}")
+
+
+@pytest.hookimpl(specname="pytest_sessionfinish")
+def pytest_require_a_sample(session: pytest.Session) -> None:
+    config = session.config
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    is_own = UNTESTED in config.stash and not hasattr(config, "workerinput")
+    if config.stash[SELECTION].samples and reporter and is_own and not session.exitstatus:
+        ran = (each for outcome in ("passed", "xfailed") for each in reporter.getreports(outcome))
+        if not (config.option.collectonly or any("check" in dict(x.user_properties) for x in ran)):
+            reporter.write_line("\nNo sample ran for --opgrid-sample.")
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:

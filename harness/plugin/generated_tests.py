@@ -14,7 +14,6 @@ import pytest
 
 from opgrid.harness.execution.heap import Heap
 from opgrid.harness.execution.sample_runner import SampleRunner
-from opgrid.harness.execution.verdicts import WrongResult
 from opgrid.harness.expectations.staleness import Needed
 from opgrid.harness.generation.check_classes import CheckClass
 from opgrid.harness.generation.generator import Case, generate
@@ -200,7 +199,7 @@ class GeneratedTests:
         if runner.entries and results.complete:
             needed = {entry.key: entry in results.needed for entry in runner.entries}
             properties["expectations"] = self._needed[item.nodeid] = needed
-        if any(isinstance(error, WrongResult) for error in results.failed.values()):
+        if results.has_wrong_result:
             # A kernel that is right only sometimes is broken.
             properties["retry"] = False
             if self._config.pluginmanager.has_plugin("rerunfailures"):
@@ -223,6 +222,7 @@ class GeneratedTests:
             "census": usage,
             "unchecked": self._untested(),
             "traits": self._traits(),
+            "unknown_ops": self.session.unknown_ops(),
         }  # stored keys
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 import torch
 
+from opgrid.contexts import context_error
 from opgrid.harness.checks.check import Check
 from opgrid.harness.checks.dense.reference import check_reference
 from opgrid.harness.checks.kernels import scripts
@@ -43,7 +44,7 @@ class Reproducer:
     def _reproduce(self, check: Callable[[OpInfo, Any], None], op: OpInfo, case: Any) -> None:
         self.reached, self._check = True, self._check or check_with(check)
         self.failure = self._attempt(lambda: check(op, case))
-        if self.failure is None:
+        if self.failure is None or context_error():  # from then on, any call would fail alike
             return
         if self._check and self._check.transform and isinstance(case, ErrorInput):
             self.script = next(filter(None, self._scripts(op, case.sample)), None)
@@ -102,7 +103,7 @@ class Reproducer:
         torch.set_num_threads(threads)
         if torch.are_deterministic_algorithms_enabled() != deterministic:
             torch.use_deterministic_algorithms(deterministic)
-        return script if ending and self._is_the_same(ending) else None
+        return script if ending and self._is_the_same(ending) and not context_error() else None
 
     def _is_the_same(self, ending: str) -> bool:
         """A verdict of a check is an assertion in a script, or quotes what the script raises."""

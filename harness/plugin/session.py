@@ -21,7 +21,7 @@ from opgrid.harness.expectations.files import ExpectationFile
 from opgrid.harness.expectations.staleness import CollectionUsage
 from opgrid.harness.expectations.usage import ExpectationUsage
 from opgrid.harness.generation.generator import Case, Row
-from opgrid.harness.parsing.patterns import matches
+from opgrid.harness.parsing.patterns import is_glob, matches
 from opgrid.harness.platform import releases
 from opgrid.harness.platform.builds import is_measured, this_build
 from opgrid.harness.platform.devices import (
@@ -41,6 +41,7 @@ from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.generated import Fuzzing
 
 _TRANSFORMS = (*registry.NAMES, registry.OWN, compile.NAME)
+_HUGE = frozenset({HUGE_CHECK.name, KERNEL_HUGE_CHECK.name})
 
 
 class GridSession:
@@ -52,7 +53,8 @@ class GridSession:
         self.checks = tuple(map(check_of, self.transforms)) or (*CHECKS, *huge)
         self._fuzzing = Fuzzing(selection.fuzz, selection.samples)
         self._store = SampleStore()
-        self._build = this_build()._replace(backend=selection.compile)
+        self._build = this_build()._replace(backend=selection.compile, ops_from=selection.ops_from)
+        self._seen_ops: set[str] = set()  # with and without their variants
         self._usage = ExpectationUsage(expectations, self._build, functools.cache(_inherits))
         self._left_out: dict[str, dict[str, None]] = defaultdict(dict)  # phrases in order, by op
 
@@ -61,7 +63,14 @@ class GridSession:
         """For the shipped suites. A session without them never loads the database."""
         from opgrid.harness.generation.op_sources import ops_under_test
 
-        return ops_under_test(self.selection.ops_from)
+        found = ops_under_test(self.selection.ops_from)
+        self._seen_ops.update(name for op in found for name in (op.name, op.full_name))
+        return found
+
+    def unknown_ops(self) -> list[str]:
+        """The patterns of `--op` that no test of the unfiltered grid is for."""
+        patterns = self.selection.ops
+        return [x for x in patterns if not any(matches(name, (x,)) for name in self._seen_ops)]
 
     def choose(self, rows: Sequence[Row], devices: Sequence[str]) -> Iterator[Case]:
         chosen = self.selection
@@ -69,6 +78,7 @@ class GridSession:
         wanted = [device_named(each) for each in devices if matches(each, chosen.devices)]
         for row in rows:
             at = row.coordinates
+            self._seen_ops.update((at.op, at.full_op))
             if self._usage.for_row(at):  # which counts the tests that a filter leaves out too
                 self._usage.count(case.coordinates for x in devices for case in row.cases(x))
             if (
@@ -149,6 +159,8 @@ class GridSession:
             own = [name for name in entry.check if name in _TRANSFORMS]
             if not (names.issuperset(own) if own else not self.transforms):
                 return False
+            if not self.selection.huge and not _HUGE.isdisjoint(entry.check):
+                return False
             if entry.by_tags_alone:  # another seed, or `--fuzz`, may meet its bug
                 return False
             return any(map(entry.names_device, present))
@@ -156,9 +168,34 @@ class GridSession:
         checks: dict[str, list[str]] = {}
         for check in self.checks:
             checks.setdefault(check.suite.file, []).append(check.name)
-        return CollectionUsage(
-            files=files, expectations=self._usage.by_file(could_run), checks=checks
-        )
+        has_torchs = "op_infos" in vars(self) and not self.selection.ops_from
+        by_file = self._usage.by_file(could_run, None if has_torchs else _may_be_for_torch)
+        return CollectionUsage(files=files, expectations=by_file, checks=checks)
+
+
+def _may_be_for_torch(entry: Expectation) -> bool:
+    """Whether the suites that ship may have a test for it, when they run on the database."""
+    return _names_a_check(entry.check) and _names_an_operator(entry.op)
+
+
+@functools.cache
+def _names_a_check(patterns: tuple[str, ...]) -> bool:
+    return any(matches(check.name, patterns) for check in CHECKS)
+
+
+@functools.cache
+def _names_an_operator(patterns: tuple[str, ...]) -> bool:
+    names = _names_in_database()
+    if patterns and not any(map(is_glob, patterns)):
+        return not names.isdisjoint(patterns)
+    return any(matches(name, patterns) for name in names)
+
+
+@functools.cache
+def _names_in_database() -> frozenset[str]:
+    from opgrid.opinfos.database import op_db
+
+    return frozenset(name for op in op_db for name in (op.name, f"{op.name}.{op.variant}"))
 
 
 def _inherits(entry: Expectation, device_type: str, layout: str) -> bool:
@@ -193,8 +230,11 @@ def _excuses(case: Case) -> Excuses:
     at, op, role = case.coordinates, case.row.op, _role(case.row)
     device, gaps = device_named(at.device), Gap.NONE
     is_unsettled = case.dtype and device.is_unsettled(at.full_op, case.dtype)
-    if device.profiles and (role is not Role.VALUES or is_unsettled):
-        gaps |= Gap.STATED
+    # The profile that ships speaks of torch, and not of a user's functions or tests.
+    is_about_torch = case.row.is_shipped and not (op and op.function and op.has(OpTag.EXTERNAL))
+    is_incomplete = device.profiles if is_about_torch else device.has_given_profile
+    if is_incomplete and (role is not Role.VALUES or is_unsettled):
+        gaps |= Gap.KERNEL if op and op.is_kernel else Gap.STATED
     # A dense call may have a sparse gradient. Another library has other limits, in other words.
     is_dense = at.layout == "strided"
     if "sparse_coo" not in device.traits.sparse if is_dense else not device.traits.torch_messages:

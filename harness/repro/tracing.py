@@ -6,6 +6,8 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode, resolve_name
 
+from opgrid.harness.platform.dispatch import TORCHS_OWN
+
 
 @dataclass
 class Call:
@@ -22,10 +24,7 @@ class Call:
 
     @property
     def is_custom(self) -> bool:
-        return self.name.startswith("torch.ops.") and self.name.split(".")[2] not in (
-            "aten",
-            "prims",
-        )
+        return self.name.startswith("torch.ops.") and self.name.split(".")[2] not in TORCHS_OWN
 
 
 class _Recorder(TorchFunctionMode):

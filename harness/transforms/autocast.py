@@ -21,7 +21,7 @@ from opgrid.harness.comparison.results import (
 )
 from opgrid.harness.execution.verdicts import NotApplicable, WrongResult
 from opgrid.harness.transforms.autocast_lists import LISTS, Policy
-from opgrid.harness.transforms.transform import Keeps, Transform, Way
+from opgrid.harness.transforms.transform import Keeps, Transform, Way, events_of
 from opgrid.opinfos.core import reference
 from opgrid.opinfos.core.opinfo import Function, OpInfo
 from opgrid.opinfos.core.oracles import ByValues, Tensors
@@ -210,9 +210,7 @@ def _assert_composite(
 
 def _policies_of_parts(op: OpInfo, call: SampleInput) -> set[Policy]:
     listed, copy = LISTS[call.device.type], call.copied()
-    # The newer profiler writes two lines to stderr each time.
-    with getattr(torch.autograd, "profiler_legacy", torch.autograd.profiler).profile() as profile:
-        copy.pass_to(op)
+    events = events_of(lambda: copy.pass_to(op))
 
     def policies(event: Any) -> Iterator[Policy]:
         name = event.name.removeprefix("aten::")
@@ -222,7 +220,7 @@ def _policies_of_parts(op: OpInfo, call: SampleInput) -> set[Policy]:
             for child in event.cpu_children:
                 yield from policies(child)
 
-    return {x for event in profile.function_events if not event.cpu_parent for x in policies(event)}
+    return {x for event in events if not event.cpu_parent for x in policies(event)}
 
 
 @functools.cache

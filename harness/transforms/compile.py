@@ -8,14 +8,13 @@ function is private, and so are the compiler's settings.
 import contextlib
 import functools
 import importlib
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
 from opgrid.errors import unknown
-from opgrid.harness.transforms.transform import Keeps, Transform, Way, without_logging
+from opgrid.harness.transforms.transform import Keeps, Transform, Way, events_of, without_logging
 from opgrid.opinfos.core.opinfo import Function, OpInfo
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.samples import SampleInput
@@ -122,11 +121,7 @@ def _settings() -> Iterator[None]:
 
 
 def _why_eager(call: Callable[[], object]) -> str:
-    # The newer profiler writes two lines to stderr each time.
-    profiler = getattr(torch.autograd, "profiler_legacy", torch.autograd.profiler)
-    with warnings.catch_warnings(action="ignore"), profiler.profile() as profile:
-        call()
-    events = profile.function_events
+    events = events_of(call)
     for event in events:
         if "::" in event.name and not _is_compiled(event):
             return f"torch.compile ran {event.name} eagerly, outside the backend's code"

@@ -40,4 +40,6 @@ def _of_the_user(path: str) -> Transform:
 
     way = Way(wrap, f"{module}.{name}({{}})", setup=[f"import {module}"])
     keeps = Keeps.VALUES | Keeps.GRADIENTS | Keeps.ERRORS
-    return Transform(OWN, one_way(way), keeps, title=path, subject=f"results through {path}")
+    return Transform(
+        OWN, one_way(way), keeps, title=path, subject=f"results through {path}", may_detach=True
+    )

@@ -4,6 +4,7 @@ import contextlib
 import enum
 import logging
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -73,6 +74,7 @@ class Transform:
     quick_ops: Sequence[str] = ()  # as of a check, where each operator is dear
     # Around each batch and each sample, for settings that the backward needs too.
     settings: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+    may_detach: bool = False  # as another runtime does; its gradients are then not checked
     batch: int = 1  # how many samples go into one wrapped callable, where wrapping is slow
     # Takes a call of a wrapped callable. If that goes around the transform, says how.
     bypass: Callable[[Callable[[], object]], str] | None = None
@@ -100,6 +102,14 @@ def without_logging() -> Iterator[None]:
         yield
     finally:
         logging.disable(before)
+
+
+def events_of(call: Callable[[], object]) -> Any:
+    """The legacy profiler's, since the newer one writes two lines to stderr each time."""
+    profiler = getattr(torch.autograd, "profiler_legacy", torch.autograd.profiler)
+    with warnings.catch_warnings(action="ignore"), profiler.profile() as profile:
+        call()
+    return profile.function_events
 
 
 def one_way(way: Way) -> Callable[[OpInfo, SampleInput], Mapping[str, Way]]:

@@ -13,7 +13,7 @@ from opgrid import Lacks, OpInfo, SampleInput, WrongResult, unary
 from opgrid.errors import BadInput
 from opgrid.harness.checks import registry
 from opgrid.harness.checks.check import Suite
-from opgrid.harness.checks.kernels import huge, pacing
+from opgrid.harness.checks.kernels import huge, pacing, verdicts
 from opgrid.harness.execution.sample_runner import SampleRunner
 from opgrid.harness.generation.external_ops import as_external
 from opgrid.opinfos.inputs.generated import Fuzzing
@@ -424,3 +424,47 @@ def test_a_huge_call_is_judged_to_its_end(monkeypatch):
     assert run(replace(right, function=wrapping), huge.KERNEL_HUGE_CHECK).failed
     total = entry(torch.sum, lambda x: x.sum())
     assert run(total, huge.KERNEL_HUGE_CHECK).unchecked("huge") == ["huge"]
+
+
+@pytest.mark.parametrize(
+    "error", [NameError("BLOCK"), RuntimeError("Triton Error [CUDA]: invalid argument")], ids=repr
+)
+def test_a_slip_or_a_failed_launch_is_no_way_to_reject_a_variation(error):
+    def narrow(x):
+        if x.shape[1] > 64:
+            raise error
+        return x * 2
+
+    assert run(entry(narrow, lambda x: x * 2), "forward", sample="*dim1=65").failed
+
+
+def test_an_overflow_of_the_reference_excuses_an_overflow_and_no_other_number():
+    def softmax(x):
+        return x.exp() / x.exp().sum(-1, keepdim=True)
+
+    far = torch.linspace(99, 101, 12).view(2, 6)
+    assert run(entry(lambda x: softmax(x), softmax, far), "forward", sample="example-0").passed
+    wrong = entry(lambda x: torch.full_like(x, -7), softmax, far)
+    assert run(wrong, "forward", sample="example-0").failed
+
+
+def test_a_buffer_that_the_reference_lacks_is_listed():
+    own = nn.Identity()
+    own.register_buffer("mean", torch.zeros(3))
+    results = run(entry(own, nn.Identity()), "forward", sample="example-0")
+    assert (results.passed, results.unchecked("values")) == (["example-0"], ["the buffer mean"])
+
+
+def test_a_result_on_another_device_is_wrong():
+    sample = SampleInput("call", torch.ones(2, device="meta"))
+    verdicts.assert_on_device(sample, {"values": sample.input, "lengths": torch.ones(2)})
+    with pytest.raises(WrongResult, match="is on cpu, expected meta"):
+        verdicts.assert_on_device(sample, {"values": torch.ones(2)})
+
+
+def test_a_second_backward_of_the_wrong_shape_fails():
+    def gradient(x, grad):
+        return with_backward(lambda g: 2 * g, lambda _, second: second[:1, :3])(grad)
+
+    op = entry(with_backward(lambda x: 2 * x, gradient), lambda x: 2 * x)
+    assert "invalid gradient" in message(run(op, "double_backward", sample="example-0"))

@@ -212,3 +212,22 @@ def test_a_fault_in_place_is_caught(inplace):
             op,
             promotion.inplace_inputs(op, "cpu", int32),
         )
+
+
+def test_a_factor_that_16_bits_cannot_hold_must_not_be_rejected():
+    def refusing(a, b):
+        raise RuntimeError("value cannot be converted to type at::Half without overflow")
+
+    op = replace(OPS["mul"], function=refusing)
+    run_check(promotion.check_out_of_range, op, promotion.out_of_range_inputs(op, "cpu", int8))
+    with pytest.raises(RuntimeError, match="without overflow"):
+        run_check(
+            promotion.check_out_of_range, op, promotion.out_of_range_inputs(op, "cpu", float16)
+        )
+
+
+def test_a_mixed_gradient_in_single_precision_may_not_be_off_by_a_thousandth():
+    op = replace(OPS["mul"], function=lambda a, b: a * b * (1 if a.dtype == b.dtype else 1.001))
+    (sample,) = (x for x in promotion.gradient_inputs(op, "cpu", float64) if x.label == "float32-0")
+    with pytest.raises(WrongResult):
+        promotion.check_mixed_gradients(op, sample)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch._dynamo.backends.common import aot_autograd
 
-from opgrid import ErrorInput, Family, OpInfo, SampleInput, op_db, rand
+from opgrid import ErrorInput, Family, Lacks, OpInfo, SampleInput, op_db, rand
 from opgrid.harness.checks.transformed.records import check_of
 from opgrid.harness.execution.sample_runner import SampleRunner
 from opgrid.harness.generation.external_ops import as_external
@@ -240,3 +240,23 @@ def test_the_compilers_settings_are_put_back():
     before = torch._functorch.config.donated_buffer
     results_of("eager", OPS["neg"], "vector")
     assert torch._functorch.config.donated_buffer == before
+
+
+def test_a_backend_that_drops_the_gradients_fails():
+    backend = registered(lambda graph, _: torch.no_grad()(graph.forward))
+    results = results_of(backend, entry(torch.cos, [rand(3)]), "a", "a/backward")
+    assert (results.passed, kinds(results)) == (["a"], {"a/backward": "unsupported"})
+
+
+def test_a_kernel_that_declares_no_backward_is_not_asked_for_one():
+    op = OpInfo(
+        "double",
+        function=lambda x: x.detach() * 2,
+        torch_reference=lambda x: x * 2,
+        examples=[torch.arange(3.0)],
+        dtypes=[torch.float32],
+        lacks=Lacks.DERIVATIVES,
+    )
+    results = results_of("eager", as_external(op))
+    assert results.passed
+    assert results.failed == {}

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from opgrid import OpTag, op_db
+from opgrid.harness.compat import common_device_type, common_utils, platform_flags
 from opgrid.harness.compat import common_methods_invocations as invocations
-from opgrid.harness.compat import common_utils, platform_flags
 from opgrid.harness.platform import releases
 
 HELPERS = {"theirs": "torch.testing._internal", "ours": "opgrid.harness.compat"}
@@ -94,3 +94,22 @@ def test_op_db_is_a_view_of_the_database():
         call = error.sample_input
         with pytest.raises(error.error_type, match=error.error_regex):
             add(call.input, *call.args, **call.kwargs)
+
+
+def test_an_entrys_defaults_follow_its_other_fields():
+    op = invocations.OpInfo("sin", dtypes=[torch.half, torch.float], supports_autograd=False)
+    assert (op.supports_gradgrad, op.supports_inplace_autograd) == (False, False)
+    op = invocations.OpInfo("sin", dtypes=op.dtypes, backward_dtypesIfCUDA=[torch.float])
+    assert op.supported_backward_dtypes("cuda") == {torch.float}
+    assert op.supported_backward_dtypes("cpu") == op.dtypes
+
+
+@pytest.mark.parametrize(
+    ("kind", "listed", "has_cpu"),
+    [("ONLY", "cuda", False), ("ONLY", "cuda,cpu", True), ("EXCEPT", "cpu", False)],
+)
+def test_the_environment_chooses_the_devices(monkeypatch, kind, listed, has_cpu):
+    monkeypatch.setenv(f"PYTORCH_TESTING_DEVICE_{kind}_FOR", listed)
+    scope = {"TestIt": type("TestIt", (common_utils.TestCase,), {"test_it": lambda self: None})}
+    common_device_type.instantiate_device_type_tests(scope["TestIt"], scope)
+    assert ("TestItCPU" in scope) == has_cpu

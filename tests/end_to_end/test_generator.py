@@ -204,3 +204,70 @@ def test_whole():
     outcomes = run(text, "--opgrid-dtype=float32")
     assert outcomes["test_whole"] == "passed"
     assert not any("int8" in name for name in outcomes)
+
+
+def test_nothing_that_was_not_run_or_was_wrong_passes(run):
+    outcomes = run(
+        """
+def wrong(op, sample): raise WrongResult("no")
+
+@ops([two])
+def test_skip_afterwards(op, device, dtype):
+    run_check(wrong, op, op.sample_inputs(device, dtype))
+    pytest.skip("too late")
+
+@ops([two])
+def test_used_up(op, device, dtype):
+    samples = op.sample_inputs(device, dtype)
+    run_check(lambda op, sample: None, op, samples)
+    run_check(wrong, op, samples)
+
+class TestIt(TestCase):
+    async def test_async(self, device): assert False
+    def test_generator(self, device): yield 1 / 0
+    @ops([two])
+    def test_xfail_afterwards(self, op, device, dtype):
+        run_check(wrong, op, op.sample_inputs(device, dtype))
+        pytest.xfail("too late")
+
+instantiate_device_type_tests(TestIt, globals(), only_for="CPU")
+"""
+    )
+    assert list(outcomes.values()) == ["failed"] * 5
+
+
+def test_a_wrong_result_of_a_check_that_is_called_directly_is_not_retried(run):
+    text = """
+turns = iter([True, False])
+@ops([two])
+def test_it(op):
+    if next(turns): raise WrongResult("only at first")
+"""
+    assert list(run(text, "--reruns=1").values()) == ["failed"]
+
+
+def test_a_generic_class_takes_each_form_of_parametrize_but_indirect(run):
+    text = """
+@pytest.mark.parametrize("a,", [(1,), (2,)])
+class TestIt(TestCase):
+    @pytest.mark.parametrize(argnames="b", argvalues=[(3, 4)], ids=["pair"])
+    def test_it(self, a, b): assert a in (1, 2) and b == (3, 4)
+instantiate_device_type_tests(TestIt, globals())
+"""
+    assert run(text) == {f"TestItCPU::test_it_{a}_pair_cpu": "passed" for a in (1, 2)}
+    assert run(text.replace('ids=["pair"]', "indirect=True")) == {}
+    assert "cannot parametrize a fixture" in run.errors
+
+
+@pytest.mark.parametrize(
+    ("flag", "code"),
+    [("--opgrid-op=asb", 4), ("--opgrid-sample=vectro", 5), ("--opgrid-op=abs", 0)],
+)
+def test_a_mistyped_name_is_not_green_beside_a_plain_test(pytester, flag, code):
+    text = """
+@ops([one])
+def test_it(op, device, dtype): run_check(check_reference, op, op.sample_inputs(device, dtype))
+def test_plain(): pass
+"""
+    pytester.makepyfile(test_it=OPS + text)
+    assert pytester.inline_run(flag).ret == code

@@ -143,3 +143,9 @@ def test_filecheck_files_are_tests_like_any_other(project):
         "row_sums_level_types": "passed",
     }
     assert "CHECK: expected string not found" in reports.tests["wrong.mlir::lit"]["message"]
+
+
+def test_a_mistyped_folder_is_not_taken_for_a_machine_without_mlir(monkeypatch, tmp_path):
+    monkeypatch.setenv(tools.FOLDERS_VARIABLE, str(tmp_path / "absent"))
+    with pytest.raises(tools.ToolError, match="is not a folder"):
+        tools.find("mlir-opt", 19)

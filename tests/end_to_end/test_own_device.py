@@ -178,3 +178,17 @@ def test_a_broken_profile_is_refused(tmp_path, text, phrase):
     with pytest.raises(BadInput, match=r"toy\.toml: ") as caught:
         profiles.load(tmp_path / "toy.toml")
     assert phrase in str(caught.value)
+
+
+def test_a_profile_takes_globs_and_a_name_outranks_them():
+    profile = profiles.Profile(
+        "toy",
+        missing={"fft.*": {"strided": ["float32"]}, "atan": {"sparse_*": ["*"]}},
+        implemented={"fft.fft": {"strided": ["float32"]}},
+        extra={"fft.*": {"strided": ["float16"]}},
+    )
+    assert profile.has("fft.ifft", "float32", "strided") is False
+    assert profile.has("fft.fft", "float32", "strided") is True
+    assert profile.has("atan", "int8", "sparse_csr") is False
+    assert profile.has("atan", "int8", "strided") is None
+    assert Device("toy", (profile,)).extra_dtypes("fft.ifft") == {torch.float16}

@@ -226,6 +226,10 @@ GREEN = {
         "package/tests/test_a.py": PASSES,
         "test_b.py": "def test_b(): assert False",
     },
+    "a named test that a mark deselects": {
+        "": "test_a.py::test_a test_a.py::test_b -m (not(skip))",
+        "test_a.py": f"{PASSES}\n@pytest.mark.skip\ndef test_b(): pass",
+    },
     "tests in the order of the arguments": {
         "": "test_b.py::test_2 test_b.py::test_1 test_a.py",
         "test_a.py": "def test_a(): assert sys.order == [2, 1]",

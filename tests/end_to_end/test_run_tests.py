@@ -226,3 +226,11 @@ def test_the_coordinator_imports_neither_torch_nor_pytest(suites):
 def test_report_needs_a_journal(project):
     project.run("opgrid", "report", "nowhere").assert_refused("nowhere is not a reports folder")
     assert not (project.path / "nowhere").exists()
+
+
+def test_a_name_that_selects_nothing_is_not_green_beside_other_tests(project):
+    project.write("test_a.py", "def test_a(): pass")
+    project.write("test_empty.py", "")
+    project.run_tests("test_a.py", "test_empty.py::test_gone").assert_refused("test_gone")
+    done = project.run_tests("test_a.py", "--op=hypto")
+    assert (done.code, "matches 'hypto'" in done.out) == (5, True)

@@ -160,3 +160,11 @@ def test_a_file_gets_only_the_shared_imports_that_it_begins_with(tmp_path):
     assert for_files(paths, [], torch) == [(torch, shared), (torch, shared), (torch,), ()]
     sessions = [for_session(some, [], False) for some in (paths[:2], paths, paths[3:])]
     assert sessions == [(torch, shared[::-1]), (torch,), ()]
+
+
+@pytest.mark.parametrize(("threads", "spins"), [("1", False), ("4", True), ("5", False)])
+def test_idle_threads_spin_only_on_cpus_of_their_own(monkeypatch, threads, spins):
+    monkeypatch.setattr(resources, "allowed_cpus", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    assert ("OMP_WAIT_POLICY" not in resources.worker_environment(2, {})) == spins

@@ -16,6 +16,7 @@ def verdict(cause):
     ("error", "gaps"),
     [
         (NotImplementedError(), Gap.STATED),
+        (TypeError("unsupported operand type(s) for +: 'NoneType' and 'int'"), Gap.NONE),
         (RuntimeError("toy doesn't support float64"), Gap.STATED),
         (RuntimeError("\"sin_cpu\" not implemented for 'Half'"), Gap.STATED | Gap.KERNEL),
         (RuntimeError("no autograd formula was registered"), Gap.DERIVATIVE),

@@ -105,7 +105,8 @@ class Allowance:
             return
         error = self._distance(numbers)
         finite = np.isfinite(error)
-        self._excused |= ~finite | (numbers == self._actual)
+        # Where it overflows, the kernel may too, but may not give just any number.
+        self._excused |= (numbers == self._actual) | ~(finite | np.isfinite(self._actual))
         if not self._is_code:
             beyond = finite & (error > self._floor + self._spread / _MARGIN)
             self._floor += _LIKE_THE_REFERENCE * error[beyond].max(initial=0)

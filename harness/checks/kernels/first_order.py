@@ -42,8 +42,10 @@ def check_forward(op: OpInfo, sample: SampleInput) -> None:
         found = run(call)
     experiment = calls.forward(op, sample)
     actual = verdicts.compared(found, forms)
+    verdicts.assert_on_device(sample, actual)
     verdicts.report_values(op, sample, Truth(op, sample, experiment).mismatches(actual))
     verdicts.assert_inputs_kept(op, sample, call, "the call")
+    verdicts.list_unmatched_buffers(op)
 
 
 def check_backward(op: OpInfo, sample: SampleInput) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch.autograd import forward_ad
 
 from opgrid.harness.checks.check import Check, Entries, Subject, Suite, only
-from opgrid.harness.checks.errors import reject_assertion, summary
+from opgrid.harness.checks.errors import summary
 from opgrid.harness.checks.kernels import calls, grad_outputs, samples, verdicts
 from opgrid.harness.checks.kernels.arguments import arguments
 from opgrid.harness.checks.kernels.calls import Found, Prepare
@@ -103,7 +103,8 @@ def _where_it_exists() -> Iterator[None]:
     except NotApplicable:
         raise
     except Exception as error:
-        reject_assertion(error)
+        if verdicts.is_broken(error):
+            raise
         omit(f"the kernel or its reference lacks this derivative: {summary(error)}")
         raise NotApplicable from error
 

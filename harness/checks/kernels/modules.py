@@ -1,7 +1,7 @@
 """An `nn.Module` as a function of its arguments and its state."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ class ModuleCall:
     own_names: Mapping[str, str]
     # The module under test keeps what it caches between calls. A reference starts afresh.
     copies: dict[object, nn.Module] | None = field(default=None, repr=False)
+    unmatched: Sequence[str] = ()  # persistent buffers that the reference lacks
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         state: ModuleState | None = kwargs.pop(STATE, None)  # an error input has none
@@ -66,7 +67,7 @@ def with_module_state(op: OpInfo) -> OpInfo:
     own, theirs = _saved(kernel), _saved(reference)
     names = _matched(op.full_name, _parameters(kernel), _parameters(reference))
     names |= {k: k for k, x in own.items() if k not in names and _fits(x, theirs.get(k))}
-    plain = op
+    plain, unmatched = op, [name for name in own if name not in names]
 
     def samples(op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
         state = ModuleState(dtype, {}, {})
@@ -78,7 +79,7 @@ def with_module_state(op: OpInfo) -> OpInfo:
 
     return replace(
         op,
-        function=ModuleCall(kernel, {name: name for name in names}, copies={}),
+        function=ModuleCall(kernel, {name: name for name in names}, {}, unmatched),
         torch_reference=ModuleCall(reference, names),
         family=Family("modules", samples=samples),
         examples=None,

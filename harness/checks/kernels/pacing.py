@@ -37,9 +37,7 @@ class Paced(SampleInput):
 
     @classmethod
     def of(cls, sample: SampleInput, pace: Pace, length: int, obstacle: str) -> "Paced":
-        paced = object.__new__(cls)
-        vars(paced).update(vars(sample), pace=pace, length=length, obstacle=obstacle)
-        return paced
+        return cls.extending(sample, pace=pace, length=length, obstacle=obstacle)
 
 
 def require_affordable(sample: SampleInput) -> None:

@@ -146,11 +146,15 @@ class Base:
     def around_blocks(self, wanted: Sequence[int] = _AROUND_BLOCKS) -> Iterator[SampleInput]:
         dimensions = self.shapes.dimensions
         for dimension in dimensions:
-            is_tiled = dimension in self.shapes.tiled
+            is_tiled, pace = dimension in self.shapes.tiled, Pace(dimension.name)
             chosen = (n for n in wanted if is_tiled or n in _FEW)
             for length in dict.fromkeys(map(dimension.length, chosen)):
                 lengths = self.shapes.fitted({dimension: length}, *_SMALL_WORK)
-                yield from self._sized(lengths, f"{dimension.name}={length}")
+                step = f"{dimension.name}={length}"
+                if self.is_affordable(lengths):
+                    yield from self._sized(lengths, step)
+                else:
+                    yield pace.too_costly(variation(self.small, "size", step), length)
         # Several blocks along two dimensions at once, which the others make room for.
         inner = dimensions[-3:]
         for first in (130, 67) if len(inner) > 1 else ():
@@ -177,7 +181,7 @@ class Base:
                     yield pace.next(variation(self._shaped(length, sample), "size", step), length)
 
     def _sized(self, lengths: Lengths, step: str) -> Iterator[SampleInput]:
-        if self.is_affordable(lengths) and (sample := self.resized(lengths, step)):
+        if sample := self.resized(lengths, step):
             yield variation(sample, "size", step)
 
     def _shaped(self, length: int, sample: SampleInput) -> SampleInput:

@@ -9,11 +9,12 @@ import torch
 from opgrid.harness.checks.errors import summary
 from opgrid.harness.checks.kernels.arguments import arguments
 from opgrid.harness.checks.kernels.calls import Found, after_call, reference_results
+from opgrid.harness.checks.kernels.modules import ModuleCall
 from opgrid.harness.checks.kernels.pacing import require_affordable
 from opgrid.harness.checks.kernels.variations import KINDS
 from opgrid.harness.comparison.results import assert_form, identical
 from opgrid.harness.execution.mismatch import Mismatch
-from opgrid.harness.execution.sample_runner import omit
+from opgrid.harness.execution.sample_runner import confirm, omit
 from opgrid.harness.execution.verdicts import NotApplicable, WrongResult, report
 from opgrid.harness.platform.devices import present_devices
 from opgrid.harness.platform.unsupported import is_fault
@@ -24,7 +25,10 @@ from opgrid.opinfos.inputs import memory
 __tracebackhide__ = True
 
 # No kernel means these as a way to say what it does not take.
-_BROKEN = re.compile(r"(CUDA|HIP) error|returned an (invalid|incorrect number)")
+_BROKEN = re.compile(
+    r"(CUDA|HIP|cuDNN) error|Triton Error \[|returned an (invalid|incorrect number)"
+)
+_SLIPS = (NameError, AttributeError, ZeroDivisionError)
 _LONGEST_QUOTE = 70
 
 
@@ -52,6 +56,10 @@ def expected_forms(op: OpInfo, sample: SampleInput, tracked: Sequence[int] = ())
     return forms
 
 
+def is_broken(error: Exception) -> bool:
+    return is_fault(error) or isinstance(error, _SLIPS) or bool(_BROKEN.search(str(error)))
+
+
 @contextlib.contextmanager
 def kernel_may_reject(sample: SampleInput) -> Iterator[None]:
     """A variation that the kernel rejects is listed. An example must work."""
@@ -63,7 +71,7 @@ def kernel_may_reject(sample: SampleInput) -> Iterator[None]:
         if not is_variation(sample) and all(x.is_cpu for x in sample.tensors):
             for device in present_devices()[1:2]:
                 error.add_note(f"If the kernel is not for the CPU, pass --opgrid-device={device}.")
-        if not is_variation(sample) or is_fault(error) or _BROKEN.search(str(error)):
+        if not is_variation(sample) or is_broken(error):
             raise
         kind = next(KINDS[tag] for tag in sample.tags if tag in KINDS)
         omit(f"the kernel raises {summary(error)}", part=f"{kind} ({quoted(error)})")
@@ -87,6 +95,20 @@ def compared(actual: Found, forms: Found) -> Found:
     for name, form in forms.items():
         assert_form(actual[name], tuple(form.shape), form.dtype, name)
     return {name: actual[name].detach().clone() for name in forms}
+
+
+def assert_on_device(sample: SampleInput, actual: Found) -> None:
+    """Some results, such as seeds and lengths, may be on the CPU. Not all."""
+    devices = {x.device.type for x in actual.values() if x.ndim}
+    if devices and sample.device.type not in devices:
+        text = f"the result is on {min(devices)}, expected {sample.device}"
+        raise WrongResult(text, kind="device")
+
+
+def list_unmatched_buffers(op: OpInfo) -> None:
+    for name in op.function.unmatched if isinstance(op.function, ModuleCall) else ():
+        omit(f"the reference has no buffer like {name}", part=f"the buffer {name}")
+        confirm()
 
 
 def report_values(op: OpInfo, sample: SampleInput, mismatches: Iterable[Mismatch]) -> None:

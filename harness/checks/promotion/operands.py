@@ -24,7 +24,7 @@ from opgrid.harness.repro import templates
 from opgrid.opinfos.core import reference
 from opgrid.opinfos.core.dtypes import ALL_TYPES, HALVES, dtype_name, is_inexact
 from opgrid.opinfos.core.numerics import Array, numpy_dtype, to_numpy, to_tensor
-from opgrid.opinfos.core.opinfo import Function, OpInfo
+from opgrid.opinfos.core.opinfo import Function, Lacks, OpInfo
 from opgrid.opinfos.core.pointwise import pointwise, promoting
 from opgrid.opinfos.core.promotion import NoCommonDtype, can_cast, category, scalar_dtype
 from opgrid.opinfos.core.samples import SampleInput, Tag
@@ -135,9 +135,9 @@ def out_of_range_inputs(op: OpInfo, device: str, dtype: torch.dtype) -> Iterator
 def check_out_of_range(op: OpInfo, sample: SampleInput) -> None:
     """The result is that for the number as it was written, wrapped or rounded only at the end.
 
-    Rejecting the number is right too. Silently using another one is not.
+    For a tensor of integers, rejecting the number is right too. Silently using another is not.
     """
-    if raised_by(lambda: sample.pass_to(op)):
+    if not is_inexact(sample.tensors[0].dtype) and raised_by(lambda: sample.pass_to(op)):
         return
     wider = {0: torch.bool, 1: torch.int64, 2: torch.float64}
     wide = sample.map(lambda tensor: cast(tensor, wider[category(tensor.dtype)]))
@@ -160,12 +160,13 @@ def check_mixed_gradients(op: OpInfo, sample: SampleInput) -> None:
     """Each gradient has its operand's dtype, and the value that it has for converted operands."""
     if why_rejected(op, sample):
         raise NotApplicable
+    # A formula may work on an operand before it is promoted, so the coarsest sets the standard.
+    limit = 2**-7 if any(x.dtype in HALVES for x in sample.tensors) else 2**-16
     pairs = zip(_gradients(op, sample), _gradients(op, converted(op, sample)), strict=True)
     for position, ((operand, actual), (_, expected)) in enumerate(pairs):
         assert_form(actual, operand.shape, operand.dtype, f"gradient {position}")
         got, wanted = to_numpy(actual), to_numpy(cast(expected, operand.dtype))
-        # A formula may work on an operand before it is promoted, so float16 sets the standard.
-        wrong = ~np.isclose(got, wanted, rtol=2**-7, atol=2**-7, equal_nan=True)
+        wrong = ~np.isclose(got, wanted, rtol=limit, atol=limit, equal_nan=True)
         text = functools.partial(_wrong_element, f"gradient {position}", got, wanted)
         report(op, Mismatch.of(wrong, got, wanted, operand.dtype, text))
 
@@ -228,7 +229,7 @@ def _mixes(op: OpInfo) -> bool:
 
 def _has_mixed_gradients(op: OpInfo) -> bool:
     floating = op.result(torch.float32) == torch.float32
-    return _mixes(op) and pointwise(op).promotes and not op.lacks and floating
+    return _mixes(op) and pointwise(op).promotes and Lacks.BACKWARD not in op.lacks and floating
 
 
 def _keeps_integers(op: OpInfo) -> bool:

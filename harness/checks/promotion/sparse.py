@@ -9,6 +9,7 @@ from opgrid.harness.checks.check import Check, Suite
 from opgrid.harness.checks.errors import must_raise
 from opgrid.harness.checks.promotion.operands import converted, why_rejected
 from opgrid.harness.comparison.results import assert_agree
+from opgrid.harness.execution.sample_runner import omit
 from opgrid.harness.execution.verdicts import NotApplicable
 from opgrid.harness.repro import templates
 from opgrid.opinfos.core.dtypes import ALL_TYPES, dtype_name, in_order
@@ -81,9 +82,10 @@ def _check(op: OpInfo, sample: SampleInput, form: Function, target: torch.dtype 
         return
     try:
         actual = dense_twin(sample.pass_to(form))
-    except NotImplementedError as error:
+    except NotImplementedError:
         if expected.dtype in _SOME_KERNELS_LACK and pair == ("sparse", "sparse"):
-            raise NotApplicable from error
+            omit(f"two sparse operands have no kernel in {expected.dtype}")
+            return
         raise
     assert_agree(op, twin, actual, cast(expected, target or expected.dtype), "the result")
 

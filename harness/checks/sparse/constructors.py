@@ -18,7 +18,7 @@ from opgrid.opinfos.core.layouts import BLOCKED, COO, layout_name
 from opgrid.opinfos.core.numerics import to_tensor
 from opgrid.opinfos.core.opinfo import Function, OpInfo
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
-from opgrid.opinfos.inputs.sparse.buffers import pack, parts, read
+from opgrid.opinfos.inputs.sparse.buffers import pack, parts, read, without_elements
 from opgrid.opinfos.inputs.sparse.examples import make_sparse
 from opgrid.opinfos.inputs.sparse.invariants import breakages
 from opgrid.opinfos.inputs.sparse.structures import Structure
@@ -97,7 +97,7 @@ def check_factories(tensor: torch.Tensor) -> None:
         for make in (zeros, empty):
             assert_raises(make, RuntimeError, r"\(non-block\) tensor layout")
         return
-    assert_buffers(zeros(), pack(form, np.zeros(form.shape)), "the result of zeros")
+    assert_buffers(zeros(), without_elements(form), "the result of zeros")
     unwritten = empty()  # its positions too are left as they were found
     assert_described_alike(unwritten, tensor, "the result of empty")
     if unwritten._nnz():

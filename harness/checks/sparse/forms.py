@@ -19,6 +19,7 @@ from opgrid.harness.checks.sparse.consistency import (
     supported_call,
 )
 from opgrid.harness.comparison.results import assert_form, outputs
+from opgrid.harness.execution.sample_runner import omit
 from opgrid.harness.execution.verdicts import NotApplicable, WrongResult
 from opgrid.harness.repro import templates
 from opgrid.opinfos.core.dtypes import ALL_TYPES, Dtypes, is_inexact
@@ -125,6 +126,7 @@ def right_results(op: OpInfo, sample: SampleInput, twin: DenseTwin) -> tuple[tor
         results = outputs(sample.pass_to(op))
         twin.assert_matches(results, "the result", at_once=True)
     except Exception as error:
+        omit("the plain call is wrong")
         raise NotApplicable from error
     return results
 
@@ -194,13 +196,14 @@ _UNUSUAL_OUTS: dict[str, Callable[[torch.Tensor, SampleInput], torch.Tensor]] = 
 def check_sparse_meta(op: OpInfo, case: Case) -> None:
     """On the meta device the result has the same layout, dtype and dimensions.
 
-    That device has few sparse kernels, so a sample for which it has none does not count.
+    That device has few sparse kernels, so a sample for which it has none is not checked.
     """
     sample = supported_call(case)
     try:
         result = sample.map(lambda tensor: tensor.to("meta")).pass_to(op)
-    except NotImplementedError as error:
-        raise NotApplicable from error
+    except NotImplementedError:
+        omit("the meta device has no kernel for this call")
+        return
     expected = right_results(op, sample, DenseTwin(op, sample))[0]
     assert_described_alike(outputs(result)[0], expected, "the meta result")
 

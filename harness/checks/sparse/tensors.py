@@ -23,7 +23,14 @@ from opgrid.opinfos.core.numerics import round_to, to_numpy, to_tensor
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.core.tags import OpTag
-from opgrid.opinfos.inputs.sparse.buffers import Buffers, dense_twin, pack, parts, read
+from opgrid.opinfos.inputs.sparse.buffers import (
+    Buffers,
+    dense_twin,
+    pack,
+    parts,
+    read,
+    without_elements,
+)
 from opgrid.opinfos.inputs.sparse.examples import make_sparse
 from opgrid.opinfos.inputs.sparse.levels import Format
 from opgrid.opinfos.inputs.sparse.structures import Structure
@@ -145,7 +152,7 @@ def check_copy_into(tensor: torch.Tensor) -> None:
     target = replace(source, values=np.ones_like(source.values)).to_torch(wide, device)
     assert_buffers(target.copy_(tensor), source, "the wider copy")
     assert_raises(lambda: target.copy_(dense_twin(tensor)), RuntimeError, "(?i)dense|strided")
-    nothing = pack(source.format, np.zeros(source.format.shape)).to_torch(wide, device)
+    nothing = without_elements(source.format).to_torch(wide, device)
     if tensor.layout == COO:
         assert_buffers(nothing.copy_(tensor), source, "the copy in a tensor without elements")
     elif tensor._nnz():
@@ -209,13 +216,9 @@ def check_without_data(tensor: torch.Tensor) -> None:
             )
 
 
-def _without_elements(form: Format) -> Buffers:
-    return pack(form, np.zeros(form.shape))
-
-
 def check_zero(tensor: torch.Tensor) -> None:
     """`zero_` leaves no element, and the format as it is."""
-    expected = _without_elements(read(tensor).format)
+    expected = without_elements(read(tensor).format)
     assert_buffers(tensor.zero_(), expected, "the tensor after zero_")
 
 
@@ -249,7 +252,7 @@ def check_resize(tensor: torch.Tensor) -> None:
     read_valid(tensor, "the grown tensor")
     assert_identical(dense_twin(tensor), grown, "the grown tensor")
     if form.layout == COO:
-        cleared = _without_elements(Format(COO, (3, 2), dense_dims=1))
+        cleared = without_elements(Format(COO, (3, 2), dense_dims=1))
         assert_buffers(tensor.sparse_resize_and_clear_((3, 2), 1, 1), cleared, "the cleared tensor")
 
 
@@ -267,7 +270,7 @@ def check_like(op: OpInfo, case: Case) -> None:
     """A factory whose values are open copies the indices. In COO, it stores nothing."""
     sample = supported_call(case)
     before, result = read(sample.input), sample.pass_to(op)
-    kept = _without_elements(before.format) if result.layout == COO else before
+    kept = without_elements(before.format) if result.layout == COO else before
     assert_buffers(result, replace(kept, values=read(result).values), "the result")
     for part in parts(result):
         part.zero_()

@@ -10,7 +10,7 @@ from opgrid.harness.checks.autograd.derivatives import floating_variables
 from opgrid.harness.checks.autograd.gradcheck import is_differentiable
 from opgrid.harness.checks.bad_values import depends_on_values
 from opgrid.harness.transforms.transform import Keeps, Transform, Way
-from opgrid.opinfos.core.opinfo import OpInfo
+from opgrid.opinfos.core.opinfo import Lacks, OpInfo
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput, Tag
 from opgrid.opinfos.inputs import memory
 from opgrid.opinfos.inputs.gradient_samples import precision_inputs
@@ -29,7 +29,7 @@ def has_inputs(transform: Transform, op: OpInfo) -> bool:
 
 
 def _has_derivatives(op: OpInfo) -> bool:
-    return op.is_kernel or is_differentiable(op)
+    return Lacks.BACKWARD not in op.lacks if op.is_kernel else is_differentiable(op)
 
 
 def transformed_inputs(

@@ -249,7 +249,10 @@ def _transformed_derivative(
     results = tuple(x for x in outputs(found.result) if is_inexact(x.dtype))
     inputs = tuple(found.call.tensors[i] for i in chosen)
     if not any(result.requires_grad for result in results):
-        raise _NotChecked(found.bypass or f"the result of {transform} does not require grad")
+        text = f"the result of {transform} does not require grad"
+        if found.bypass or transform.may_detach:
+            raise _NotChecked(found.bypass or text)
+        raise WrongResult(f"{text}, and in eager mode it does", kind="unsupported")
     if bypass := found.bypass or transform.backward_bypass(results, inputs):
         omit(bypass)  # a wrong gradient fails all the same
     return flatten(gradients(results, inputs, draw(results)))

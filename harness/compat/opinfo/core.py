@@ -15,8 +15,10 @@ from opgrid.harness.compat.opinfo.samples import (
     sample_inputs_elementwise_unary,
     sample_inputs_reduction,
 )
-from opgrid.harness.compat.parametrizing import Decorator
+from opgrid.harness.compat.parametrizing import Decorated, Decorator
+from opgrid.harness.compat.platform_flags import TEST_WITH_ROCM
 from opgrid.harness.platform.devices import private_backend_name
+from opgrid.opinfos.core.layouts import full_layout_name
 from opgrid.opinfos.core.opinfo import find_in_torch
 
 # The sizes that PyTorch's sample generators call large, medium, small and extra small.
@@ -62,7 +64,7 @@ class AliasInfo:
         return self.op(*args, **kwargs)  # type: ignore[misc]
 
 
-class OpInfo:
+class OpInfo(Decorated):
     """Each keyword becomes an attribute. Those below have a default, and a meaning here."""
 
     variant_test_name = ""
@@ -81,7 +83,7 @@ class OpInfo:
     sample_inputs_sparse_csc_func: Any = None
     sample_inputs_sparse_bsr_func: Any = None
     sample_inputs_sparse_bsc_func: Any = None
-    supports_out = supports_autograd = supports_gradgrad = supports_inplace_autograd = True
+    supports_out = supports_autograd = True
     supports_forward_ad = supports_fwgrad_bwgrad = False
     supports_sparse = supports_sparse_csr = supports_sparse_csc = False
     supports_sparse_bsr = supports_sparse_bsc = False
@@ -93,12 +95,17 @@ class OpInfo:
         self.method_variant = find_in_torch(f"Tensor.{name}")
         self.inplace_variant = find_in_torch(f"Tensor.{name}_")
         self.aten_name = name
+        self.supports_gradgrad = fields.get("supports_autograd", self.supports_autograd)
+        self.supports_inplace_autograd = self.supports_gradgrad or fields.get(
+            "supports_forward_ad", self.supports_forward_ad
+        )
         vars(self).update({k: v for k, v in fields.items() if v is not None or "_variant" in k})
         self.dtypes = set(self.dtypes)
         self.aliases = tuple(map(AliasInfo, self.aliases))
         self.decorators = (*self.decorators, *self.skips)
-        for device in ("CUDA", "ROCM", "XPU", "MPS", "Hpu"):
+        for device in ("CUDA", "XPU", "MPS", "Hpu"):
             vars(self).setdefault(f"dtypesIf{device}", self.dtypes)
+        vars(self).setdefault("dtypesIfROCM", vars(self)["dtypesIfCUDA"])
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.op(*args, **kwargs)
@@ -124,13 +131,13 @@ class OpInfo:
         return self.inplace_variant
 
     def supported_dtypes(self, device_type: str) -> set[torch.dtype]:
-        kind = private_backend_name() if device_type == "privateuse1" else device_type
-        kind = torch.device(kind).type
+        kind = _kind(device_type)
         own = getattr(self, f"dtypesIf{kind.upper()}", self.dtypes)
         return set(getattr(self, "dtypesIf", {}).get(kind, own))
 
     def supported_backward_dtypes(self, device_type: str) -> set[torch.dtype]:
-        declared = self.backward_dtypes or self.supported_dtypes(device_type)
+        own = getattr(self, f"backward_dtypesIf{_kind(device_type).upper()}", None)
+        declared = own or self.backward_dtypes or self.supported_dtypes(device_type)
         differentiable = (d for d in declared if d.is_floating_point or d.is_complex)
         return set(differentiable) if self.supports_autograd else set()
 
@@ -138,7 +145,9 @@ class OpInfo:
         return dtype in self.supported_dtypes(device_type)
 
     def supports_sparse_layout(self, layout: torch.layout) -> bool:
-        return bool(getattr(self, f"supports_{_layout_name(layout).removesuffix('_coo')}", False))
+        return bool(
+            getattr(self, f"supports_{full_layout_name(layout).removesuffix('_coo')}", False)
+        )
 
     def sample_inputs(
         self, device: str, dtype: torch.dtype, requires_grad: bool = False, **kwargs: Any
@@ -160,26 +169,17 @@ class OpInfo:
     def sample_inputs_sparse(
         self, layout: torch.layout, device: str, dtype: Any, requires_grad: bool = False, **kw: Any
     ) -> Iterator[SampleInput]:
-        samples = getattr(self, f"sample_inputs_{_layout_name(layout)}_func")
+        samples = getattr(self, f"sample_inputs_{full_layout_name(layout)}_func")
         yield from samples(self, device, dtype, requires_grad, **kw)
 
     def error_inputs_sparse(self, device: str, layout: torch.layout, **kw: Any) -> Iterator[Any]:
         yield from self.error_inputs_sparse_func(self, device, layout, **kw)
 
-    def get_decorators(
-        self, cls_name: str, test_name: str, device: str, dtype: Any, param_kwargs: Any
-    ) -> list[Decorator]:
-        found = []
-        for each in self.decorators:
-            if not hasattr(each, "is_active"):
-                found.append(each)
-            elif each.is_active(cls_name, test_name, device, dtype, param_kwargs):
-                found += each.decorators
-        return found
 
-
-def _layout_name(layout: torch.layout) -> str:
-    return str(layout).removeprefix("torch.")
+def _kind(device: str) -> str:
+    """As it stands in the names of the fields."""
+    kind = torch.device(private_backend_name() if device == "privateuse1" else device).type
+    return "rocm" if kind == "cuda" and TEST_WITH_ROCM else kind
 
 
 class UnaryUfuncInfo(OpInfo):

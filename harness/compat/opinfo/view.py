@@ -13,7 +13,7 @@ from opgrid.harness.compat.opinfo.samples import ErrorInput, SampleInput
 from opgrid.harness.platform import releases
 from opgrid.opinfos.core import reference, samples
 from opgrid.opinfos.core.dtypes import ALL_TYPES, in_order, is_inexact
-from opgrid.opinfos.core.layouts import SPARSE
+from opgrid.opinfos.core.layouts import SPARSE, full_layout_name
 from opgrid.opinfos.core.numerics import round_to
 from opgrid.opinfos.core.opinfo import Lacks, OpInfo
 from opgrid.opinfos.core.pointwise import Pointwise
@@ -54,7 +54,7 @@ def view_of(op: OpInfo) -> core.OpInfo:
         "error_inputs_sparse_func": functools.partial(_sparse_errors, op) if op.layouts else None,
     }
     for layout in SPARSE:
-        name = str(layout).removeprefix("torch.")
+        name = full_layout_name(layout)
         fields[f"supports_{name.removesuffix('_coo')}"] = layout in op.layouts
         if layout in op.layouts:
             sparse = functools.partial(op.sparse_inputs, layout=layout)

@@ -168,6 +168,10 @@ def values_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor._values() if tensor.layout == COO else tensor.values()
 
 
+def without_elements(form: Format) -> Buffers:
+    return pack(form, np.zeros(form.shape))
+
+
 def parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """The strided tensors that hold a tensor: its indices, if any, and then its values."""
     if tensor.layout == torch.strided:
