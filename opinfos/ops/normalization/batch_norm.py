@@ -75,8 +75,7 @@ def _updated(
     x, mean, variance = args[:3]
     batch = moments(x)
     unbiased = batch.variance * batch.count / (batch.count - 1)
-    spread = unbiased + np.sqrt(unbiased) * batch.size
-    return step(mean, batch.mean, batch.size), step(variance, unbiased, spread)
+    return step(mean, batch.mean, batch.size), step(variance, unbiased, batch.scale_of(unbiased))
 
 
 def _native_training(

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opgrid.opinfos.core.numerics import Array
+from opgrid.opinfos.core.numerics import Array, float_format
+from opgrid.opinfos.core.reference import call_dtype
 from opgrid.opinfos.inputs.scaled_reference import Result
 
 MaybeArray = Array | None
@@ -27,6 +28,11 @@ class Moments:
         count = math.prod(x.shape[axis] for axis in axes)
         mean = average(x)
         return cls(mean, average((x - mean) ** 2), average(np.abs(x)), count)
+
+    def scale_of(self, variance: Array) -> Array:
+        """A rounding of the mean moves it by that times the deviation, and by that squared."""
+        eps = min(float_format(call_dtype()).eps, 2.0**-23)  # no kernel sums in 16 bits
+        return np.asarray(variance + (np.sqrt(variance) + eps * self.size) * self.size)
 
     def standardize(self, x: Array, eps: float) -> Result:
         deviation = np.sqrt(self.variance + eps)

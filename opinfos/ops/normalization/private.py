@@ -31,7 +31,7 @@ def _statistics(x: Array, old_mean: Array, old_var: Array, momentum: float) -> t
     """The batch's variance is biased, and the one that goes into the running average is not."""
     batch = Moments.over(x, [0, *range(2, x.ndim)])
     mean, variance, size = (each.ravel() for each in (batch.mean, batch.variance, batch.size))
-    spread = variance + np.sqrt(variance) * size
+    spread = batch.scale_of(batch.variance).ravel()
     kept, unbiased = 1 - momentum, momentum * batch.count / (batch.count - 1)
     return (
         Result(mean, size),
