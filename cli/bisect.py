@@ -106,7 +106,7 @@ def _replay(past: Run, tests: Sequence[str]) -> bool:
     args = run_options.parse(arguments)
     for flag in ("-k", "-m", "--op", "--quick"):
         setattr(args, flag.lstrip("-"), header["selection"].get(flag))
-    args.jobs, args.reruns, args.known_failures = header["jobs"], 0, None
+    args.jobs, args.reruns, args.baseline_results = header["jobs"], 0, None
     config = configure(args)
     with Processes() as processes, contextlib.closing(Planner(args, config, processes)) as planner:
         try:

@@ -67,7 +67,7 @@ def _describe(change: Change) -> str:
 def _verdict(run: Run, stale: list[str], new_failures: int) -> tuple[ExitCode, str]:
     counts, policy = run.counts(), run.header["policy"]
     failed = not FAILURES.isdisjoint(counts)
-    if any(f"(stopped by {MAXFAIL})" not in each for each in run.header.get("problems", ())):
+    if run.header.get("problems") and (run.stopped != MAXFAIL or run.header.get("lacks_shards")):
         return ExitCode.INCOMPLETE, "The shards do not make a whole run."
     if run.stopped == MAXFAIL:
         return ExitCode.FAILURES, "Stopped by --maxfail."

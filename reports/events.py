@@ -67,6 +67,7 @@ class Header(TypedDict):
     durations: NotRequired[str | None]  # a digest of the file that balanced the shards
     merged: NotRequired[int]  # after a merge: how many shards
     problems: NotRequired[list[str]]  # after a merge: why they are no complete run
+    lacks_shards: NotRequired[bool]
 
 
 class SuiteListed(TypedDict):

@@ -134,6 +134,7 @@ class Merge:
             "merged": self._count,
             "started": min(each["started"] for each in headers),
             "problems": self.problems,
+            "lacks_shards": bool(self._missing),
         }
 
     def events(self) -> Iterator[Event]:

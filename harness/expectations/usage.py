@@ -59,6 +59,12 @@ class ExpectationUsage:
         """Note tests of the unfiltered grid."""
         self._covered.update(entry for test in tests for entry in self.for_test(test))
 
+    def pass_over(self, ops: Iterable[tuple[str, str]]) -> None:
+        """An entry that may be for one of these, by name and variant, has a test that is not run."""
+        if names := {name for op, variant in ops for name in (op, f"{op}.{variant}", "*")}:
+            for by_op in (each for file in self._files.values() for each in file.named.values()):
+                self._covered.update(entry for op in names & by_op.keys() for entry in by_op[op])
+
     def by_file(
         self,
         could_run: Callable[[Expectation], bool],

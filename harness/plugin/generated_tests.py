@@ -61,7 +61,7 @@ class GeneratedTests:
         has_own = any(check.suite is deferred.suite for check in checks)
         if deferred.op_infos and not has_own:  # `instantiate_stock_tests` made the rest
             return []
-        op_infos = deferred.op_infos or session.op_infos
+        op_infos = deferred.op_infos or session.named_among(session.op_infos)
         if session.transforms and has_own:
             session.note_untransformed(op_infos)
         for generated in deferred.classes(checks, op_infos, session.choose, with_own_tests=own):

@@ -67,6 +67,14 @@ class GridSession:
         self._seen_ops.update(name for op in found for name in (op.name, op.full_name))
         return found
 
+    def named_among(self, op_infos: Sequence[OpInfo]) -> Sequence[OpInfo]:
+        """So that a run of a few operators need not lay out the tests of all the others."""
+        if self.selection.quick:  # its choice among the rows depends on how many there are
+            return op_infos
+        named = {op: self._is_named(op.name, op.full_name) for op in op_infos}
+        self._usage.pass_over((op.name, op.variant) for op in op_infos if not named[op])
+        return [op for op in op_infos if named[op]]
+
     def unknown_ops(self) -> list[str]:
         """The patterns of `--op` that no test of the unfiltered grid is for."""
         patterns = self.selection.ops

@@ -467,4 +467,4 @@ def test_a_second_backward_of_the_wrong_shape_fails():
         return with_backward(lambda g: 2 * g, lambda _, second: second[:1, :3])(grad)
 
     op = entry(with_backward(lambda x: 2 * x, gradient), lambda x: 2 * x)
-    assert "invalid gradient" in message(run(op, "double_backward", sample="example-0"))
+    assert "invalid gradient" in str(run(op, "double_backward").failed)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from opgrid import NotApplicable, SampleInput, WrongResult, op_db, run_check
+from opgrid import SampleInput, WrongResult, op_db, run_check
 from opgrid.harness.checks.sparse import constructors as making
 from opgrid.harness.checks.sparse import forms, tensors
 from opgrid.harness.checks.sparse.consistency import (
@@ -16,6 +16,7 @@ from opgrid.harness.checks.sparse.consistency import (
 )
 from opgrid.harness.checks.sparse.gradients import check_sparse_backward, sparse_gradient_inputs
 from opgrid.harness.checks.sparse.vast import check_vast, vast_inputs
+from opgrid.harness.execution.sample_runner import SampleRunner
 from opgrid.harness.execution.verdicts import Misdeclared
 from opgrid.opinfos.core.layouts import COO, CSC, CSR
 from opgrid.opinfos.core.opinfo import OpInfo
@@ -169,8 +170,9 @@ def test_dense_is_never_held_against_dense():
 
 
 def test_a_missing_meta_kernel_does_not_count_as_a_pass():
-    with pytest.raises(NotApplicable):
-        forms.check_sparse_meta(OPS["sin"], SampleInput("plain", make_sparse(COO)))
+    runner = SampleRunner()
+    runner.run_all(forms.check_sparse_meta, OPS["sin"], [SampleInput("plain", make_sparse(COO))])
+    assert (runner.results.passed, runner.results.unchecked("meta")) == ([], ["meta"])
 
 
 def unchanged(self, *args, **kwargs):
@@ -237,6 +239,7 @@ NEEDS_MKL = pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="th
         pytest.param("add", CSR, "batched/sparse", "is not valid", marks=NEEDS_MKL),
     ],
 )
+@pytest.mark.slow
 def test_generated_samples_find_real_bugs(name, layout, label, message, project):
     """In a process of its own, since the last of these may write out of bounds."""
     options = "--op", name, "--layout", str(layout), "--dtype", "float32", "--sample", label

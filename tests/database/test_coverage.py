@@ -18,6 +18,7 @@ from opgrid.opinfos import coverage
 NAMES = {name for op in op_db for name in (op.name, *op.aliases)}
 
 
+@pytest.mark.slow
 def test_most_names_of_pytorchs_database_have_an_entry():
     code = """if True:
         import json

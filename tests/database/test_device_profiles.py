@@ -28,6 +28,7 @@ def named_by(glob):
 
 
 @each_device
+@pytest.mark.slow
 def test_the_tables_are_what_the_script_writes(device):
     assert (sources.SHIPPED / f"{device}.toml").read_text() == sources.rewritten(device)
 

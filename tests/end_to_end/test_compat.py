@@ -24,6 +24,7 @@ def written_for_both(project, name):
     ]
 
 
+@pytest.mark.slow
 def test_ids_and_outcomes_are_those_with_torchs_helpers(project):
     written_for_both(project, "decorators")
     outcomes = project.run_tests(".", "-j1", "--reruns=0").reports(1).outcomes
@@ -36,6 +37,7 @@ def test_ids_and_outcomes_are_those_with_torchs_helpers(project):
     assert len(ours) > 100
 
 
+@pytest.mark.slow
 def test_equality_dtypes_and_flags_are_those_of_torchs_helpers(project):
     runs = [project.run("python", script) for script in written_for_both(project, "equality")]
     assert [run.err for run in runs if run.code] == []

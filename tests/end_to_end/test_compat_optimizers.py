@@ -2,6 +2,10 @@
 
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 HELPERS = {"theirs": "torch.testing._internal", "ours": "opgrid.harness.compat"}
 
 

@@ -3,9 +3,12 @@
 import shutil
 from pathlib import Path
 
+import pytest
 from marks import needs_python_devices
 
 from opgrid.harness.platform import profiles
+
+pytestmark = pytest.mark.slow
 
 CUDA = Path(profiles.__file__).with_name("shipped") / "cuda.toml"
 OPS = ("acos", "fft.irfft", "histogram", "mm", "trace")

@@ -22,6 +22,7 @@ MINE = ("--ops-from=mine", "-j1", "--reruns=0")
 VALUES = (*MINE, "-i", "test_ops", "-k", "test_reference")
 
 
+@pytest.mark.slow
 def test_a_fuzzed_failure_is_rerun_shrunk_and_accepted_by_its_tags(project):
     bug = "if x.ndim == 5: return torch.full_like(x, torch.nan)"
     project.write("mine.py", SOURCE.format(bug, "float32"))

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 STICKY = """
     '''The toy device. A bad index returns garbage, and then each call in the process raises.'''
     import toy, torch

@@ -69,6 +69,7 @@ def test_the_example_passes_and_lists_what_it_could_not_check(example):
         ("backward_FusedRMSNorm", "x, self.weight,", "x, self.weight.detach(),", "functional_call"),
     ],
 )
+@pytest.mark.slow
 def test_a_repro_script_fails_with_the_bug_and_passes_without(example, test, old, new, words):
     project = example("custom_op")
     right, name = planted(project, old, new), f"test_kernel_{test}_cpu_float32"
@@ -83,6 +84,7 @@ def test_a_repro_script_fails_with_the_bug_and_passes_without(example, test, old
     assert project.python("script.py").code == 0, done.out
 
 
+@pytest.mark.slow
 def test_accepted_failures_are_green_until_they_change(example):
     project = example("custom_op")
     planted(project, "+ eps).rsqrt()", ").rsqrt()")
@@ -128,6 +130,7 @@ def test_any_callable_is_taken_and_found_again_by_a_script(project):
     assert "Scalars are not close" in project.python("script.py").err, done.out + done.err
 
 
+@pytest.mark.slow
 def test_kernels_run_on_another_device_and_through_a_compiler(example):
     example("backend")
     project = example("custom_op")

@@ -33,6 +33,7 @@ GRID = (*OPS, "--dtype=float32", "--dtype=float64", "--layout=strided")
 
 
 @needs_python_devices
+@pytest.mark.slow
 def test_exactly_the_planted_bugs_are_reported(example):
     project = example("backend")
     probed = project.run("opgrid", "probe", *DEVICE, *GRID)
@@ -72,6 +73,7 @@ def test_exactly_the_planted_bugs_are_reported(example):
 
 
 @needs_python_devices
+@pytest.mark.slow
 def test_a_device_that_gets_no_test_is_an_error(example):
     project = example("backend")
     project.write("toy.toml", 'device = "toy"\n[missing]\nsin.strided = "float"')
@@ -83,6 +85,7 @@ def test_a_device_that_gets_no_test_is_an_error(example):
 
 
 @needs_python_devices
+@pytest.mark.slow
 def test_a_backend_without_kernels_is_credited_with_none(project):
     project.write("bare.py", BARE)
     probed = project.run("opgrid", "probe", "--import=bare", "--device=bare", "--dtype=float32")
@@ -90,6 +93,7 @@ def test_a_backend_without_kernels_is_credited_with_none(project):
 
 
 @needs_python_devices
+@pytest.mark.slow
 def test_the_healthy_toy_needs_no_profile(example):
     ops = [f"--op={name}" for name in ("sqrt", "fmod", "resize_", "fft.fftfreq")]
     reports = example("backend").run_tests("--import=toy", "--device=toy", *ops, "--dtype=float64")
@@ -99,6 +103,7 @@ def test_the_healthy_toy_needs_no_profile(example):
 
 
 @needs_python_devices
+@pytest.mark.slow
 def test_a_bug_of_the_cpu_excuses_only_a_device_that_runs_its_code(example):
     """oneDNN's `gelu` leaves a strided out= unwritten. The formula of `softshrink`'s derivative is wrong at 0."""
     project = example("backend")

@@ -11,6 +11,7 @@ def failures(reports):
     return {(t["op"], t["check"]) for t in reports.tests.values() if t["outcome"] == "failed"}
 
 
+@pytest.mark.slow
 def test_pytest_and_run_tests_give_the_same_grid(example):
     project = example("elementwise_ops")
     done = project.run("pytest", "-v", "--opgrid-dtype=float64")
@@ -57,6 +58,7 @@ def test_a_module_without_operators_is_refused(project, source, phrase):
     project.run_tests("--ops-from", "mine").assert_refused(phrase)
 
 
+@pytest.mark.slow
 def test_pytorchs_own_database_gets_the_stock_checks(project):
     project.write(
         "fault.py",
@@ -76,6 +78,7 @@ def test_pytorchs_own_database_gets_the_stock_checks(project):
     assert checks >= {"reference", "memory", "inplace", "errors", "meta", "hostile"}
 
 
+@pytest.mark.slow
 def test_a_compiler_is_held_against_eager_mode(project):
     project.write(
         "compiler.py",
@@ -103,6 +106,7 @@ def test_a_compiler_is_held_against_eager_mode(project):
     project.run_tests("--compile=carless", *chosen).assert_refused("did you mean 'careless'")
 
 
+@pytest.mark.slow
 def test_a_users_operator_gets_each_check_that_applies_to_it(project):
     project.write(
         "test_mine.py",

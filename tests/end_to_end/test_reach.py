@@ -4,10 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import reach
 import torch
 
 from opgrid.harness.platform import releases
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_sees_both_modes_of_derivatives_and_calls_inside_kernels():

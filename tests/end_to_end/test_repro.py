@@ -76,6 +76,7 @@ BUGS = {
 
 @pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="the bugs are of torch 2.13")
 @pytest.mark.parametrize("name", BUGS)
+@pytest.mark.slow
 def test_a_bug_of_torch_becomes_a_script_that_needs_only_torch(project, name):
     suite = {"consistency": "test_sparse", "backward": "test_gradients"}.get(
         name.split("_")[1], "test_ops"

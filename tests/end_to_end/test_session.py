@@ -9,6 +9,7 @@ import pytest
 
 from opgrid.cli import pytest_flags, run_options
 from opgrid.cli.bisect import fewest
+from opgrid.reports import pytest_arguments
 
 PRELUDE = """
 import os, random, sys, time, unittest, warnings, pytest
@@ -256,7 +257,7 @@ def test_paths_are_told_from_the_values_of_pytests_flags(typed, paths, theirs):
 
 def test_a_rerun_command_writes_none_of_the_runs_files():
     options = ["--cov", "lib", "-W", "error", "--junitxml=j.xml", "-p", "x"]
-    assert pytest_flags.without(options, pytest_flags.WRITING) == ["-W", "error", "-p", "x"]
+    assert pytest_arguments.without(options, pytest_flags.WRITING) == ["-W", "error", "-p", "x"]
 
 
 def test_a_pass_on_retry_counts_only_if_retries_were_asked_for(project):

@@ -1,5 +1,6 @@
 """`--through`, with transforms that ship and with a user's own."""
 
+import pytest
 from marks import needs_python_devices
 
 WRAPPERS = """
@@ -33,6 +34,7 @@ def test_a_wrapper_that_is_more_exact_than_eager_mode_passes(project):
     )
 
 
+@pytest.mark.slow
 def test_a_wrong_wrapper_is_reproduced_and_accepted(project):
     project.write("mine.py", WRAPPERS)
     chosen = ("--through=mine:without_nan", "--op=sqrt", "-j1")
@@ -73,6 +75,7 @@ def test_two_bugs_of_torch_show_in_the_default_run(project):
 
 
 @needs_python_devices
+@pytest.mark.slow
 def test_a_transform_runs_on_another_device(example):
     chosen = ("--import=toy", "--device=toy", "--through=vmap", "--through=fake", "--op=cos", "-j1")
     assert example("backend").run_tests(*chosen).reports(0).by_name() == {
