@@ -9,7 +9,7 @@ from opgrid.cli.display import say
 from opgrid.cli.exit_codes import ExitCode
 from opgrid.reports import comparison, outcomes
 from opgrid.reports.comparison import Change
-from opgrid.reports.text import one_line
+from opgrid.reports.text import counted, one_line
 
 _LONGEST_MESSAGE = 160
 
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         lines += [f"    {key}: {was} -> {now}" for key, (was, now) in environment.items()]
         lines += [line for kind, found in changes.items() for line in _section(kind, found)]
         counts = [f"{len(found):,} {kind.lower()}" for kind, found in changes.items() if found]
-        total = f"{len(old.tests):,} tests before and {len(new.tests):,} now"
+        total = f"{counted(len(old.tests), 'test')} before and {len(new.tests):,} now"
         say(map(one_line, [*lines, *damage, f"{total}: {', '.join(counts) or 'no change'}."]))
     if damage:
         return ExitCode.INCOMPLETE

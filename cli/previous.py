@@ -2,18 +2,20 @@
 
 import argparse
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from opgrid.cli.display import say
 from opgrid.errors import BadInput, unknown
-from opgrid.harness.plugin.flags import REPEATED_IN_RERUNS
+from opgrid.harness.plugin.flags import REPEATED_IN_RERUNS, as_words
 from opgrid.reports import baseline, pytest_arguments
 from opgrid.reports.events import Baseline, Header
 from opgrid.reports.fingerprint import Fingerprint
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.run import BUILD_KEYS, FAILURES, SESSION, WHOLE_FILE, Run, Suite, Test
 from opgrid.reports.text import first_few
+
+_OF_ONE_RUN = ("--lf", "--lfnf", "--ff", "--nf", "--sw", "--stepwise", "--no-cov")  # pytest's
 
 
 def read_run(path: Path, *, lock: bool = False) -> Run:
@@ -52,18 +54,29 @@ def failed_tests(previous: Run) -> dict[str, set[str] | None]:
     return failed
 
 
-def repeat_flags(previous: Run, args: argparse.Namespace) -> None:
-    """Without those that decide what a test does, its id may stand for another one, which passes."""
-    selection = previous.header["selection"]
+def repeat_flags(previous: Run, args: argparse.Namespace, configured: Sequence[Path]) -> list[str]:
+    """Without those that decide what a test does, its id may stand for another one, which passes.
+
+    `configured` are the expectations of the settings. Returns the words that were added.
+    """
+    selection, repeated = previous.header["selection"], []
+    own = args.expectations[len(configured) :]
     for flag in (*REPEATED_IN_RERUNS, "fuzz", "dtype"):
         name, was = flag.replace("-", "_"), selection.get(f"--{flag}")
-        now = getattr(args, name)
-        if flag == "expectations":  # which has those of the settings too
-            args.expectations = list(dict.fromkeys([*(was or ()), *now]))
-        elif was and (now is None or now is False):
+        if not was or (own and flag.endswith("expectations")):
+            continue
+        if flag == "expectations":
+            files = [x for x in was if x not in args.expectations and Path(x).exists()]
+            args.expectations += files
+            repeated += (f"--expectations={each}" for each in files)
+        elif getattr(args, name) is None or getattr(args, name) is False:
             setattr(args, name, was)
-    typed = pytest_arguments.flags_in(args.pytest_args)
-    args.pytest_args += pytest_arguments.without(selection.get("pytest arguments", ()), typed)
+            repeated += as_words(args, [flag], "--")
+    theirs = pytest_arguments.without(selection.get("pytest arguments", ()), _OF_ONE_RUN)
+    if not set(theirs) <= set(args.pytest_args):
+        args.pytest_args[:0] = theirs  # first, so that those typed now outrank them
+        repeated += theirs
+    return repeated
 
 
 def read_baseline(path: Path, folder: ReportsFolder) -> Baseline | list[str]:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Sequence
@@ -111,7 +112,8 @@ def _last_failed(args: argparse.Namespace, config: Config, folder: ReportsFolder
     if (last := folder.load()) is None:
         raise BadInput(f"--last-failed needs a previous run, and {folder.path} holds none")
     args.paths = args.paths if has_paths else last.header["paths"]
-    previous.repeat_flags(last, args)
+    if (repeated := previous.repeat_flags(last, args, config.expectations)) and not args.dry_run:
+        say([one_line(f"As in the previous run: {shlex.join(repeated)}")])
     return previous.failed_tests(last)
 
 

@@ -12,7 +12,7 @@ from opgrid.reports import baseline, coverage
 from opgrid.reports.comparison import Change
 from opgrid.reports.folder import ReportsFolder
 from opgrid.reports.log import sanitize
-from opgrid.reports.run import FAILURES, MAXFAIL, Run
+from opgrid.reports.run import FAILURES, MAXFAIL, WHOLE_FILE, Run
 from opgrid.reports.step_summary import step_summary
 from opgrid.reports.summary import Summary
 from opgrid.reports.text import one_line, visible
@@ -78,8 +78,9 @@ def _verdict(run: Run, stale: list[str], new_failures: int) -> tuple[ExitCode, s
         return ExitCode.FAILURES, ""
     if new_failures:
         return ExitCode.FAILURES, f"New failures: {new_failures:,}."
-    if run.header["shard"][1] == 1 and (reason := coverage.shortfall(run.coverage)):
-        return ExitCode.FAILURES, reason
+    is_covered, covered = coverage.verdict(run.coverage if run.header["shard"][1] == 1 else ())
+    if not is_covered:
+        return ExitCode.FAILURES, covered
     if policy["fail_on_flaky"] and "flaky" in counts:
         return ExitCode.FAILURES, "Flaky tests fail under --fail-on-flaky."
     if policy["strict_expectations"] and stale:
@@ -95,19 +96,27 @@ def _verdict(run: Run, stale: list[str], new_failures: int) -> tuple[ExitCode, s
             ExitCode.NOTHING_SELECTED,
             f"No sample ran for --sample {' '.join(policy['samples'])}.",
         )
-    return ExitCode.OK, "No new failures." * failed
+    return ExitCode.OK, "No new failures. " * failed + covered
 
 
 def _unknown_ops(run: Run) -> list[str]:
     """Beside a test that opgrid did not generate, a mistyped `--op` would be green."""
+    selection = run.header["selection"]
+    is_rerun = "--last-failed" in selection or "--lf" in selection.get("pytest arguments", ())
+    if is_rerun or any(WHOLE_FILE in suite.tests for suite in run.suites.values()):
+        return []  # a file that was not collected may have it
     noted = [suite.notes for suite in run.suites.values() if "census" in suite.notes]
-    asked = map(op_pattern, run.header["selection"].get("--op", ()))
+    asked = map(op_pattern, selection.get("--op", ()))
     return [x for x in asked if all(x in notes.get("unknown_ops", ()) for notes in noted)]
 
 
 def _ran_no_sample(run: Run) -> bool:
-    generated = {test.outcome for _, test in run.entries() if "check" in (test.properties or {})}
-    return generated == {"skipped"} or run.counts().keys() == {"skipped"}
+    """A shard sees too little to tell, unless it has skipped everything."""
+    if run.header["shard"][1] > 1:
+        return run.counts().keys() == {"skipped"}
+    ran = (test for _, test in run.entries() if test.outcome != "skipped")
+    generated = (test for test in ran if "check" in (test.properties or {}))
+    return all("sampleless" in run.output_of(test.decisive).properties for test in generated)
 
 
 def _idle_devices(run: Run) -> list[str]:

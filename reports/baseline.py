@@ -22,7 +22,8 @@ _NARROWING = (
 
 
 def read(path: Path) -> Baseline:
-    found = outcomes.read(path)
+    own = path / "results.json"  # and not the shards in there, which may be this very run's
+    found = outcomes.read(own if own.is_file() else path)
     if found.damage:
         raise BadInput(f"--baseline: {found.damage[0]}")
     return {

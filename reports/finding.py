@@ -15,9 +15,8 @@ def reports_folders(path: Path) -> list[Path]:
     if not ((path / "results.json").exists() or (path / ownership.JOURNAL).exists()):
         return folders_within(path)
     shards = _with_journals(path, ["shard-*-of-*"])
-    own, theirs = _started(path), [*map(_started, shards)]
-    is_their_merge = own in theirs
-    return shards if own < max(theirs, default="") and not is_their_merge else [path]
+    # A merge bears the time of its first shard, and some shard may have been run again since.
+    return shards if shards and _started(path) <= max(map(_started, shards)) else [path]
 
 
 def folders_within(path: Path) -> list[Path]:

@@ -99,7 +99,7 @@ def read(path: Path) -> Outcomes:
             found.damage.append(f"{folder} has no results.json; `opgrid report {folder}` writes it")
         found.unfinished += finding.superseded(folder)
     if ours != [path]:
-        found.unfinished += _missing_shards(found.shards)
+        found.unfinished += (f"in {path}, {each}" for each in _missing_shards(found.shards))
     views = [*ours, *[path] * (path / ownership.JOURNAL).exists()]
     files = (x for x in sorted(path.rglob("*.xml")) if not any(map(x.is_relative_to, views)))
     _add_xml(found, {file: _job_of(file.relative_to(path), file) for file in files}, alone=False)

@@ -11,10 +11,6 @@ def without(words: Sequence[str], flags: Collection[str]) -> list[str]:
     return [word for word, flag in _with_flags(words) if not _is_among(flag, flags)]
 
 
-def flags_in(words: Sequence[str]) -> set[str]:
-    return {flag for _, flag in _with_flags(words) if flag}
-
-
 def _with_flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     flag = ""
     for word in words:

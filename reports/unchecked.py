@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from opgrid.reports.events import Properties
 from opgrid.reports.run import Suite
-from opgrid.reports.text import first_few, shortened
+from opgrid.reports.text import counted, first_few, shortened
 
 _MOST_OPS = 4  # that get a line each
 _MOST_LINES = 5
@@ -55,4 +55,4 @@ class Unchecked:
             yield f"{shortened(text, _LONGEST_LINE)} not checked"
         if rest := rows[_MOST_LINES:]:
             ops_left = len({op for ops, _ in rest for op in ops})
-            yield f"… and {len(rest):,} more not checked, for {ops_left:,} operators"
+            yield f"… and {len(rest):,} more not checked, for {counted(ops_left, 'operator')}"

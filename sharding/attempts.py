@@ -1,8 +1,8 @@
 """Turns pytest's reports on one attempt at a test into an `AttemptResult`."""
 
-import json
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from json import dumps  # by name, since tests patch `json`
 from typing import Any
 
 import pytest
@@ -105,7 +105,7 @@ def _plain(value: object) -> object:
     if isinstance(value, str):
         return clip(value, _LONGEST_MESSAGE)
     try:
-        if len(json.dumps(value, allow_nan=False)) <= _LONGEST_PROPERTY:
+        if len(dumps(value, allow_nan=False)) <= _LONGEST_PROPERTY:
             return value
     except (TypeError, ValueError):
         pass

@@ -2,10 +2,10 @@
 
 import base64
 import contextlib
-import json
 import marshal
 import socket
 from collections import deque
+from json import dumps, loads  # by name, since tests patch `json`
 from typing import Any, Generic, TypeVar
 
 Sent = TypeVar("Sent")
@@ -24,7 +24,7 @@ class Channel(Generic[Sent, Received]):
 
     def hold(self, message: Sent) -> None:
         """Send `message` together with the next one, which saves a wake-up."""
-        self._outbox.append(json.dumps(message) + "\n")
+        self._outbox.append(dumps(message) + "\n")
 
     def send(self, message: Sent) -> None:
         self.hold(message)
@@ -33,7 +33,7 @@ class Channel(Generic[Sent, Received]):
 
     def post(self, message: Sent) -> None:
         """Never waits for the other end. `flush` sends it."""
-        self.backlog += json.dumps(message).encode() + b"\n"
+        self.backlog += dumps(message).encode() + b"\n"
 
     def flush(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -63,7 +63,7 @@ class Channel(Generic[Sent, Received]):
         whole, newline, rest = data.rpartition(b"\n")
         if newline:
             lines = b"".join([*self._partial, whole]).replace(b"\n", b",")
-            self.inbox.extend(json.loads(b"[%b]" % lines))
+            self.inbox.extend(loads(b"[%b]" % lines))
             self._partial.clear()
         self._partial.append(rest)
         return bool(data)

@@ -1,9 +1,10 @@
-"""Noticing that a file sets the environment for a torch that the warm server already imported."""
+"""Noticing that a session wants another torch than the warm server has imported, or other settings for it."""
 
 import contextlib
 import os
 import sys
 from collections.abc import Callable, Container, Iterator
+from importlib.machinery import PathFinder
 from types import FrameType
 from typing import Any
 
@@ -16,15 +17,24 @@ _LIBRARY_PREFIXES = (
 _PASSING_THROUGH = ("os", "collections.abc", "unittest.mock", __name__)
 
 
+def is_shadowed() -> bool:
+    """Whether a fresh import would find another copy of a preloaded library, as after `pythonpath`."""
+    for name in filter(sys.modules.__contains__, ("torch", "numpy", "scipy")):
+        found, loaded = PathFinder.find_spec(name), getattr(sys.modules[name], "__file__", None)
+        if found and found.origin and loaded and not os.path.samefile(found.origin, loaded):
+            return True
+    return False
+
+
 @contextlib.contextmanager
-def watching_environment(files: Container[str], on_change: Callable[[str], None]) -> Iterator[None]:
-    """Call `on_change` with the name, if a test file changes any variable, or other code one that torch reads."""
+def watching_environment(files: Container[str], on_change: Callable[[], None]) -> Iterator[None]:
+    """Call `on_change` if a test file changes any variable, or other code one that torch reads."""
 
     def watched(original: Callable[..., None]) -> Callable[..., None]:
         def change(key: Any, *value: Any) -> None:
             name, new = os.fsdecode(key), os.fsdecode(value[0]) if value else None
             if os.environ.get(name) != new and _matters(name, files, sys._getframe()):
-                on_change(name)
+                on_change()
             original(key, *value)
 
         return change

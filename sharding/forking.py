@@ -3,16 +3,16 @@
 import contextlib
 import fcntl
 import gc
-import json
 import os
 import select
 import signal
-import socket
 import stat
 import sys
 import warnings
 from collections.abc import Callable
+from json import dumps, loads  # by name, since tests patch `json`
 from pathlib import Path
+from socket import socket  # likewise
 from typing import TypeVar
 
 import psutil
@@ -74,12 +74,12 @@ def in_a_fork(function: Callable[[], T]) -> T | None:
         child = os.fork()
     if child == 0:
         try:
-            os.write(writing, json.dumps(function()).encode())
+            os.write(writing, dumps(function()).encode())
         finally:
             lifetime.exit_now(0)
     os.close(writing)
     with open(reading, "rb") as pipe:
-        result: T | None = json.loads(pipe.read() or "null")
+        result: T | None = loads(pipe.read() or "null")
     os.waitpid(child, 0)
     return result
 
@@ -91,16 +91,16 @@ def serve_forks(link: Link) -> Link | None:
     """
     gc.freeze()  # or each child's first collection would copy every page
     channel, children = link.channel, dict[int, int]()
-    woken, waker = socket.socketpair()
-    waker.setblocking(False)
+    woken, waker = os.pipe()
+    os.set_blocking(waker, False)
     handler = signal.signal(signal.SIGCHLD, lambda *_: None)
-    wakeup = signal.set_wakeup_fd(waker.fileno())
+    wakeup = signal.set_wakeup_fd(waker)
     try:
         while True:
             if not channel.inbox:
                 readable, _, _ = select.select([channel.connection, woken], [], [])
                 if woken in readable:
-                    woken.recv(4096)
+                    os.read(woken, 4096)
                     _report_exits(link, children)
                 if channel.connection in readable and not channel.read():
                     return None
@@ -109,7 +109,7 @@ def serve_forks(link: Link) -> Link | None:
             if request["type"] == "dismiss":
                 return None
             assert request["type"] == "job"
-            connection = socket.socket(fileno=channel.descriptors.popleft())
+            connection = socket(fileno=channel.descriptors.popleft())
             if pid := os.fork():
                 connection.close()
                 children[pid] = request["process"]
@@ -124,8 +124,8 @@ def serve_forks(link: Link) -> Link | None:
     finally:
         signal.set_wakeup_fd(wakeup)
         signal.signal(signal.SIGCHLD, handler or signal.SIG_DFL)
-        woken.close()
-        waker.close()
+        os.close(woken)
+        os.close(waker)
 
 
 def _report_exits(link: Link, children: dict[int, int]) -> None:

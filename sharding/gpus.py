@@ -1,5 +1,6 @@
 """Which GPUs there are, how many workers they have room for, and which one each worker uses."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
@@ -52,6 +53,9 @@ def environment_for(slot: int | None, gpus: Gpus, environment: Mapping[str, str]
     variable = next((each for each in variables if each in environment), variables[0])
     listed = environment.get(variable, ",".join(map(str, range(len(gpus["free_bytes"])))))
     names = [name.strip() for name in listed.split(",") if name.strip()]
+    # The runtime stops at the first name that it does not know, so that one must not come first.
+    if environment.get(variable) == os.environ.get(variable):  # with which they were counted
+        names = names[: len(gpus["free_bytes"]) or None]
     if len(names) < 2:
         return {}
     if slot is not None:

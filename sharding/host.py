@@ -13,7 +13,7 @@ import pytest
 from opgrid.sharding import coverage_data, lifetime, script
 from opgrid.sharding.attempts import Recording, describe
 from opgrid.sharding.channel import pack, unpack
-from opgrid.sharding.environment_watch import watching_environment
+from opgrid.sharding.environment_watch import is_shadowed, watching_environment
 from opgrid.sharding.forking import fork_hazard, serve_forks, shareable_descriptors
 from opgrid.sharding.link import Link
 from opgrid.sharding.listing import TestIndex, files_with_load_tests
@@ -47,6 +47,16 @@ class _Host(ChildSession):
         self._workeroutput: dict[str, Any] | None = None  # if the controller knows of this session
         self._selecting = self._collected = self._interrupted = False
         self._reports_ending = True
+        self.may_start_again = job["preloaded"] and job["fork"] is None
+
+    def start_again_without_torch(self) -> None:
+        self.link.channel.hold({"type": "needs-cold-start"})
+        self.link.channel.send({"type": "bye"})
+        lifetime.exit_now(0)
+
+    def _require_own_torch(self) -> None:
+        if self.may_start_again and not self._collected and is_shadowed():
+            self.start_again_without_torch()
 
     def prepare(self, early_config: pytest.Config) -> None:
         """A file with other settings than the controller's has other plugins, and stands alone."""
@@ -140,6 +150,7 @@ class _Host(ChildSession):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        self._require_own_torch()
         self.while_collecting.close()
         answer, items = self._report_collection(session), self._index.items
         items |= {test: items[other] for test, other in answer["aliases"].items()}
@@ -226,6 +237,7 @@ class _Host(ChildSession):
 
     def conclude(self, ending: Ending) -> None:
         """Tell the coordinator how the session ended."""
+        self._require_own_torch()
         message: Over = {"type": "over", "output": ending.output if self._reports_ending else ""}
         if self._workeroutput is not None:
             ended = {"exitstatus": ending.code, "shouldfail": False, "shouldstop": False}
@@ -267,18 +279,13 @@ def run_session(link: Link, job: HostJob) -> NoReturn:
     os.environ["PYTEST_XDIST_WORKER_COUNT"] = str(identity["workercount"])
     _take_slot(job["worker"], gpus=True)
 
-    def start_again_without_torch(_variable: str) -> None:
-        link.channel.hold({"type": "needs-cold-start"})
-        link.channel.send({"type": "bye"})
-        lifetime.exit_now(0)
-
     def run_pytest() -> None:
         host.conclude(host.run(job["arguments"]))
 
     enter = host.while_collecting.enter_context
     enter(lifetime.collecting_garbage_seldom(thorough=not job["only"]))
-    if job["preloaded"] and job["fork"] is None:
-        enter(watching_environment(job["files"], start_again_without_torch))
+    if host.may_start_again:
+        enter(watching_environment(job["files"], host.start_again_without_torch))
     if job["script"] and script.is_script(Path(job["only"])):
         host.script = sys.modules["__main__"]
         if outcome := script.run_script(Path(job["only"]), run_pytest):

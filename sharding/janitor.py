@@ -5,10 +5,12 @@ standard input to close, then kills the marked processes and removes the run's s
 """
 
 import contextlib
+import os
 import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 import psutil
 
@@ -30,4 +32,9 @@ def main() -> None:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         time.sleep(0.01)
+    for parent, folders, _ in os.walk(scratch):  # a test may have left one read-only
+        for folder in (Path(parent, name) for name in folders):
+            with contextlib.suppress(OSError):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
     shutil.rmtree(scratch, ignore_errors=True)

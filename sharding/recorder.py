@@ -59,6 +59,8 @@ class Recorder:
         self.has_selected = any(suite.selected for suite in run.suites.values())
         self._plan, self._run, self._relay, self._watcher = plan, run, relay, watcher
         self.selector = Selector(plan, run)
+        # These drop tests without saying that they are deselected.
+        self._may_lose_files = any(x.startswith(("--opgrid-", "--lf")) for x in plan.options)
         self._pending: dict[str, _Pending] = defaultdict(_Pending)
         self._remaining: Counter[str] = Counter()  # of the files that close before their session
         self._opened: set[str] = set()
@@ -72,7 +74,9 @@ class Recorder:
         for suite in (each for each in session.suites if each.selectors):
             if suite.file not in lost and suite.file not in found["problems"]:
                 ids = (x.partition("::") for x in (*(r.test for r in rows), *found["deselected"]))
-                suite.refuse_unknown([name for file, _, name in ids if file == suite.file])
+                names = [name for file, _, name in ids if file == suite.file]
+                if names or not self._may_lose_files:
+                    suite.refuse_unknown(names)
         notes = found["notes"]
         for event in list(self.selector.listings(session, rows, found["cases"])):
             self._run.record(event | {"notes": notes})

@@ -17,9 +17,8 @@ from unittest import mock
 from opgrid.errors import BadInput
 from opgrid.sharding.processes import STOP_SIGNALS
 
-_POLL_SECONDS = float(os.environ.get("OPGRID_SLURM_POLL_SECONDS", "10"))
 _WARNING_SECONDS = 30  # before its time limit, a task is told to stop; the runner needs ten
-_SILENT_POLLS = 60  # a controller may be away for a while
+_PATIENCE = 60  # polls for which Slurm may fail to answer, or refuse a job
 _INCOMPLETE, _USAGE = 2, 4
 # A user's defaults, which would hide our jobs from these commands, or change the shape of the array.
 _OVERRIDING = (
@@ -99,8 +98,17 @@ def _run_shard(command: Sequence[str], folder: Path) -> None:
         (folder / "ending").write_text(f"{runner.returncode}\n{stderr[-2000:]}")
 
 
+def _poll_seconds() -> float:
+    typed = os.environ.get("OPGRID_SLURM_POLL_SECONDS") or "10"
+    with contextlib.suppress(ValueError):
+        if 0 < float(typed) < 3600:
+            return float(typed)
+    raise BadInput(f"OPGRID_SLURM_POLL_SECONDS must lie between 0 and 3600, and is {typed!r}")
+
+
 class Array:
     def __init__(self, tasks: Sequence[Task], settings: Settings, logs: Path) -> None:
+        self._poll_seconds = _poll_seconds()
         try:
             import submitit
 
@@ -138,10 +146,10 @@ class Array:
         try:
             silent = 0
             while self._submit(tell) or any(task.job for task in self.tasks):
-                time.sleep(_POLL_SECONDS)
+                time.sleep(self._poll_seconds)
                 queued = self._queued()
                 silent = silent + 1 if queued is None else 0
-                if silent > _SILENT_POLLS:
+                if silent > _PATIENCE:
                     raise OSError("squeue has not answered for too long")
                 for task in self.tasks:
                     if queued is not None and task.job not in queued:
@@ -178,7 +186,7 @@ class Array:
             self._refusals += 1
             if self._refusals == 1:
                 tell(f"{due[0].folder.name} could not be submitted again, and waits: {reason}")
-            return self._refusals < _SILENT_POLLS
+            return self._refusals < _PATIENCE
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
         self._refusals = 0

@@ -15,7 +15,8 @@ STACK_SIGNAL = signal.SIGURG
 
 _KEPT_AT_EACH_END = 16_000  # bytes of output
 _OUR_FRAMES = re.compile(
-    r'File "(<frozen |<string>", line 1 in <module>|.*/(_pytest/|pluggy/|pytest_rerunf|sharding/))'
+    r'File "(<frozen |<string>", line 1 in <module>|.*/(_pytest/|pluggy/|pytest_rerunf))'
+    rf'|File "{re.escape(str(Path(__file__).parent))}/'
 )
 
 

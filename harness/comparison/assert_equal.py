@@ -27,9 +27,7 @@ class TestCase(unittest.TestCase):
         if atol is None and rtol is None and not _holds_tensor([first, second]):
             super().assertEqual(first, second, msg)
             return
-        if isinstance(first, torch.Tensor) != isinstance(second, torch.Tensor):
-            tensor = first if isinstance(first, torch.Tensor) else second
-            first, second = (_as_tensor(each, tensor) for each in (first, second))
+        first, second = _facing(first, second), _facing(second, first)
         if atol is not None or rtol is not None:
             atol, rtol = atol or 0, rtol or 0
         torch.testing.assert_close(
@@ -50,6 +48,21 @@ def _holds_tensor(value: object) -> bool:
     return isinstance(value, torch.Tensor | np.ndarray)
 
 
+def _facing(value: Any, other: Any) -> Any:
+    """The value, with a tensor wherever the other one has one."""
+    if isinstance(other, torch.Tensor):
+        return _as_tensor(value, other)
+    if isinstance(value, dict) and isinstance(other, dict):
+        return {key: _facing(each, other.get(key)) for key, each in value.items()}
+    if (
+        type(value) in (list, tuple)
+        and isinstance(other, list | tuple)
+        and len(value) == len(other)
+    ):
+        return type(value)(map(_facing, value, other))
+    return value
+
+
 def _as_tensor(value: Any, other: torch.Tensor) -> torch.Tensor:
     """Python numbers have no dtype of their own, so they take the tensor's if they fit it."""
     tensor = torch.as_tensor(value)
@@ -57,4 +70,10 @@ def _as_tensor(value: Any, other: torch.Tensor) -> torch.Tensor:
         tensor.dtype, other.dtype
     ):
         return tensor
-    return torch.as_tensor(value, dtype=other.dtype)
+    if other.is_floating_point() or other.is_complex():
+        cast, exact = torch.as_tensor(value, dtype=other.dtype), np.asarray(value)
+        fits = cast.itemsize == 1 or np.array_equal(cast.isinf().numpy(), np.isinf(exact))
+    else:
+        cast = tensor.to(other.dtype)
+        fits = cast.tolist() == tensor.tolist()
+    return cast if fits else torch.as_tensor(np.asarray(value) * 1.0)

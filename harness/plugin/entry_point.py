@@ -32,6 +32,7 @@ from opgrid.harness.plugin.selection import (
 )
 
 _STALE = pytest.StashKey[list[str]]()
+_PARTLY_COLLECTED = pytest.StashKey[bool]()
 _MOST_FUZZED = 100_000  # a test keeps the label of each sample; another seed gives more
 
 
@@ -160,6 +161,8 @@ def pytest_make_collect_report(
     report = yield
     if isinstance(collector, pytest.File) and report.passed:
         collector.config.stash[COLLECTED].append(str(collector.path))
+    elif not report.passed:
+        collector.config.stash[_PARTLY_COLLECTED] = True
     return report
 
 
@@ -207,10 +210,11 @@ def pytest_testnodedown(node: Any) -> None:
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config) -> None:
+def pytest_collection_modifyitems(config: pytest.Config) -> None:
     """Under `run_tests` another session may have the operator, so the coordinator tells."""
     is_plain = not hasattr(config.hook, "pytest_opgrid_checkpoint")
-    if (ops := config.stash[SELECTION].ops) and is_plain and not session.testsfailed:
+    is_whole = not (_PARTLY_COLLECTED in config.stash or config.getoption("lf", False))
+    if (ops := config.stash[SELECTION].ops) and is_plain and is_whole:
         plugin = config.pluginmanager.get_plugin("opgrid-grid")
         for pattern in plugin.session.unknown_ops() if plugin else ops:
             raise pytest.UsageError(f"no test is of an operator that matches {pattern!r}")
@@ -220,10 +224,14 @@ def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config
 def pytest_require_a_sample(session: pytest.Session) -> None:
     config = session.config
     reporter = config.pluginmanager.get_plugin("terminalreporter")
-    is_own = UNTESTED in config.stash and not hasattr(config, "workerinput")
+    is_own = not (
+        hasattr(config, "workerinput") or hasattr(config.hook, "pytest_opgrid_checkpoint")
+    )
     if config.stash[SELECTION].samples and reporter and is_own and not session.exitstatus:
         ran = (each for outcome in ("passed", "xfailed") for each in reporter.getreports(outcome))
-        if not (config.option.collectonly or any("check" in dict(x.user_properties) for x in ran)):
+        names = (dict(report.user_properties) for report in ran)
+        has_run = any("check" in each and "sampleless" not in each for each in names)
+        if not (has_run or config.option.collectonly):
             reporter.write_line("\nNo sample ran for --opgrid-sample.")
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 

@@ -30,7 +30,7 @@ RUNNER = pytest.StashKey[SampleRunner]()  # while the test runs
 _LONG_ENOUGH_TO_GROW = 0.02  # seconds; asking for the size of the heap would slow the others
 _OUTCOME_PROPERTIES = (
     *("failed_samples", "failed_tags", "passed_samples", "xfailed_samples"),
-    *("failures", "absorbed", "expectations", "rerun_args", "retry", "unchecked"),
+    *("failures", "absorbed", "expectations", "rerun_args", "retry", "unchecked", "sampleless"),
 )
 
 
@@ -194,6 +194,8 @@ class GeneratedTests:
             properties["absorbed"] = absorbed
         if unchecked := results.unchecked(_subject(case)):
             properties["unchecked"] = unchecked
+        if runner.only and not results.has_samples:
+            properties["sampleless"] = True  # so its pass says nothing of `--sample`
         if results.xfailed:
             properties["xfailed_samples"] = list(results.xfailed)
         if runner.entries and results.complete:

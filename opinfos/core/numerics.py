@@ -123,6 +123,10 @@ def ldexp(x: Array, exponent: Array | int) -> Array:
     return np.asarray(np.ldexp(x, exponent))
 
 
+def finite_magnitudes(x: Array) -> Array:
+    return np.where(np.isfinite(x), np.abs(x), 0)
+
+
 def abs_difference(a: Array, b: Array) -> Array:
     """As floats. Integers of one dtype are subtracted first, since a float may not hold them."""
     if a.dtype == b.dtype and a.dtype.kind in "biu":

@@ -191,13 +191,16 @@ class OpInfo:
     differentiated: Function | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "dtypes", frozenset(self.dtypes))
+        if isinstance(self.dtypes, Iterable):
+            object.__setattr__(self, "dtypes", frozenset(self.dtypes))
+        if flaw := _misgiven(self):
+            raise TypeError(f"{self.name}: {flaw}")
         for name in ("mutates", "constants"):
             keys = getattr(self, name)
             object.__setattr__(self, name, (keys,) if isinstance(keys, int | str) else tuple(keys))
         if isinstance(self.examples, Iterator):
             object.__setattr__(self, "examples", list(self.examples))
-        if self.family is _NO_FAMILY and self.examples is None and self.samples is None:
+        if not self.has_family and self.examples is None and self.samples is None:
             raise TypeError(f"{self.name}: give it examples, or a family")
         if self.is_kernel and self.reference:
             raise ValueError(f"{self.name}: give one of reference and torch_reference")
@@ -223,6 +226,10 @@ class OpInfo:
 
     def has(self, tag: OpTag) -> bool:
         return tag in self._all_tags
+
+    @property
+    def has_family(self) -> bool:
+        return self.family is not _NO_FAMILY
 
     def is_for(self, device_type: str) -> bool:
         return not self.devices or device_type in self.devices
@@ -390,7 +397,30 @@ class OpInfo:
 
 
 def _examples(op: OpInfo, dtype: torch.dtype) -> Iterable[SampleInput]:
-    return () if op.examples is None else example_samples(op.full_name, op.examples, dtype)
+    if op.examples is None:
+        return ()
+    return example_samples(op.full_name, op.examples, dtype, op.dtypes)
+
+
+def _misgiven(op: OpInfo) -> str:
+    """What is wrong, of the fields that are easily given in another form."""
+    if not (isinstance(op.dtypes, frozenset) and _are_dtypes(op.dtypes)):
+        return "dtypes should be a list of torch's, such as [torch.float32]"
+    if not isinstance(op.domains, tuple | list):
+        return "domains should be a tuple, with a Domain for each operand"
+    if not isinstance(op.family, Family):
+        return "family should be a Family, such as opgrid.unary"
+    if not (op.accuracy is None or isinstance(op.accuracy, Accuracy)):
+        return "accuracy should be an Accuracy"
+    for sampler in (op.samples, op.edge_cases, op.errors):
+        if not (sampler is None or callable(sampler)):
+            return "samples, edge_cases and errors should be functions of the op and a dtype"
+    return ""
+
+
+@functools.cache
+def _are_dtypes(values: frozenset[object]) -> bool:
+    return all(isinstance(each, torch.dtype) for each in values)
 
 
 def find_in_torch(path: str) -> Function | None:

@@ -80,10 +80,19 @@ def working_dtype(op: OpInfo, sample: SampleInput) -> torch.dtype:
 def _common_dtype(op: OpInfo, sample: SampleInput) -> torch.dtype:
     if not op.family.operands:
         return torch.get_default_dtype()
+    if data := _after_an_index(op, sample):
+        return data
     first = op.family.first_promoted if isinstance(op.family, Pointwise) else 0
     operands = sample.positional[first : op.family.operands]
     plain = all(isinstance(each, torch.Tensor) for each in operands)
     return promotion.common_dtype(operands if plain else outputs_by_path(operands).values())
+
+
+def _after_an_index(op: OpInfo, sample: SampleInput) -> torch.dtype | None:
+    """The dtype of the data, in an example that begins with indices or a mask."""
+    if op.has_family or not sample.tensors or is_inexact(sample.tensors[0].dtype):
+        return None
+    return next((x.dtype for x in sample.tensors if is_inexact(x.dtype)), None)
 
 
 @np.errstate(all="ignore")
@@ -99,7 +108,8 @@ def evaluate(
         return function.evaluate(sample)
     if isinstance(function, Loop):
         return function.evaluate(sample, near)
-    working, count = working_dtype(op, near or sample), op.family.operands
+    working = working_dtype(op, near or sample)
+    count = 0 if _after_an_index(op, sample) else op.family.operands
 
     def convert(operand: Any) -> Any:
         if operand is None or isinstance(operand, str):

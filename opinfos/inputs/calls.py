@@ -67,3 +67,9 @@ def overlapping_out(op: OpInfo, dtype: torch.dtype, *operands: Recipe) -> ErrorI
     )
     sample = SampleInput("overlapping-out", *operands, out=outs if len(outs) > 1 else outs[0])
     return ErrorInput(sample, RuntimeError, "more than one element of the written-to tensor")
+
+
+def first_is_nan(tensor: torch.Tensor) -> torch.Tensor:
+    """A step for a recipe."""
+    tensor.view(-1)[0] = torch.nan
+    return tensor

@@ -80,3 +80,18 @@ def test_only_a_filter_explains_a_module_that_is_gone(project, flag, code):
     assert project.run_tests(".", "--reports=old").code == 0
     gone.unlink()
     assert project.run_tests(".", "--baseline=old", flag).code == code
+
+
+def test_a_merge_among_its_shards_does_not_hide_one_that_was_run_again(project):
+    project.write("test_a.py", FAILS_IF_TOLD.replace('"FAILING", -1', '"BAD", -1'))
+    assert [shard(project, index, 2).code for index in (1, 2)] == [0, 0]
+    assert project.run("opgrid", "merge", "test-reports", "-o", "test-reports").code == 0
+    project.environment["BAD"] = "1"
+    assert shard(project, 2, 2).code == 1
+    assert project.run("opgrid", "merge", "test-reports", "-o", "merged").code == 1
+
+
+def test_each_shard_has_the_whole_run_of_its_folder_as_its_baseline(project):
+    project.write("test_a.py", "def test_a(): assert False\ndef test_b(): assert False")
+    assert project.run_tests(".", "--reruns=0").code == 1
+    assert [shard(project, i, 2, "--baseline=test-reports").code for i in (1, 2)] == [0, 0]

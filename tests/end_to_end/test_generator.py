@@ -268,6 +268,8 @@ def test_a_mistyped_name_is_not_green_beside_a_plain_test(pytester, flag, code):
 @ops([one])
 def test_it(op, device, dtype): run_check(check_reference, op, op.sample_inputs(device, dtype))
 def test_plain(): pass
+@dtypes(torch.float32)
+def test_without_samples(dtype): pass
 """
     pytester.makepyfile(test_it=OPS + text)
     assert pytester.inline_run(flag).ret == code

@@ -19,6 +19,11 @@ def ini(*lines):
 
 # Each has its files, and under the key "" the arguments, if those are not ".".
 RED = {
+    "another torch on the path": {
+        **ini("pythonpath = stubs"),
+        "stubs/torch/__init__.py": "add = lambda a, b: a - b",
+        "test_a.py": "import torch\ndef test_a(): assert torch.add(1, 2) == 3",
+    },
     "session end sets the status": {
         "conftest.py": "def pytest_sessionfinish(session): session.exitstatus = 1",
         **TWO_FILES,
@@ -225,6 +230,16 @@ GREEN = {
         "package/tests/__init__.py": "",
         "package/tests/test_a.py": PASSES,
         "test_b.py": "def test_b(): assert False",
+    },
+    "json is patched for a module": {
+        "test_a.py": """
+            from unittest import mock
+            @pytest.fixture(scope="module", autouse=True)
+            def patched():
+                with mock.patch("json.dumps", return_value="{}"): yield
+            def test_a(): pass
+            def test_b(): pass
+        """,
     },
     "a named test that a mark deselects": {
         "": "test_a.py::test_a test_a.py::test_b -m (not(skip))",

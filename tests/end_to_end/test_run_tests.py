@@ -234,3 +234,4 @@ def test_a_name_that_selects_nothing_is_not_green_beside_other_tests(project):
     project.run_tests("test_a.py", "test_empty.py::test_gone").assert_refused("test_gone")
     done = project.run_tests("test_a.py", "--op=hypto")
     assert (done.code, "matches 'hypto'" in done.out) == (5, True)
+    assert project.run_tests("test_a.py", "--sample=vectro").code == 5

@@ -325,3 +325,11 @@ def test_any_output_leaves_the_true_outcome_and_its_two_ends(project):
     )
     assert r"lone \ud800 \x1b \uffff" in reports.case("test_binary").find("failure").get("message")
     assert reports.case("test_print").findtext("system-out") == "still heard\n"
+
+
+def test_a_suite_that_blocks_sockets_is_forked_and_keeps_its_frames(project):
+    project.write("conftest.py", "import socket\nsocket.socket = None")
+    project.write("sharding/test_a.py", "import os\ndef test_a(): os.abort()\ndef test_b(): pass")
+    reports = project.run_tests(".", "--isolation=file", "-pno:rerunfailures").reports(1)
+    assert reports.by_name() == {"test_a": "crashed", "test_b": "passed"}
+    assert "in test_a" in reports["test_a"]["message"]

@@ -7,7 +7,7 @@ import pytest
 from opgrid import limits
 from opgrid.cli.config import load_config
 from opgrid.errors import BadInput
-from opgrid.sharding import resources
+from opgrid.sharding import resources, slurm
 from opgrid.sharding.plan import SuiteSettings
 from opgrid.sharding.preloads import for_files, for_session
 
@@ -168,3 +168,12 @@ def test_idle_threads_spin_only_on_cpus_of_their_own(monkeypatch, threads, spins
     monkeypatch.setenv("OMP_NUM_THREADS", threads)
     monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
     assert ("OMP_WAIT_POLICY" not in resources.worker_environment(2, {})) == spins
+
+
+@pytest.mark.parametrize("typed", ["10s", "-1", "nan"])
+def test_a_bad_interval_of_polling_is_refused_before_anything_is_submitted(
+    monkeypatch, tmp_path, typed
+):
+    monkeypatch.setenv("OPGRID_SLURM_POLL_SECONDS", typed)
+    with pytest.raises(BadInput, match="OPGRID_SLURM_POLL_SECONDS"):
+        slurm.Array([], slurm.Settings(), tmp_path)

@@ -84,3 +84,9 @@ def test_a_test_runs_without_tf32_and_then_with_it(gpu):
     test(case, "cpu", torch.float32)
     test(case, "cuda:0", torch.float16)
     assert seen[2:] == [(*before, 0)] * 2
+
+
+def test_a_name_past_the_last_gpu_never_comes_first(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2")
+    gpus, given = {"runtime": "cuda", "free_bytes": [None] * 2}, {"CUDA_VISIBLE_DEVICES": "0,1,2"}
+    assert environment_for(2, gpus, given) == {"CUDA_VISIBLE_DEVICES": "0,1"}

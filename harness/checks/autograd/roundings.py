@@ -12,6 +12,7 @@ from opgrid.opinfos.core.dtypes import DOUBLES, HALVES, is_inexact
 from opgrid.opinfos.core.numerics import float_format, to_numpy, to_tensor
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.oracles import Tensors
+from opgrid.opinfos.core.promotion import to_double
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.core.tags import OpTag
 from opgrid.opinfos.inputs.variations import cast
@@ -48,7 +49,7 @@ class Roundings:
 
 def wider(op: OpInfo, dtype: torch.dtype) -> torch.dtype | None:
     """The dtype of the op that has far more precision than `dtype`, if there is one."""
-    candidates = [_double(dtype), *[torch.float32] * (dtype in HALVES)]
+    candidates = [to_double(dtype), *[torch.float32] * (dtype in HALVES)]
     return next((each for each in candidates if each in op.dtypes and each != dtype), None)
 
 
@@ -63,11 +64,7 @@ def needs_cpu(op: OpInfo, sample: SampleInput) -> bool:
 
 
 def doubled(tensor: torch.Tensor) -> torch.Tensor:
-    return cast(tensor, _double(tensor.dtype)) if is_inexact(tensor.dtype) else tensor
-
-
-def _double(dtype: torch.dtype) -> torch.dtype:
-    return torch.complex128 if dtype.is_complex else torch.float64
+    return cast(tensor, to_double(tensor.dtype)) if is_inexact(tensor.dtype) else tensor
 
 
 def rescaled(tensors: Tensors) -> Iterator[Tensors]:

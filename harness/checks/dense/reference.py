@@ -13,12 +13,14 @@ from opgrid.harness.execution.sample_runner import omit
 from opgrid.harness.execution.verdicts import WrongResult, strictly
 from opgrid.opinfos.core import reference
 from opgrid.opinfos.core.accuracy import Accuracy
-from opgrid.opinfos.core.dtypes import DOUBLES, is_inexact
+from opgrid.opinfos.core.dtypes import DOUBLES, dtype_name, is_inexact
 from opgrid.opinfos.core.numerics import Array, round_to, to_numpy
 from opgrid.opinfos.core.opinfo import OpInfo
 from opgrid.opinfos.core.pytrees import KeyPath, outputs_by_path
 from opgrid.opinfos.core.samples import SampleInput
 from opgrid.opinfos.core.tags import OpTag
+
+_NOISE = 1e-6  # of a reference that takes a detour, as through a Fourier transform
 
 
 def check_reference(op: OpInfo, sample: SampleInput) -> None:
@@ -51,6 +53,23 @@ def assert_expected(
     dtypes = reference.expected_dtypes(op, sample, len(expected))
     pairs = list(zip(expected.values(), dtypes, strict=True))
     assert_results(op, sample, list(actual.values()), pairs, what)
+    for numbers, dtype in pairs if op.has(OpTag.EXTERNAL) and op.function else ():
+        _assert_nothing_cut(numbers, dtype, what)
+
+
+@np.errstate(all="ignore")
+def _assert_nothing_cut(numbers: Array, dtype: torch.dtype, what: str) -> None:
+    """A function that forgets to promote would match the reference once that is cast down."""
+    if numbers.dtype.kind == "c" and not dtype.is_complex:
+        part, cut = "imaginary parts", np.abs(numbers.imag) / np.abs(numbers).max(initial=0)
+    elif numbers.dtype.kind == "f" and not is_inexact(dtype):
+        part, cut = "fractions", np.abs(numbers - np.rint(numbers))
+    else:
+        return
+    if (cut > _NOISE).any():
+        raise WrongResult(
+            f"{what} is {dtype_name(dtype)}, and the reference has {part}", kind="dtype"
+        )
 
 
 def _assert_on(device: torch.device, results: Iterable[object]) -> None:

@@ -17,7 +17,7 @@ from opgrid.opinfos.core.opinfo import Family, Lacks, OpInfo
 from opgrid.opinfos.core.recipes import Dense, Domain, Recipe, SameAs, Shape, rand, values
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.core.tags import OpTag
-from opgrid.opinfos.inputs.calls import listed, raises
+from opgrid.opinfos.inputs.calls import first_is_nan, listed, raises
 from opgrid.opinfos.inputs.scaled_reference import Result, with_scales
 from opgrid.opinfos.ops.attention.valid_calls import ATTENTION, LAYER, SMALL, VALUES
 from opgrid.opinfos.ops.reduction.softmax_references import log_softmax
@@ -188,12 +188,7 @@ def _extremes(batch: Shape, dtype: torch.dtype) -> Iterator[SampleInput]:
     for keys in (3, 19):
         for position, name in enumerate(("query", "key", "value")):
             call = _call(f"nan-{name}/{keys}-keys", shape, keys)
-            yield call.with_arg(position, call.positional[position].then(_first_is_nan))
-
-
-def _first_is_nan(tensor: torch.Tensor) -> torch.Tensor:
-    tensor.view(-1)[0] = math.nan
-    return tensor
+            yield call.with_arg(position, call.positional[position].then(first_is_nan))
 
 
 def _errors(op: OpInfo, dtype: torch.dtype) -> Iterator[ErrorInput]:

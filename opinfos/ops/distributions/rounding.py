@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from opgrid.opinfos.core.numerics import Array
+from opgrid.opinfos.core.numerics import Array, finite_magnitudes
 
 Number = Any  # an array, which may be `Rounded`
 
@@ -45,7 +45,7 @@ def apply(function: Callable[..., Any], *args: Number) -> Number:
     scale = np.abs(result)
     for i, each in rounded:
         moved = function(*plain[:i], each.value + _STEP * each.scale, *plain[i + 1 :])
-        scale = scale + _finite(moved - result) / _STEP
+        scale = scale + finite_magnitudes(moved - result) / _STEP
     return Rounded(result, scale)
 
 
@@ -54,12 +54,16 @@ def value_of(x: Number) -> Any:
 
 
 def scale_of(x: Number) -> Array:
-    return _finite(x.scale if isinstance(x, Rounded) else x)
+    return finite_magnitudes(x.scale if isinstance(x, Rounded) else x)
 
 
 def beside(x: Number, term: Number) -> Number:
     """`x`, as what is left when terms of the size of `term` cancel."""
-    return Rounded(x.value, x.scale + _finite(value_of(term))) if isinstance(x, Rounded) else x
+    return (
+        Rounded(x.value, x.scale + finite_magnitudes(value_of(term)))
+        if isinstance(x, Rounded)
+        else x
+    )
 
 
 def product(a: Number, b: Number) -> Number:
@@ -88,7 +92,3 @@ def _factored(matrix: Rounded) -> Array:
     """Cholesky's factor is that of a matrix which is off by a rounding at its diagonal's size."""
     root = np.sqrt(np.diagonal(matrix.value, 0, -2, -1))
     return np.asarray(matrix.scale + root[..., None] * root[..., None, :])
-
-
-def _finite(x: Array) -> Array:
-    return np.where(np.isfinite(x), np.abs(x), 0)

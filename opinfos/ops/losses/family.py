@@ -6,7 +6,6 @@ into its reference.
 """
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +24,7 @@ from opgrid.opinfos.core.samples import ErrorInput, SampleInput
 from opgrid.opinfos.inputs.along_dim import MANY
 from opgrid.opinfos.inputs.scaled_reference import Result
 from opgrid.opinfos.inputs.variations import cycled
+from opgrid.opinfos.ops.normalization.family import sum_growth
 
 # From the first operand and its shape to calls with it. The first has no optional argument.
 Calls = Callable[[Recipe, Shape], Iterable[SampleInput]]
@@ -79,13 +79,8 @@ def signs(shape: Shape) -> Recipe:
     return repeated([-1, 1], shape).of(torch.int8)
 
 
-def _growth(sample: SampleInput) -> float:
-    """Some kernels add each term in turn, along a row if not across the rows."""
-    return math.sqrt(sample.input.numel()) / 4
-
-
 # Most losses are a chain of four or five kernels, each of which rounds to 16 bits.
-LOSS = Accuracy(half_ulps=4, growth=_growth, signed_zeros=False)
+LOSS = Accuracy(half_ulps=4, growth=sum_growth, signed_zeros=False)
 
 
 def _with_reduction(prefix: str, call: SampleInput, reduction: str) -> SampleInput:

@@ -67,7 +67,7 @@ def first_output(function: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 def sum_growth(sample: SampleInput) -> float:
-    """The growth of the error of a statistic, some of whose kernels add each term in turn."""
+    """The growth of the error of a statistic or a loss, some of whose kernels add each term in turn."""
     return math.sqrt(sample.input.numel()) / 4
 
 

@@ -13,7 +13,7 @@ import torch
 from opgrid.opinfos.core.accuracy import Accuracy
 from opgrid.opinfos.core.dtypes import ALL_TYPES, BOOL, COMPLEX, FLOATS, HALVES, is_inexact
 from opgrid.opinfos.core.layouts import COO, CSC, CSR, SPARSE
-from opgrid.opinfos.core.numerics import Array
+from opgrid.opinfos.core.numerics import Array, finite_magnitudes
 from opgrid.opinfos.core.opinfo import Family, OpInfo
 from opgrid.opinfos.core.recipes import Recipe, SameAs, Step, rand, values
 from opgrid.opinfos.core.samples import SampleInput
@@ -36,7 +36,6 @@ from opgrid.opinfos.inputs.sparse.structures import (
     many_ones,
     structures,
 )
-from opgrid.opinfos.ops.reduction.scan_family import finite_magnitudes
 
 _NOT_IMPLEMENTED = "computation on CPU is not implemented for"
 HAS_TERMS = "!empty|no-elements"  # without any, no kernel runs

@@ -24,7 +24,7 @@ from opgrid.opinfos.core.dtypes import (
     WIDE_UNSIGNED,
 )
 from opgrid.opinfos.core.layouts import COO, CSR
-from opgrid.opinfos.core.numerics import Array, to_numpy, to_tensor
+from opgrid.opinfos.core.numerics import Array, finite_magnitudes, to_numpy, to_tensor
 from opgrid.opinfos.core.opinfo import Family, Function, Lacks, OpInfo, ValidCalls
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.promotion import accumulated, to_float, to_real
@@ -59,7 +59,7 @@ from opgrid.opinfos.ops.reduction.masked_samples import (
     several_dims,
     sparse_samples,
 )
-from opgrid.opinfos.ops.reduction.scan_family import finite_magnitudes, scanning
+from opgrid.opinfos.ops.reduction.scan_family import scanning
 from opgrid.opinfos.ops.reduction.softmax_references import log_softmax, logsumexp, logsumexp_scale
 from opgrid.opinfos.ops.reduction.sums import LOGSUMEXP
 from opgrid.opinfos.ops.reduction.valid_calls import corrections

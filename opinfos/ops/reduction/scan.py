@@ -20,7 +20,14 @@ from opgrid.opinfos.core.dtypes import (
     REALS,
     WIDE_UNSIGNED,
 )
-from opgrid.opinfos.core.numerics import Array, as_complex, ldexp, to_tensor, widen
+from opgrid.opinfos.core.numerics import (
+    Array,
+    as_complex,
+    finite_magnitudes,
+    ldexp,
+    to_tensor,
+    widen,
+)
 from opgrid.opinfos.core.opinfo import Family, Function, OpInfo
 from opgrid.opinfos.core.oracles import Tensors
 from opgrid.opinfos.core.promotion import accumulated, to_float
@@ -49,7 +56,6 @@ from opgrid.opinfos.ops.reduction.family import (
 from opgrid.opinfos.ops.reduction.order_references import same, take
 from opgrid.opinfos.ops.reduction.scan_family import (
     exponential_sum_scale,
-    finite_magnitudes,
     scan,
     scanning,
 )

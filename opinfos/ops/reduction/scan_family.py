@@ -28,10 +28,6 @@ def scanning(function: Function) -> Function:
     return reference
 
 
-def finite_magnitudes(x: Array) -> Array:
-    return np.where(np.isfinite(x), np.abs(x), 0)
-
-
 def exponential_sum_scale(result: Array, of_real_parts: Array, largest: Array) -> Array:
     """The magnitude at which to judge `result`, the logarithm of a sum of exponentials.
 

@@ -11,7 +11,7 @@ import torch
 from opgrid.opinfos.core.accuracy import Accuracy
 from opgrid.opinfos.core.dtypes import FLOATS
 from opgrid.opinfos.core.layouts import COO
-from opgrid.opinfos.core.numerics import Array
+from opgrid.opinfos.core.numerics import Array, finite_magnitudes
 from opgrid.opinfos.core.opinfo import Function, OpInfo
 from opgrid.opinfos.core.recipes import Domain
 from opgrid.opinfos.core.samples import SampleInput
@@ -26,7 +26,7 @@ from opgrid.opinfos.ops.reduction.family import (
     sparse_only,
     wider_dtype,
 )
-from opgrid.opinfos.ops.reduction.scan_family import finite_magnitudes, scan, scanning
+from opgrid.opinfos.ops.reduction.scan_family import scan, scanning
 from opgrid.opinfos.ops.reduction.softmax_references import log_softmax
 from opgrid.opinfos.ops.reduction.valid_calls import any_dtype
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from opgrid.opinfos.core.numerics import Array
-from opgrid.opinfos.ops.reduction.scan_family import exponential_sum_scale, finite_magnitudes
+from opgrid.opinfos.core.numerics import Array, finite_magnitudes
+from opgrid.opinfos.ops.reduction.scan_family import exponential_sum_scale
 
 
 def log_softmax(x: Array, axis: int = -1) -> Array:

@@ -1,6 +1,5 @@
 """The calls of recurrent layers and cells."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ from opgrid.opinfos.core.choices import Choices
 from opgrid.opinfos.core.opinfo import Family, OpInfo, ValidCalls
 from opgrid.opinfos.core.recipes import Domain, Shape, rand
 from opgrid.opinfos.core.samples import ErrorInput, SampleInput
-from opgrid.opinfos.inputs.calls import listed
+from opgrid.opinfos.inputs.calls import first_is_nan, listed
 from opgrid.opinfos.ops.sequences.family import TOKENS, laid_out, mode, module_family
 from opgrid.opinfos.ops.sequences.parameters import parameters_of
 from opgrid.opinfos.ops.sequences.recurrent_references import ELMAN, LSTM, Recurrence, layers
@@ -74,11 +73,6 @@ def _layer_samples(kind: Recurrence, op: OpInfo, dtype: torch.dtype) -> Iterator
         yield _layer(kind, "batch-first", bias=False, batch_first=True)
 
 
-def _first_is_nan(tensor: torch.Tensor) -> torch.Tensor:
-    tensor.view(-1)[0] = math.nan
-    return tensor
-
-
 def _edge_cases(call: Callable[..., SampleInput]) -> Iterator[SampleInput]:
     for width in _WIDTHS:
         yield call(f"width-{width}", 2, input_size=width, hidden_size=width, initial=True)
@@ -86,7 +80,7 @@ def _edge_cases(call: Callable[..., SampleInput]) -> Iterator[SampleInput]:
     yield call("no-bias", bias=False)
     yield call("empty-batch", 2, (0,))
     yield call("saturated").with_arg(0, rand(3, 2, 3, domain=Domain(-200, 200)))
-    yield call("nan").with_arg(0, rand(3, 2, 3, domain=TOKENS).then(_first_is_nan))
+    yield call("nan").with_arg(0, rand(3, 2, 3, domain=TOKENS).then(first_is_nan))
 
 
 def _layer_edge_cases(kind: Recurrence, op: OpInfo, dtype: torch.dtype) -> Iterator[SampleInput]:
