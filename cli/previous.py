@@ -59,7 +59,7 @@ def repeat_flags(previous: Run, args: argparse.Namespace, configured: Sequence[P
 
     `configured` are the expectations of the settings. Returns the words that were added.
     """
-    selection, repeated = previous.header["selection"], []
+    selection, repeated = previous.header["selection"], list[str]()
     own = args.expectations[len(configured) :]
     for flag in (*REPEATED_IN_RERUNS, "fuzz", "dtype"):
         name, was = flag.replace("-", "_"), selection.get(f"--{flag}")

@@ -27,14 +27,14 @@ def is_shadowed() -> bool:
 
 
 @contextlib.contextmanager
-def watching_environment(files: Container[str], on_change: Callable[[], None]) -> Iterator[None]:
-    """Call `on_change` if a test file changes any variable, or other code one that torch reads."""
+def watching_environment(files: Container[str], on_change: Callable[[str], None]) -> Iterator[None]:
+    """Call `on_change` with the name, if a test file changes any variable, or other code one that torch reads."""
 
     def watched(original: Callable[..., None]) -> Callable[..., None]:
         def change(key: Any, *value: Any) -> None:
             name, new = os.fsdecode(key), os.fsdecode(value[0]) if value else None
             if os.environ.get(name) != new and _matters(name, files, sys._getframe()):
-                on_change()
+                on_change(name)
             original(key, *value)
 
         return change

@@ -98,11 +98,11 @@ def serve_forks(link: Link) -> Link | None:
     try:
         while True:
             if not channel.inbox:
-                readable, _, _ = select.select([channel.connection, woken], [], [])
+                readable, _, _ = select.select([channel.connection.fileno(), woken], [], [])
                 if woken in readable:
                     os.read(woken, 4096)
                     _report_exits(link, children)
-                if channel.connection in readable and not channel.read():
+                if channel.connection.fileno() in readable and not channel.read():
                     return None
                 continue
             request = channel.inbox.popleft()

@@ -285,7 +285,7 @@ def run_session(link: Link, job: HostJob) -> NoReturn:
     enter = host.while_collecting.enter_context
     enter(lifetime.collecting_garbage_seldom(thorough=not job["only"]))
     if host.may_start_again:
-        enter(watching_environment(job["files"], host.start_again_without_torch))
+        enter(watching_environment(job["files"], lambda name: host.start_again_without_torch()))
     if job["script"] and script.is_script(Path(job["only"])):
         host.script = sys.modules["__main__"]
         if outcome := script.run_script(Path(job["only"]), run_pytest):

@@ -12,6 +12,8 @@ from projects import Project
 
 from opgrid.opinfos.database import operators
 
+pytestmark = pytest.mark.slow
+
 CHECKOUT = Path(__file__).parents[2]
 
 # Makes expm1 a ten-thousandth too large, beneath every Python API.

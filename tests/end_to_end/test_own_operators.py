@@ -29,6 +29,7 @@ def test_pytest_and_run_tests_give_the_same_grid(example):
     assert checks >= {"reference", "memory", "meta", "backward", "double_backward", "opcheck"}
 
 
+@pytest.mark.slow
 def test_each_fault_of_a_custom_op_fails_its_own_check(example):
     project = example("elementwise_ops")
     source = (project.path / "my_ops.py").read_text()

@@ -94,6 +94,7 @@ def test_a_hang_is_a_timeout_with_its_stack(project):
 
 
 @either_isolation
+@pytest.mark.slow
 def test_a_file_that_fails_outside_its_tests_gets_one_entry(project, isolation):
     at_import = {
         "crash": ("os.abort()", "crashed", "SIGABRT"),

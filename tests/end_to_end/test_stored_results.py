@@ -44,6 +44,7 @@ def checkout(project):
     return project
 
 
+@pytest.mark.slow
 def test_resume_starts_afresh_after_any_change_that_matters_and_after_no_other(project):
     checkout(project).run_tests(*RESUME).reports(1)
 
