@@ -31,7 +31,7 @@ def admitted(entries: Iterable[object], source: str) -> tuple[OpInfo, ...]:
         if not is_op_info(entry):
             raise BadInput(f"{source} holds a {type(entry).__name__} where an OpInfo should be")
         op = as_external(entry)
-        if isinstance(entry, OpInfo) and not op.dtypes:
+        if isinstance(entry, OpInfo) and not (entry.dtypes or entry.has(OpTag.EXTERNAL)):
             raise BadInput(f"{op.full_name} has no dtypes")
         if by_name.setdefault(op.full_name, op) is not op:
             raise BadInput(f"{source} has two entries named {op.full_name}; give one a variant")
