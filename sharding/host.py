@@ -180,6 +180,7 @@ class _Host(ChildSession):
         if answer is None:  # the coordinator has gone, which a host notices at once
             return {"type": "proceed", "host": True, "first": False, "aliases": {}}
         assert answer["type"] == "proceed"
+        self._index.rows.clear()  # or each worker would hold them
         return answer
 
     def _listing(self, config: pytest.Config, reports: str | None) -> Listing:

@@ -1,7 +1,7 @@
 import pytest
 
 from opgrid.errors import BadInput, unknown
-from opgrid.harness.generation.marks import CASE_ATTRIBUTE
+from opgrid.harness.generation.marks import case_of_method
 from opgrid.harness.parsing.patterns import matches
 from opgrid.harness.plugin.entry_point import add_expectations, generated_tests_plugin
 from opgrid.harness.plugin.selection import SELECTION
@@ -21,7 +21,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 def _turn_of(item: pytest.Item) -> tuple[bool, str, str]:
     """The tests of one operator and dtype follow each other, and so share what they build."""
-    case = getattr(getattr(item, "function", None), CASE_ATTRIBUTE, None)
+    case = case_of_method(item)
     if case is None:
         return True, "", ""
     check, at = case.row.check, case.coordinates

@@ -1,7 +1,8 @@
 """One search for the fixtures of a class's generated methods. pytest has no public way to that.
 
 pytest searches once for all the tests of a parametrized function, but anew for each `unittest`
-method, which is a quarter of the time that it takes to collect them.
+method, which is a quarter of the time that it takes to collect them. It also keeps an instance of the
+class for each, a sixth of their memory, although it makes one again when it is asked.
 """
 
 import contextlib
@@ -27,6 +28,8 @@ def resolving_fixtures_once(collector: pytest.Class) -> Iterator[None]:
         if not (takes_none and hasattr(func, CASE_ATTRIBUTE)):
             return search(node, func, cls)
         shared = shared or search(node, func, cls)
+        for cached in ("_obj", "_instance"):
+            vars(node).pop(cached, None)
         return replace(shared, names_closure=list(shared.names_closure))  # plugins append to it
 
     with mock.patch.object(manager, "getfixtureinfo", lookup):

@@ -17,7 +17,12 @@ from opgrid.harness.execution.sample_runner import SampleRunner
 from opgrid.harness.expectations.staleness import Needed
 from opgrid.harness.generation.check_classes import CheckClass
 from opgrid.harness.generation.generator import Case, generate
-from opgrid.harness.generation.marks import CASE_ATTRIBUTE, GRID_ATTRIBUTE, RUN_ATTRIBUTE
+from opgrid.harness.generation.marks import (
+    CASE_ATTRIBUTE,
+    GRID_ATTRIBUTE,
+    RUN_ATTRIBUTE,
+    case_of_method,
+)
 from opgrid.harness.platform.devices import present_devices
 from opgrid.harness.plugin.fixture_lookup import resolving_fixtures_once
 from opgrid.harness.plugin.flags import REPEATED_IN_RERUNS, as_words
@@ -261,7 +266,7 @@ def _cases_of(items: Sequence[pytest.Item]) -> list[Case]:
 
 
 def _case_of(item: pytest.Item) -> Case | None:
-    if case := getattr(getattr(item, "function", None), CASE_ATTRIBUTE, None):
+    if case := case_of_method(item):
         return case  # type: ignore[no-any-return]
     mark = item.get_closest_marker("opgrid_case")
     return mark.args[0] if mark else None
