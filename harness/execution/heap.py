@@ -4,7 +4,7 @@ import ctypes
 
 import psutil
 
-_WORTH_TRIMMING = 2**26  # less would be faulted in again at once
+_WORTH_TRIMMING = 2**25  # less would be faulted in again at once
 
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda padding: 0)
 
